@@ -1,0 +1,57 @@
+"""Hardware-in-the-loop control for the Quanser QUBE-Servo 2. docs/python.md is the manual.
+
+Names are imported on first use, so that `qube --help` and the helper processes start quickly.
+"""
+
+import importlib
+from typing import TYPE_CHECKING, Any
+
+if TYPE_CHECKING:
+    from qube_rt.analysis import check_controller as check_controller
+    from qube_rt.analysis import linearize as linearize
+    from qube_rt.analysis import swing_up_trial as swing_up_trial
+    from qube_rt.catalog import make_controller as make_controller
+    from qube_rt.rigs import make_rig as make_rig
+    from qube_rt.rt_core.client import Client as Client
+    from qube_rt.rt_core.contract import ContractError as ContractError
+    from qube_rt.rt_core.errors import DeviceError as DeviceError
+    from qube_rt.rt_core.errors import InputError as InputError
+    from qube_rt.rt_core.errors import QubeError as QubeError
+    from qube_rt.rt_core.estimator import RateFilter as RateFilter
+    from qube_rt.rt_core.log_reader import load as load
+    from qube_rt.rt_core.protocols import Observation as Observation
+    from qube_rt.rt_core.protocols import Setup as Setup
+    from qube_rt.rt_core.result import Interrupted as Interrupted
+    from qube_rt.rt_core.result import Run as Run
+    from qube_rt.running import run as run
+    from qube_rt.sim.batch import Batch as Batch
+
+_EXPORTS = {
+    "analysis": ("check_controller", "linearize", "swing_up_trial"),
+    "catalog": ("make_controller",),
+    "rigs": ("make_rig",),
+    "rt_core.client": ("Client",),
+    "rt_core.contract": ("ContractError",),
+    "rt_core.errors": ("DeviceError", "InputError", "QubeError"),
+    "rt_core.estimator": ("RateFilter",),
+    "rt_core.log_reader": ("load",),
+    "rt_core.protocols": ("Observation", "Setup"),
+    "rt_core.result": ("Interrupted", "Run"),
+    "running": ("run",),
+    "sim.batch": ("Batch",),
+}
+_HOMES = {name: module for module, names in _EXPORTS.items() for name in names}
+__all__ = sorted(_HOMES)
+
+
+def __getattr__(name: str) -> Any:
+    if name == "__version__":
+        return importlib.import_module("importlib.metadata").version("qube-rt")
+    if name not in _HOMES:
+        raise AttributeError(f"module 'qube_rt' has no attribute {name!r}")
+    globals()[name] = value = getattr(importlib.import_module(f"qube_rt.{_HOMES[name]}"), name)
+    return value
+
+
+def __dir__() -> list[str]:
+    return __all__

@@ -1,0 +1,114 @@
+"""Turning a controller's name and settings into a controller."""
+
+import inspect
+import os
+import pkgutil
+from collections.abc import Mapping
+from typing import Any, TypeAlias
+
+import numpy as np
+
+from qube_rt.controllers.swingup import SwingUp
+from qube_rt.rt_core.errors import InputError, QubeError, unknown
+from qube_rt.rt_core.files import PathLike
+from qube_rt.rt_core.protocols import Controller
+from qube_rt.rt_core.user_code import describe, is_code_spec, load_object, source_of
+
+ControllerSpec: TypeAlias = PathLike | Controller | type[Controller]
+
+BUILT_IN = {
+    "swingup": "qube_rt.controllers.swingup:SwingUp",
+    "lqr": "qube_rt.controllers.lqr:Lqr",
+    "pid": "qube_rt.controllers.pid:Pid",
+}
+BALANCE_PREFIX = "balance."
+MAX_RECORDED_NUMBERS = 10_000
+
+
+def default_controller(plant: str) -> str:
+    return "swingup" if plant == "furuta" else "pid"
+
+
+def make_controller(
+    spec: ControllerSpec, settings: Mapping[str, Any] | None = None, balance: ControllerSpec | None = None
+) -> Controller:
+    """From a name, `FILE.py:Class`, a class or an instance.
+
+    A setting is an argument of the constructor, or else an attribute. Those that `swingup` lacks,
+    and those that start with `balance.`, go to the controller that it hands over to.
+    """
+    settings = dict(settings or {})
+    found = _find(spec)
+    if found is SwingUp:
+        own = {name: settings.pop(name) for name in _arguments(SwingUp) - {"balance"} if name in settings}
+        passed_on = {name.removeprefix(BALANCE_PREFIX): value for name, value in settings.items()}
+        balancer = _build(_find("lqr" if balance is None else balance), passed_on, _arguments(SwingUp))
+        return _build(SwingUp, {**own, "balance": balancer})
+    if balance is not None:
+        raise InputError("--balance goes with swingup, as in: qube run swingup --balance lqr")
+    return _build(found, settings)
+
+
+def record_of(thing: object) -> dict[str, Any]:
+    """What a log keeps of a controller or an estimator: its name, source and public numbers."""
+    path = f"{type(thing).__module__}:{type(thing).__qualname__}"
+    name = next((name for name, home in BUILT_IN.items() if home == path), type(thing).__name__)
+    attributes = {**vars(type(thing)), **getattr(thing, "__dict__", {})}
+    plain = {key: _plain(value) for key, value in attributes.items() if key[0] != "_" and key != "signals"}
+    settings = {key: value for key, value in plain.items() if value is not None}
+    record = {"name": name, "settings": settings, "source": source_of(thing)}
+    return record | {"balance": record_of(thing.balance)} if isinstance(thing, SwingUp) else record
+
+
+def _plain(value: object) -> object:
+    if type(value) is str:
+        return value
+    if isinstance(value, int | float | list | tuple | np.ndarray | np.generic):
+        try:
+            array = np.asarray(value)
+        except (ValueError, TypeError, RuntimeError):
+            return None
+        if array.dtype.kind in "biuf" and array.size <= MAX_RECORDED_NUMBERS:
+            return array.tolist()
+    return None
+
+
+def _find(spec: ControllerSpec) -> Any:
+    """A class, or an instance."""
+    if not isinstance(spec, str | os.PathLike):
+        return spec
+    name = os.fspath(spec)
+    if is_code_spec(name):
+        return load_object(name)
+    if name.lower() not in BUILT_IN:
+        raise unknown("controller", name, [*BUILT_IN, "FILE.py:Class"])
+    return pkgutil.resolve_name(BUILT_IN[name.lower()])
+
+
+def _arguments(kind: type) -> set[str]:
+    """The constructor's names. With **kwargs, "**" is among them."""
+    if kind.__init__ is object.__init__:  # type: ignore[misc]
+        return set()
+    parameters = inspect.signature(kind).parameters.values()
+    return {"**" if p.kind is p.VAR_KEYWORD else p.name for p in parameters if p.kind is not p.VAR_POSITIONAL}
+
+
+def _build(found: Any, settings: dict[str, Any], also_valid: set[str] | None = None) -> Controller:
+    arguments = _arguments(found) if isinstance(found, type) else set()
+    controller: Controller = found
+    if isinstance(found, type):
+        taken = {name: settings.pop(name) for name in list(settings) if {name, "**"} & arguments}
+        try:
+            controller = found(**taken)
+        except QubeError:
+            raise
+        except Exception as error:
+            raise InputError(f"cannot make {found.__name__}: {describe(error)}") from error
+    if settings:
+        public = (name for name in dir(controller) if name[0] != "_")
+        attributes = {name for name in public if not callable(getattr(controller, name, None))}
+        for name, value in settings.items():
+            if name not in attributes:
+                raise unknown("setting", name, sorted(attributes | arguments | (also_valid or set())))
+            setattr(controller, name, value)
+    return controller

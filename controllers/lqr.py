@@ -1,0 +1,77 @@
+"""Linear-quadratic state feedback."""
+
+from collections import deque
+from collections.abc import Sequence
+from operator import mul
+
+import numpy as np
+
+from qube_rt.models.linear import SmoothModel, with_latency
+from qube_rt.rt_core.errors import InputError, number, vector
+from qube_rt.rt_core.plant import Array
+from qube_rt.rt_core.protocols import Observation, Setup
+
+WEIGHTS = {"furuta": (5.0, 30.0, 0.1, 0.1), "disk": (5.0, 0.01), "link": (400.0, 10.0)}
+
+
+def riccati_gain(a: Array, b: Array, q: Array, r: float) -> Array:
+    """The discrete-time K in u = −K x, for one input."""
+    from scipy.linalg import solve_discrete_are
+
+    try:
+        cost = solve_discrete_are(a, b, q, np.array([[r]]))
+    except ValueError as error:
+        raise InputError(f"no LQR gain exists for this rig, period, Q and R: {error}") from None
+    return np.asarray((b.T @ cost @ a)[0] / (r + (b.T @ cost @ b).item()))
+
+
+class Lqr:
+    """u = K (x_ref − x), designed from the diagonal `Q` and `R` unless `K` is given.
+
+    A designed law also allows for the rig's latency, and adds the input that holds the reference.
+    On the pendulum it gives 0 V until |α| < `engage`, and again once |α| > `release`.
+    """
+
+    def __init__(
+        self,
+        Q: Sequence[float] | None = None,
+        R: float = 1.0,
+        K: Sequence[float] | None = None,
+        engage: float = 0.2,
+        release: float = 0.8,
+    ) -> None:
+        self.Q, self.R, self.K = Q, number("R", R, 1e-9), K
+        self.engage = number("engage", engage, 0)
+        self.release = max(self.engage, number("release", release, 0))
+
+    def prepare(self, setup: Setup) -> None:
+        states = setup.plant.states
+        self._upright = [0.0] * (len(states) - 1)
+        self._model: SmoothModel | None = None
+        if self.K is not None:
+            self.gain = vector("K", self.K, states)
+            return
+        weights = vector("Q", WEIGHTS[setup.plant.name] if self.Q is None else self.Q, states, low=0)
+        self._model = SmoothModel(setup.plant.name, setup.parameters)
+        a, b = with_latency(self._model.linearize([0.0, *self._upright]), setup.period, setup.latency)
+        q = np.diag(weights + [0.0] * (len(a) - len(states)))
+        self.gain = riccati_gain(a, b, q, self.R).tolist()
+
+    def reset(self) -> None:
+        pending = len(self.gain) - len(self._upright) - 1
+        self._inputs = deque([0.0] * pending, maxlen=pending)
+        self._engaged = False
+
+    def step(self, obs: Observation) -> float:
+        error = obs.x.tolist()
+        self._inputs.appendleft(obs.last_u)
+        if len(error) == 4:
+            self._engaged = abs(error[1]) < (self.release if self._engaged else self.engage)
+            if not self._engaged:
+                return 0.0
+        error[0] -= obs.reference
+        holding = 0.0
+        if self._model:
+            holding = self._model.input_for([obs.reference, *self._upright])
+            error += [u - holding for u in self._inputs]
+        return holding - float(sum(map(mul, self.gain, error)))

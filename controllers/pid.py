@@ -1,0 +1,56 @@
+"""PID control of the first joint's angle."""
+
+import math
+
+from qube_rt.models.linear import SmoothModel
+from qube_rt.rt_core.errors import number
+from qube_rt.rt_core.protocols import Observation, Setup
+
+SATURATING_ERROR = {"furuta": 2.0, "disk": 2.0, "link": 0.25}  # rad at which the default kp saturates
+MAX_PHASE_LAG = 0.25  # rad that delay may cost at the default bandwidth
+
+
+class Pid:
+    """A gain left out is designed from the rig. The derivative is of the angle, so a step gives no kick.
+
+    `tf` is the derivative filter's time constant, in s. The integral halts while the input saturates.
+    """
+
+    def __init__(
+        self, kp: float | None = None, ki: float | None = None, kd: float | None = None, tf: float = 0.005
+    ) -> None:
+        self.kp, self.ki, self.kd = (
+            None if gain is None else number(name, gain) for name, gain in (("kp", kp), ("ki", ki), ("kd", kd))
+        )
+        self.tf = number("tf", tf, 0)
+
+    def prepare(self, setup: Setup) -> None:
+        plant = setup.plant
+        model = SmoothModel(plant.name, setup.parameters)
+        # Slow against its swing, the hanging pendulum is just more inertia: like one that is level.
+        state = [0.0, math.pi / 2, 0.0, 0.0] if len(plant.joints) == 2 else plant.rest
+        gain = model.drift_and_gain(state)[1]
+        damping = -model.linearize(state).A[len(plant.joints), len(plant.joints)]
+        bandwidth = min(
+            (gain * setup.limits.voltage / SATURATING_ERROR[plant.name]) ** 0.5,
+            MAX_PHASE_LAG / (setup.period + setup.latency + self.tf),
+        )
+        designed = (bandwidth**2, bandwidth**3 / 6, max(1.8 * bandwidth - damping, 0.0))
+        self.gain = [
+            float(design / gain) if given is None else given
+            for given, design in zip((self.kp, self.ki, self.kd), designed, strict=True)
+        ]
+
+    def reset(self) -> None:
+        self._rate = 0.0
+        self.signals = {"integral": 0.0}
+
+    def step(self, obs: Observation) -> float:
+        kp, ki, kd = self.gain
+        x, dt = obs.x.tolist(), obs.reading.dt
+        error = obs.reference - x[0]
+        self._rate += (x[len(x) // 2] - self._rate) * dt / (dt + self.tf)
+        u = kp * error + self.signals["integral"] - kd * self._rate
+        if abs(u) < obs.limits.voltage or u * ki * error < 0:
+            self.signals["integral"] += ki * error * dt
+        return float(u)

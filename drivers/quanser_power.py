@@ -1,0 +1,97 @@
+"""A Qube's outputs: voltage, amplifier, LED and watchdog. The loop and the guard both use this."""
+
+import math
+from collections.abc import Callable
+from contextlib import suppress
+from typing import Any
+
+from qube_rt.drivers.quanser_sdk import bits, call, channels, doubles, if_supported, int32s, load_sdk
+from qube_rt.rt_core.errors import DeviceError
+from qube_rt.rt_core.rig import AMPLIFIER_VOLTS
+
+WATCHDOG_TIMEOUT = 0.05
+RED, GREEN, BLUE, YELLOW = (1.0, 0.0, 0.0), (0.0, 1.0, 0.0), (0.0, 0.0, 1.0), (1.0, 1.0, 0.0)
+
+
+class Outputs:
+    """Voltages here are in the card's own sign."""
+
+    def __init__(self, sdk: Any, card: Any) -> None:
+        self._sdk, self._card = sdk, card
+        self._first, self._leds = channels(0), channels(11000, 11001, 11002)
+        self._volts = doubles(0.0)
+        self._enabled = self.watchdog_running = self.watchdog_expired = False
+
+    def enable(self, watchdog: bool) -> None:
+        self._write_volts(0.0)
+        self.show(GREEN)
+        self.watchdog_expired = False
+        self.watchdog_running = watchdog and self._start_watchdog()
+        self._write_amplifier(1)
+        self._enabled = True
+
+    def write(self, volts: float) -> None:
+        if not math.isfinite(volts) or abs(volts) > AMPLIFIER_VOLTS:
+            raise DeviceError(f"refused to write {volts} V")
+        if not self._enabled:
+            return
+        if self.watchdog_expired:
+            # The last reading told the loop, so this is a braking voltage: take the outputs back for it.
+            self.cut()
+            self.enable(watchdog=True)
+        elif self.watchdog_running and not call(self._sdk, self._card.watchdog_reload):
+            self.watchdog_expired = True
+            return
+        self._write_volts(volts)
+
+    def cut(self) -> None:
+        """0 V and amplifier off, from any state that this or a crashed program left."""
+        self._enabled = False
+        # An expired watchdog locks the outputs, and clearing it may bring the old ones back:
+        # so zero them before and after.
+        for write, zero in ((self._write_volts, 0.0), (self._write_amplifier, 0)):
+            with suppress(DeviceError):
+                write(zero)  # type: ignore[arg-type]
+        for release in (self._card.watchdog_stop, self._card.watchdog_clear):
+            with suppress(DeviceError):
+                call(self._sdk, release)
+        self.watchdog_running = False
+        try:
+            self._write_volts(0.0)
+        finally:
+            self._write_amplifier(0)
+
+    def show(self, colour: tuple[float, float, float]) -> None:
+        call(self._sdk, self._card.write_other, self._leds, 3, doubles(*colour))
+
+    def _start_watchdog(self) -> bool:
+        sdk, card, first = self._sdk, self._card, self._first
+        zeroes = if_supported(sdk, card.watchdog_set_analog_expiration_state, first, 1, doubles(0.0))
+        low = int32s(sdk.DigitalState.LOW)
+        disables = if_supported(sdk, card.watchdog_set_digital_expiration_state, first, 1, low)
+        if_supported(sdk, card.watchdog_set_other_expiration_state, self._leds, 3, doubles(*BLUE))
+        # Without a safe state, an expiry could lock the last voltage in.
+        return (zeroes or disables) and if_supported(sdk, card.watchdog_start, WATCHDOG_TIMEOUT)
+
+    def _write_volts(self, volts: float) -> None:
+        self._volts[0] = volts
+        call(self._sdk, self._card.write_analog, self._first, 1, self._volts)
+
+    def _write_amplifier(self, on: int) -> None:
+        call(self._sdk, self._card.write_digital, self._first, 1, bits(on))
+
+
+def power_switch(card_type: str, card_id: str) -> Callable[[], None]:
+    """For the guard: loads the SDK now, and returns a function that opens the card and turns it off."""
+    sdk = load_sdk()
+
+    def cut_power() -> None:
+        card = call(sdk, sdk.HIL, card_type, card_id)
+        try:
+            outputs = Outputs(sdk, card)
+            outputs.cut()
+            outputs.show(RED)
+        finally:
+            call(sdk, card.close)
+
+    return cut_power

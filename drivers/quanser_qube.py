@@ -1,0 +1,142 @@
+"""The Qube over Quanser's SDK. None of this has met a real device: see docs/hardware.md."""
+
+import math
+import time
+from contextlib import suppress
+from dataclasses import dataclass
+
+from qube_rt.drivers.encoders import Counters, counts_at_rest
+from qube_rt.drivers.quanser_power import RED, YELLOW, Outputs, power_switch
+from qube_rt.drivers.quanser_sdk import bits, call, channels, doubles, int32s, load_sdk, open_card
+from qube_rt.rt_core.errors import DeviceError
+from qube_rt.rt_core.plant import COUNTS_PER_TURN, PLANTS
+from qube_rt.rt_core.protocols import Reading, Status
+from qube_rt.rt_core.rig import Rig
+
+RADIANS_PER_COUNT = math.tau / COUNTS_PER_TURN
+POWER_SWITCH = f"{power_switch.__module__}:{power_switch.__name__}"
+
+
+@dataclass(frozen=True)
+class CardModel:
+    card_type: str
+    options: str = ""
+    virtual: bool = False
+
+
+CARDS = {
+    "qube2": CardModel("qube_servo2_usb"),
+    # The Servo 3's defaults have changed between SDK releases, so Quanser's own values are spelled out.
+    "qube3": CardModel(
+        "qube_servo3_usb",
+        "deadband_compensation=0.3;pwm_en=0;enc0_velocity=3.0;enc1_velocity=3.0;"
+        "min_diode_compensation=0.3;max_diode_compensation=1.5",
+    ),
+    "qlabs": CardModel("qube_servo2_usb", virtual=True),
+}
+
+
+class QuanserQube:
+    """Both the driver and, as the card has the clock, the pacer: `wait` fetches what `read` converts."""
+
+    name = "card"
+    now = staticmethod(time.perf_counter)
+
+    def __init__(self, rig: Rig, period: float) -> None:
+        self._model, self._period = CARDS[rig.driver], period
+        joints = len(PLANTS[rig.plant].joints)
+        # The pendulum's conventions negate the voltage and the arm; the disk's negate nothing.
+        self._sign = -1.0 if joints == 2 else 1.0
+        self._current, self._raw, self._flags = doubles(0.0), int32s(*[0] * joints), bits(0, 0, 0)
+        self._counters = Counters()
+        self._overflows = 0
+        self._enabled = False
+        self._task = None
+        self._sdk = load_sdk()
+        self._card = open_card(self._sdk, self._model.card_type, rig.card)
+        self._outputs = Outputs(self._sdk, self._card)
+        try:
+            self._outputs.cut()
+            self._outputs.show(YELLOW)
+            self._start_sampling(joints)
+            self._zero = counts_at_rest(self._sample, period)
+            self.start()
+        except BaseException:
+            self.close()
+            raise
+
+    def enable(self) -> None:
+        self._outputs.enable(watchdog=not self._model.virtual)
+        self._enabled = True
+
+    @property
+    def has_watchdog(self) -> bool:
+        """Known once enabled."""
+        return self._outputs.watchdog_running
+
+    def start(self) -> None:
+        self._sample()  # it may date from before the amplifier was on
+        self._overflows = call(self._sdk, self._card.task_get_buffer_overflows, self._task)
+        self._woke_at = self.now()
+
+    def wait(self) -> tuple[int, float]:
+        """The card does not stamp its samples, so lateness is how much longer than due the wait was."""
+        self._sample()
+        woke_at = self.now()
+        overflows = call(self._sdk, self._card.task_get_buffer_overflows, self._task)
+        periods, self._overflows = 1 + overflows - self._overflows, overflows
+        lateness, self._woke_at = woke_at - self._woke_at - periods * self._period, woke_at
+        return periods, max(lateness, 0.0)
+
+    def read(self, periods: int) -> Reading:
+        counts, zero = self._counts, self._zero
+        angles: tuple[float, ...] = (self._sign * (counts[0] - zero[0]) * RADIANS_PER_COUNT,)
+        if len(counts) == 2:
+            angles += (math.pi + (counts[1] - zero[1]) * RADIANS_PER_COUNT,)
+        status = Status.OK
+        if self._enabled and (any(self._flags) or self._outputs.watchdog_expired):
+            meanings = (Status.AMPLIFIER_FAULT, Status.STALL_WARNING, Status.STALL, Status.WATCHDOG_EXPIRED)
+            raised = (*self._flags, self._outputs.watchdog_expired)
+            status = Status(sum(meaning for meaning, flag in zip(meanings, raised, strict=True) if flag))
+        return Reading(angles, self._sign * self._current[0], periods * self._period, status)
+
+    def write(self, u: float) -> None:
+        self._outputs.write(self._sign * u)
+
+    def disable(self) -> None:
+        self._enabled = False
+        self._outputs.cut()
+        with suppress(DeviceError):
+            self._outputs.show(RED)
+
+    def close(self) -> None:
+        """Each step is tried, whatever became of the one before."""
+        if self._card is None:
+            return
+        with suppress(DeviceError):
+            self.disable()
+        if self._task is not None:
+            for end in (self._card.task_stop, self._card.task_delete):
+                with suppress(DeviceError):
+                    call(self._sdk, end, self._task)
+        with suppress(DeviceError):
+            call(self._sdk, self._card.close)
+        self._card = None
+
+    def _start_sampling(self, joints: int) -> None:
+        sdk, card = self._sdk, self._card
+        if self._model.options:
+            call(sdk, card.set_card_specific_options, self._model.options, sdk.MAX_STRING_LENGTH)
+        inputs = (channels(0), 1, channels(*range(joints)), joints, channels(0, 1, 2), 3, None, 0)
+        # Reads are first in, first out: only a buffer of one, overwritten, always gives the newest sample.
+        self._task = call(sdk, card.task_create_reader, 1, *inputs)
+        modes = sdk.enumerations.BufferOverflowMode
+        mode = modes.SYNCHRONIZED if self._model.virtual else modes.OVERWRITE_ON_OVERFLOW
+        call(sdk, card.task_set_buffer_overflow_mode, self._task, mode)
+        call(sdk, card.task_start, self._task, sdk.Clock.HARDWARE_CLOCK_0, 1 / self._period, sdk.HIL.INFINITE)
+
+    def _sample(self) -> list[int]:
+        if call(self._sdk, self._card.task_read, self._task, 1, self._current, self._raw, self._flags, None) < 1:
+            raise DeviceError("the Qube stopped sampling. Check its power and USB cable")
+        self._counts = self._counters.update(self._raw)
+        return self._counts

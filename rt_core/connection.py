@@ -1,0 +1,58 @@
+"""An open rig, with what outlives one episode on it."""
+
+from collections.abc import Iterator
+from contextlib import contextmanager
+from dataclasses import dataclass, field
+
+from qube_rt.rt_core.guard import Guard
+from qube_rt.rt_core.protocols import Driver, Pacer, Reading, Setup
+from qube_rt.rt_core.safety import Brake, Heat
+
+RESTED = 0.5  # share of the heat limit
+
+
+@dataclass
+class Connection:
+    setup: Setup
+    driver: Driver
+    pacer: Pacer
+    brake: Brake
+    strict_timing: bool = False
+    guard: Guard | None = None
+    heat: Heat = field(default_factory=Heat)
+
+    @contextmanager
+    def powered(self) -> Iterator[None]:
+        """The guard is armed before the amplifier, and stays armed unless the motor is known to be off."""
+        if self.guard:
+            self.guard.arm()
+        try:
+            self.driver.enable()
+            self.pacer.start()
+            yield
+        finally:
+            try:
+                self.driver.disable()
+            except BaseException:
+                self.close()  # the guard takes over
+                raise
+            if self.guard:
+                self.guard.disarm()
+
+    @property
+    def hot(self) -> bool:
+        return self.heat.level > RESTED * self.setup.limits.current**2
+
+    def idle(self) -> Reading:
+        """Let one tick pass with the amplifier off."""
+        reading = self.driver.read(self.pacer.wait()[0])
+        self.heat.update(0.0, reading.dt)
+        return reading
+
+    def close(self) -> None:
+        try:
+            self.driver.close()
+        finally:
+            if guard := self.guard:
+                self.guard = None
+                guard.close()

@@ -1,0 +1,52 @@
+"""Errors meant for users, and the checks that raise them."""
+
+import difflib
+import math
+import numbers
+from collections.abc import Iterable
+
+
+class QubeError(Exception):
+    """A failure whose message names its cause and remedy."""
+
+
+class InputError(QubeError, ValueError):
+    """Bad usage or input, found before the motor is on."""
+
+
+class DeviceError(QubeError, RuntimeError):
+    """The rig, or a process that a run depends on, failed."""
+
+
+def unknown(what: str, name: object, choices: Iterable[str]) -> InputError:
+    """The error for a name that is not among `choices`."""
+    choices = list(choices)
+    close = difflib.get_close_matches(str(name), choices, n=1)
+    hint = f" Did you mean {close[0]!r}?" if close else ""
+    return InputError(f"unknown {what} {name!r}.{hint} Choose from: {', '.join(choices) or 'none'}")
+
+
+def number(name: str, value: object, low: float = -math.inf, high: float = math.inf) -> float:
+    """`value` as a finite float from `low` to `high`."""
+    if isinstance(value, bool) or not isinstance(value, numbers.Real) or not math.isfinite(value):
+        raise InputError(f"{name} must be a finite number, not {value!r}")
+    if not low <= float(value) <= high:
+        allowed = f"at least {low:g}" if high == math.inf else f"from {low:g} to {high:g}"
+        raise InputError(f"{name} must be {allowed}, not {float(value):g}")
+    return float(value)
+
+
+def whole_number(name: str, value: object, low: int, high: int) -> int:
+    """`value` as an int from `low` to `high`."""
+    if isinstance(value, bool) or not isinstance(value, numbers.Integral) or not low <= int(value) <= high:
+        raise InputError(f"{name} must be a whole number from {low:,} to {high:,}, not {value!r}")
+    return int(value)
+
+
+def vector(name: str, values: object, entries: Iterable[str], low: float = -math.inf) -> list[float]:
+    """`values` as one finite float for each name in `entries`."""
+    entries = list(entries)
+    given = list(values) if isinstance(values, Iterable) and not isinstance(values, str) else [values]
+    if len(given) != len(entries):
+        raise InputError(f"{name} needs {len(entries)} numbers ({', '.join(entries)}), not {values!r}")
+    return [number(f"{name}'s {entry}", value, low) for entry, value in zip(entries, given, strict=True)]

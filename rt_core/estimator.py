@@ -1,0 +1,53 @@
+"""The one estimator: rates from encoder angles."""
+
+from collections.abc import Sequence
+from typing import Generic
+
+from qube_rt.rt_core.errors import InputError, number, unknown
+from qube_rt.rt_core.plant import Value, wrap
+from qube_rt.rt_core.protocols import Estimator, Reading
+
+# In rad/s. At 10 ms the default is a plain difference, which adds the least lag.
+CUTOFFS = {"default": 200.0, "quanser": 50.0}
+
+
+class RateFilter(Generic[Value]):
+    """Tustin's form of cutoff·s / (s + cutoff), for one rig or a batch."""
+
+    def __init__(self, cutoff: float = CUTOFFS["default"]) -> None:
+        self.cutoff = number("the estimator's cutoff", cutoff, 0.1)
+        self._angles: Sequence[Value] = ()
+        self._rates: list[Value] = []
+
+    def reset(self) -> None:
+        self._angles = ()
+
+    def update(self, reading: Reading) -> Sequence[float]:
+        return self.estimate(reading.angles, reading.dt)  # type: ignore[arg-type, return-value]
+
+    def estimate(self, angles: Sequence[Value], dt: float) -> list[Value]:
+        """The state from unwrapped angles. Rates start at zero."""
+        if self._angles:
+            keep = max(0.0, (2 - self.cutoff * dt) / (2 + self.cutoff * dt))
+            gain = (1 - keep) / dt
+            self._rates = [
+                keep * rate + gain * (angle - before)
+                for rate, angle, before in zip(self._rates, angles, self._angles, strict=True)
+            ]
+        else:
+            self._rates = [0.0 * angle for angle in angles]
+        self._angles = angles
+        state = [*angles, *self._rates]
+        if len(angles) == 2:
+            state[1] = wrap(state[1])
+        return state
+
+
+def make_estimator(spec: str | Estimator) -> Estimator:
+    if isinstance(spec, str):
+        if spec not in CUTOFFS:
+            raise unknown("estimator", spec, CUTOFFS)
+        return RateFilter[float](CUTOFFS[spec])
+    if isinstance(spec, type) or not all(callable(getattr(spec, name, None)) for name in ("reset", "update")):
+        raise InputError("an estimator is an object with the methods reset() and update(reading)")
+    return spec

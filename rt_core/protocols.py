@@ -1,0 +1,127 @@
+"""What the loop expects of drivers, clocks, estimators and controllers, and what it hands them."""
+
+import enum
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
+from typing import NamedTuple, Protocol
+
+import numpy as np
+
+from qube_rt.rt_core.plant import PLANTS, Array, Plant
+from qube_rt.rt_core.reference import Reference
+from qube_rt.rt_core.rig import Limits, Rig
+
+
+class Status(enum.IntFlag):
+    """What a device reports about itself."""
+
+    OK = 0
+    AMPLIFIER_FAULT = 1
+    STALL_WARNING = 2
+    STALL = 4
+    WATCHDOG_EXPIRED = 8
+
+
+class Reading(NamedTuple):
+    """One sample. Angles are unwrapped, in rad; `dt` is the device's time since the last sample."""
+
+    angles: tuple[float, ...]
+    current: float
+    dt: float
+    status: Status = Status.OK
+
+
+class Driver(Protocol):
+    """A connected rig. It is powered only between `enable` and `disable`. Failures are `DeviceError`s."""
+
+    def enable(self) -> None:
+        """Turn the amplifier on, at 0 V."""
+
+    def read(self, periods: int) -> Reading:
+        """The newest sample, `periods` after the previous one."""
+
+    def write(self, u: float) -> None:
+        """Apply `u` until the next write."""
+
+    def disable(self) -> None:
+        """0 V, amplifier off."""
+
+    def close(self) -> None:
+        """Disable, and let go of the device. Safe to repeat."""
+
+
+class Pacer(Protocol):
+    """The one clock that owns a loop's pace."""
+
+    name: str
+
+    def start(self) -> None:
+        """Forget the time that has passed; the next wait counts as one period."""
+
+    def wait(self) -> tuple[int, float]:
+        """Block until a tick. Returns the periods since the last one, and how late this one is."""
+
+    def now(self) -> float:
+        """Seconds, for measuring the work in a tick."""
+
+
+class Estimator(Protocol):
+    def reset(self) -> None: ...
+
+    def update(self, reading: Reading) -> Sequence[float]:
+        """The state: angles, then rates."""
+
+
+@dataclass(frozen=True)
+class Setup:
+    """All that a design may know about a rig."""
+
+    plant: Plant
+    parameters: Mapping[str, float]
+    limits: Limits
+    period: float
+    latency: float
+
+    @classmethod
+    def of(cls, rig: Rig, period: float) -> "Setup":
+        return cls(PLANTS[rig.plant], dict(rig.parameters), rig.limits, period, rig.latency)
+
+
+@dataclass(slots=True)
+class Observation:
+    """What a controller sees in one tick. Each tick gets a new one, so it may be kept."""
+
+    t: float
+    x: Array
+    reference: float
+    reading: Reading
+    last_u: float
+    heat: float  # 0 is cold; the run stops at 1
+    period: float
+    limits: Limits
+    trajectory: Reference
+
+    @property
+    def reference_rate(self) -> float:
+        return self.trajectory.derivatives(self.t)[0]
+
+    @property
+    def reference_acceleration(self) -> float:
+        return self.trajectory.derivatives(self.t)[1]
+
+    def preview(self, ticks: int) -> Array:
+        """The reference at each of the next `ticks` ticks."""
+        return np.array([self.trajectory(self.t + k * self.period) for k in range(1, ticks + 1)])
+
+
+class Controller(Protocol):
+    """Plain arithmetic, with no I/O and no clock.
+
+    Optional: `prepare(setup)`, called once before the motor is on, and `signals`, a dict of
+    numbers that is recorded with each tick. Its keys are fixed once `reset` has returned.
+    """
+
+    def reset(self) -> None: ...
+
+    def step(self, obs: Observation) -> float:
+        """The voltage to apply."""

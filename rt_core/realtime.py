@@ -1,0 +1,64 @@
+"""Asking the system for a quiet, punctual thread, and giving it all back."""
+
+import ctypes
+import gc
+import os
+import sys
+from collections.abc import Callable, Iterator
+from contextlib import ExitStack, contextmanager, suppress
+
+import psutil
+from threadpoolctl import threadpool_limits
+
+# Below the kernel's interrupt threads (50), which carry the USB traffic.
+LOOP_PRIORITY, GUARD_PRIORITY = 40, 45
+GARBAGE_OBJECTS = 5000
+_MCL_CURRENT = 1
+
+
+def raise_priority(priority: int) -> tuple[str, Callable[[], None]] | None:
+    """Returns what was granted and how to undo it, or None."""
+    with suppress(OSError, psutil.Error):
+        if sys.platform == "linux":
+            policy, before = os.sched_getscheduler(0), os.sched_getparam(0)
+            os.sched_setscheduler(0, os.SCHED_FIFO | os.SCHED_RESET_ON_FORK, os.sched_param(priority))
+            # Only root may clear the reset-on-fork flag.
+            return "SCHED_FIFO", lambda: os.sched_setscheduler(0, policy | os.SCHED_RESET_ON_FORK, before)
+        if sys.platform == "win32":
+            process = psutil.Process()
+            before = process.nice()
+            process.nice(psutil.HIGH_PRIORITY_CLASS)
+            return "high priority", lambda: process.nice(before)
+    return None
+
+
+@contextmanager
+def real_time(pin: bool) -> Iterator[list[str]]:
+    """No garbage collection or BLAS threads, and whatever else is granted. Yields the grants' names."""
+    granted = []
+    with ExitStack() as undo:
+        undo.enter_context(threadpool_limits(1))
+        if gc.isenabled():
+            gc.collect(1)
+            gc.disable()
+            undo.callback(gc.enable)
+        if sys.platform == "linux":
+            libc = ctypes.CDLL(None)
+            if libc.mlockall(_MCL_CURRENT) == 0:
+                undo.callback(libc.munlockall)
+                granted.append("locked memory")
+            if pin and len(cores := os.sched_getaffinity(0)) > 1:
+                with suppress(OSError):
+                    os.sched_setaffinity(0, {max(cores)})
+                    undo.callback(os.sched_setaffinity, 0, cores)
+                    granted.append(f"pinned to core {max(cores)}")
+        if priority := raise_priority(LOOP_PRIORITY):
+            granted.append(priority[0])
+            undo.callback(priority[1])
+        yield granted
+
+
+def collect_young_garbage() -> None:
+    """For the idle time between ticks, so that a controller that makes cycles cannot fill the memory."""
+    if gc.get_count()[0] > GARBAGE_OBJECTS:
+        gc.collect(0)

@@ -1,0 +1,109 @@
+"""What a rig is: its driver, parameters and limits, and for a simulated one its hidden truth."""
+
+import math
+from typing import Literal
+
+from msgspec import Struct, field
+
+from qube_rt.rt_core.errors import InputError, number, unknown, whole_number
+from qube_rt.rt_core.plant import COUNTS_PER_TURN, PLANTS
+
+AMPLIFIER_VOLTS = 15.0
+CONTINUOUS_AMPS = 0.5
+MAX_LATENCY = 0.1
+
+
+class Table(Struct, frozen=True, forbid_unknown_fields=True):
+    """One table of a rig file."""
+
+
+class Limits(Table, frozen=True):
+    """What the safety layer enforces. `inf` means that the plant has no such limit."""
+
+    voltage: float = 8.0
+    arm: float = math.inf
+    hard_stop: float = math.inf
+    speed: float = math.inf
+    current: float = CONTINUOUS_AMPS
+
+    def __post_init__(self) -> None:
+        number("limits.voltage", self.voltage, 0.1)
+        number("limits.current", self.current, 0.01, CONTINUOUS_AMPS)
+        for name in ("arm", "hard_stop", "speed"):
+            if not getattr(self, name) > 0:
+                raise InputError(f"limits.{name} must be above 0, not {getattr(self, name)}")
+        if self.hard_stop < math.inf and self.arm >= self.hard_stop:
+            raise InputError(f"limits.arm ({self.arm:g}) must lie inside hard_stop ({self.hard_stop:g})")
+
+
+class Push(Table, frozen=True):
+    """A torque in N m on one joint of a simulated rig, from time `at`."""
+
+    at: float
+    torque: float
+    duration: float = 0.05
+    on: Literal["arm", "pendulum"] = "pendulum"
+
+    def __post_init__(self) -> None:
+        number("a push's at", self.at, 0)
+        number("a push's torque", self.torque, -100, 100)
+        number("a push's duration", self.duration, 0)
+
+
+class Fault(Table, frozen=True):
+    """A failure of a simulated rig, from time `at`."""
+
+    at: float
+    kind: Literal["amplifier", "stall", "frozen_encoder", "lost_device"]
+
+    def __post_init__(self) -> None:
+        number("a fault's at", self.at, 0)
+
+
+class Simulation(Table, frozen=True):
+    """What is true of a simulated rig and is never told to a controller."""
+
+    parameters: dict[str, float] = field(default_factory=dict)
+    latency: float | None = None
+    alpha_offset: float = 0.0
+    counts_per_turn: int = COUNTS_PER_TURN
+    strict_timing: bool = False
+    pushes: tuple[Push, ...] = ()
+    faults: tuple[Fault, ...] = ()
+
+    def __post_init__(self) -> None:
+        if self.latency is not None:
+            number("simulation.latency", self.latency, 0, MAX_LATENCY)
+        number("simulation.alpha_offset", self.alpha_offset, -math.pi, math.pi)
+        whole_number("simulation.counts_per_turn", self.counts_per_turn, 0, 2**32)
+
+
+class Rig(Table, frozen=True):
+    """`parameters` and `latency` are what designs are told; `simulation` may contradict them."""
+
+    driver: str
+    plant: str
+    parameters: dict[str, float]
+    limits: Limits
+    latency: float = 0.0
+    card: str = "0"
+    simulation: Simulation = Simulation()
+
+    def __post_init__(self) -> None:
+        if self.plant not in PLANTS:
+            raise unknown("plant", self.plant, PLANTS)
+        number("latency", self.latency, 0, MAX_LATENCY)
+        if PLANTS[self.plant].input_unit == "V":
+            number("limits.voltage", self.limits.voltage, 0.1, AMPLIFIER_VOLTS)
+
+    @property
+    def simulated(self) -> bool:
+        return self.driver == "sim"
+
+    @property
+    def true_parameters(self) -> dict[str, float]:
+        return self.parameters | self.simulation.parameters
+
+    @property
+    def true_latency(self) -> float:
+        return self.latency if self.simulation.latency is None else self.simulation.latency

@@ -1,0 +1,39 @@
+"""The `qube` command: its table of commands, and how errors become exit statuses."""
+
+import logging
+import sys
+from contextlib import suppress
+
+import typer
+
+from qube_rt.rt_core.errors import InputError, QubeError
+from qube_rt.scripts import ctl, export, plot, run, watch
+
+FAILED, BAD_INPUT = 1, 2
+
+app = typer.Typer(
+    help="Control a Quanser QUBE-Servo, or a simulated one.",
+    no_args_is_help=True,
+    add_completion=False,
+    rich_markup_mode=None,
+    pretty_exceptions_enable=False,
+    context_settings={"help_option_names": ["-h", "--help"]},
+)
+for command in (run.run, watch.watch, export.export, plot.plot):
+    app.command()(command)
+app.add_typer(ctl.app, name="ctl")
+
+
+def main() -> None:
+    logging.basicConfig(format="%(message)s")
+    logging.getLogger("qube_rt").setLevel(logging.INFO)
+    try:
+        app(prog_name="qube")
+    except (QubeError, OSError) as error:
+        with suppress(OSError):  # the terminal may be gone
+            print(f"Error: {error}", file=sys.stderr)
+        sys.exit(BAD_INPUT if isinstance(error, InputError | PermissionError) else FAILED)
+
+
+if __name__ == "__main__":
+    main()

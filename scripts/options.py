@@ -1,0 +1,49 @@
+"""Options that commands share, and the parsing of their values."""
+
+import ast
+import re
+from pathlib import Path
+from typing import Annotated, Any
+
+from typer import Argument, Option
+
+from qube_rt.rt_core.errors import InputError
+
+Log = Annotated[Path, Argument(metavar="LOG", help="A run's .mcap log.")]
+Address = Annotated[
+    str | None, Argument(metavar="[ADDRESS]", help="A run's bus address or port. By default the one live run.")
+]
+Rig = Annotated[
+    str,
+    Option(
+        metavar="NAME|FILE",
+        help="sim:furuta, sim:disk, sim:link, qube2, qube2-disk, qube3, qlabs, FILE.toml or DRIVER:FILE.toml.",
+    ),
+]
+Period = Annotated[float, Option(metavar="S", help="The loop's period.")]
+Fast = Annotated[bool, Option("--fast", help="Virtual time; simulated rigs only.")]
+Yes = Annotated[bool, Option("--yes", "-y", help="Replace files that exist.")]
+Json = Annotated[bool, Option("--json", help="Print JSON.")]
+
+
+def parse_value(text: str) -> Any:
+    """A number, true or false, a list of numbers with or without brackets, or else the text itself."""
+    if text.strip().lower() in ("true", "false"):
+        return text.strip().lower() == "true"
+    for candidate in (text.strip(), re.sub(r"(?<=[\d.])[\s;]+(?=[-+\d.])", ",", text.strip())):
+        try:
+            value = ast.literal_eval(candidate)
+        except (ValueError, SyntaxError, TypeError):
+            continue
+        return list(value) if isinstance(value, tuple) else value
+    return text
+
+
+def parse_settings(pairs: list[str] | None) -> dict[str, Any]:
+    settings = {}
+    for pair in pairs or ():
+        name, equals, value = pair.partition("=")
+        if not equals or not name.strip():
+            raise InputError(f"--set takes NAME=VALUE, not {pair!r}")
+        settings[name.strip()] = parse_value(value)
+    return settings

@@ -1,0 +1,1 @@
+"""Simulated rigs, batched rollouts and the trials."""

@@ -1,0 +1,72 @@
+"""Many simulated rigs at once, with the loop's own estimator, latency and limits."""
+
+from collections.abc import Sequence
+
+import numpy as np
+from numpy.typing import ArrayLike, NDArray
+
+from qube_rt.models import dynamics
+from qube_rt.models.linear import design_brake
+from qube_rt.models.parameters import pack
+from qube_rt.rt_core.errors import InputError
+from qube_rt.rt_core.estimator import RateFilter
+from qube_rt.rt_core.plant import PLANTS, Array
+from qube_rt.rt_core.protocols import Setup
+from qube_rt.rt_core.rig import Rig
+from qube_rt.rt_core.safety import excess
+from qube_rt.sim.sensing import quantise
+
+
+class Batch:
+    """One row a rig. All share the first one's plant, limits and encoder; pushes and faults are left out."""
+
+    def __init__(self, rigs: Sequence[Rig], period: float = 0.01) -> None:
+        if len({rig.plant for rig in rigs}) != 1:
+            raise InputError("a batch needs one or more rigs of the same plant")
+        self.setup = Setup.of(rigs[0], period)
+        self._brake = design_brake(self.setup)
+        self._counts = rigs[0].simulation.counts_per_turn
+        self._kind = pack(rigs[0].plant, rigs[0].parameters)[0]
+        self._p = np.array([pack(rig.plant, rig.true_parameters)[1] for rig in rigs])
+        self._latency = np.array([rig.true_latency for rig in rigs], dtype=np.float64)
+        self._offsets = (0.0, np.array([rig.simulation.alpha_offset for rig in rigs]))
+        self._inputs = np.zeros((len(rigs), dynamics.input_memory(self._latency.max(), period)))
+        self._estimator = RateFilter[Array]()
+        self.state = np.tile(PLANTS[rigs[0].plant].rest, (len(rigs), 1))
+        self.touched_hard_stop = np.zeros(len(rigs), dtype=bool)
+        self.reset()
+
+    def reset(self, x0: ArrayLike | None = None) -> Array:
+        """Start from `x0`, one state or one for each rig. Returns the estimated states."""
+        self.state[:] = self.setup.plant.rest if x0 is None else x0
+        self._inputs[:] = 0.0
+        self.touched_hard_stop[:] = False
+        self._estimator.reset()
+        return self._observe()
+
+    def step(self, u: ArrayLike) -> Array:
+        """One period under one voltage each. Returns the estimated states, as a controller sees them."""
+        self.rollout(np.broadcast_to(np.asarray(u, dtype=np.float64), len(self.state))[:, None])
+        return self._observe()
+
+    def rollout(self, u: ArrayLike) -> Array:
+        """Open loop, with `u[rig, tick]`. Returns the true `states[rig, tick]` after each tick."""
+        limits, u = self.setup.limits, np.asarray(u, dtype=np.float64)
+        if u.ndim != 2 or len(u) != len(self.state) or not np.isfinite(u).all():
+            raise InputError(f"u needs a row of finite voltages for each of the {len(self.state)} rigs")
+        u = np.clip(u, -limits.voltage, limits.voltage, order="C")
+        states, touched = dynamics.rollout(
+            self._kind, self._p, self.state, self._inputs, u, self._latency, self.setup.period, limits.hard_stop
+        )
+        self.touched_hard_stop |= touched > 0
+        return np.asarray(states)
+
+    def past_limits(self, x: Array) -> NDArray[np.bool_]:
+        """For which of these estimated states the loop would stop."""
+        rate = x[:, len(self.setup.plant.joints)]
+        return np.asarray(np.max(excess(self.setup.limits, self._brake, x[:, 0], rate), axis=0) > 0)
+
+    def _observe(self) -> Array:
+        joints = range(len(self.setup.plant.joints))
+        angles = [quantise(self.state[:, joint] + self._offsets[joint], self._counts) for joint in joints]
+        return np.column_stack(self._estimator.estimate(angles, self.setup.period))
