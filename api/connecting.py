@@ -5,7 +5,7 @@ from collections.abc import Iterator, Sequence
 from contextlib import closing, contextmanager
 
 from qube_rt.drivers.quanser_qube import CARDS, POWER_SWITCH, QuanserQube
-from qube_rt.models.linear import design_brake
+from qube_rt.models.brake import ModelBrake
 from qube_rt.rt_core.connection import Connection
 from qube_rt.rt_core.errors import InputError, number, vector
 from qube_rt.rt_core.guard import Guard
@@ -47,7 +47,7 @@ def connect(rig: Rig, period: float, fast: bool, x0: Sequence[float] | None = No
         yield connect_simulated(rig, period, SimulatedDriver(rig, period, x0), fast)
         return
     setup, card = Setup.of(rig, period), CARDS[rig.driver]
-    brake = design_brake(setup)
+    brake = ModelBrake(setup)
     logger.info("Zeroing: the arm should be centred, and the pendulum hanging still.")
     qube = QuanserQube(rig, period)
     with closing(Connection(setup, qube, qube, brake, strict_timing=not card.virtual)) as connection:

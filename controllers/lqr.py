@@ -6,6 +6,7 @@ from operator import mul
 
 import numpy as np
 
+from qube_rt.controllers.friction import FrictionCompensation
 from qube_rt.models.linear import SmoothModel, with_latency
 from qube_rt.rt_core.errors import InputError, number, vector
 from qube_rt.rt_core.plant import Array
@@ -28,7 +29,8 @@ def riccati_gain(a: Array, b: Array, q: Array, r: float) -> Array:
 class Lqr:
     """u = K (x_ref − x), designed from the diagonal `Q` and `R` unless `K` is given.
 
-    A designed law also allows for the rig's latency, and adds the input that holds the reference.
+    A designed law also allows for the rig's latency, dead band and friction, and adds
+    the input that holds the reference.
     On the pendulum it gives 0 V until |α| < `engage`, and again once |α| > `release`.
     """
 
@@ -47,12 +49,14 @@ class Lqr:
     def prepare(self, setup: Setup) -> None:
         states = setup.plant.states
         self._upright = [0.0] * (len(states) - 1)
+        self._waits = setup.plant.name == "furuta" and not setup.handed_over
         self._model: SmoothModel | None = None
         if self.K is not None:
             self.gain = vector("K", self.K, states)
             return
         weights = vector("Q", WEIGHTS[setup.plant.name] if self.Q is None else self.Q, states, low=0)
         self._model = SmoothModel(setup.plant.name, setup.parameters)
+        self._compensate = FrictionCompensation(setup.parameters)
         a, b = with_latency(self._model.linearize([0.0, *self._upright]), setup.period, setup.latency)
         q = np.diag(weights + [0.0] * (len(a) - len(states)))
         self.gain = riccati_gain(a, b, q, self.R).tolist()
@@ -65,13 +69,14 @@ class Lqr:
     def step(self, obs: Observation) -> float:
         error = obs.x.tolist()
         self._inputs.appendleft(obs.last_u)
-        if len(error) == 4:
+        if self._waits:
             self._engaged = abs(error[1]) < (self.release if self._engaged else self.engage)
             if not self._engaged:
                 return 0.0
         error[0] -= obs.reference
-        holding = 0.0
-        if self._model:
-            holding = self._model.input_for([obs.reference, *self._upright])
-            error += [u - holding for u in self._inputs]
-        return holding - float(sum(map(mul, self.gain, error)))
+        if not self._model:
+            return -float(sum(map(mul, self.gain, error)))
+        holding = self._model.input_for([obs.reference, *self._upright])
+        rate = error[len(error) // 2]
+        error += [u - holding for u in self._inputs]
+        return self._compensate(holding - sum(map(mul, self.gain, error)), rate)

@@ -5,6 +5,7 @@ these functions from compiled code lives here, because numba's cache tracks only
 """
 
 import math
+from typing import TypeAlias
 
 import numpy as np
 from numba import njit
@@ -16,6 +17,11 @@ GRAVITY = 9.81
 MAX_SUBSTEP = 0.0025
 STICKING_TIME = 0.004  # dry friction halts a slow joint within about this long, and then holds it
 RESTITUTION = 0.3
+# Beyond this share of the way to a hard stop, braking also pushes the arm back, at this many 1/s.
+FREE_TRAVEL, RETURN_RATE = 0.4, 6.0
+FORESIGHT_STEP, FORESIGHT_STEPS = 0.0125, 28
+
+State: TypeAlias = tuple[float, float, float, float]
 
 
 @njit(cache=True, inline="always")
@@ -57,25 +63,36 @@ def accelerations(
 
 
 @njit(cache=True, error_model="numpy")
+def _runge_kutta(
+    kind: int, p: Array, x: State, u: float, h: float, push0: float, push1: float
+) -> State:
+    q0, q1, v0, v1 = x
+    w0, w1, a0, a1 = v0, v1, 0.0, 0.0
+    dq0 = dq1 = dv0 = dv1 = 0.0
+    for reach, weight in ((0.0, h / 6), (h / 2, h / 3), (h / 2, h / 3), (h, h / 6)):
+        r0, r1 = q0 + reach * w0, q1 + reach * w1
+        w0, w1 = v0 + reach * a0, v1 + reach * a1
+        a0, a1 = accelerations(kind, p, r0, r1, w0, w1, u, push0, push1)
+        dq0, dq1, dv0, dv1 = dq0 + weight * w0, dq1 + weight * w1, dv0 + weight * a0, dv1 + weight * a1
+    return q0 + dq0, q1 + dq1, v0 + dv0, v1 + dv1
+
+
+@njit(cache=True, inline="always")
+def _unpack(x: Array) -> State:
+    return (x[0], x[1], x[2], x[3]) if len(x) == 4 else (x[0], 0.0, x[1], 0.0)
+
+
+@njit(cache=True, error_model="numpy")
 def integrate(
     kind: int, p: Array, x: Array, u: float, span: float, hard_stop: float, push0: float, push1: float
 ) -> bool:
-    """Move `x` on by `span` seconds, by Runge-Kutta. Returns whether the arm met a hard stop."""
+    """Move `x` on by `span` seconds. Returns whether the arm met a hard stop."""
     joints = len(x) // 2
-    q0, v0 = x[0], x[joints]
-    q1, v1 = (x[1], x[3]) if joints == 2 else (0.0, 0.0)
+    q0, q1, v0, v1 = _unpack(x)
     steps = math.ceil(span / MAX_SUBSTEP - 1e-9)
-    h = span / max(steps, 1)
     touched = False
     for _ in range(steps):
-        w0, w1, a0, a1 = v0, v1, 0.0, 0.0
-        dq0 = dq1 = dv0 = dv1 = 0.0
-        for reach, weight in ((0.0, h / 6), (h / 2, h / 3), (h / 2, h / 3), (h, h / 6)):
-            r0, r1 = q0 + reach * w0, q1 + reach * w1
-            w0, w1 = v0 + reach * a0, v1 + reach * a1
-            a0, a1 = accelerations(kind, p, r0, r1, w0, w1, u, push0, push1)
-            dq0, dq1, dv0, dv1 = dq0 + weight * w0, dq1 + weight * w1, dv0 + weight * a0, dv1 + weight * a1
-        q0, q1, v0, v1 = q0 + dq0, q1 + dq1, v0 + dv0, v1 + dv1
+        q0, q1, v0, v1 = _runge_kutta(kind, p, (q0, q1, v0, v1), u, span / steps, push0, push1)
         if abs(q0) > hard_stop:
             touched, q0 = True, math.copysign(hard_stop, q0)
             if q0 * v0 > 0:
@@ -132,3 +149,33 @@ def rollout(
             for index in range(x.shape[1]):
                 states[rig, tick, index] = own_x[index]
     return states, touched
+
+
+@njit(cache=True)
+def braking_input(gain: float, hard_stop: float, angle: float, rate: float) -> float:
+    overhang = max(0.0, abs(angle) - FREE_TRAVEL * hard_stop)
+    return -gain * (rate + RETURN_RATE * math.copysign(overhang, angle))
+
+
+@njit(cache=True, error_model="numpy")
+def braking_reach(kind: int, p: Array, design: Array, x: Array, applied: float, request: float) -> float:
+    """The arm's largest angle if `request` follows `applied` for one more period and braking follows that."""
+    gain, hard_stop, limit, period, latency, rate_lag = design
+    q0, q1, v0, v1 = _unpack(x)
+    a0, a1 = accelerations(kind, p, q0, q1, v0, v1, applied, 0.0, 0.0)
+    state = _runge_kutta(kind, p, (q0, q1, v0 + a0 * rate_lag, v1 + a1 * rate_lag), applied, latency, 0.0, 0.0)
+    state = _runge_kutta(kind, p, state, request, period, 0.0, 0.0)
+    reach = abs(state[0])
+    for _ in range(FORESIGHT_STEPS):
+        u = max(-limit, min(limit, braking_input(gain, hard_stop, state[0], state[2])))
+        state = _runge_kutta(kind, p, state, u, FORESIGHT_STEP, 0.0, 0.0)
+        reach = max(reach, abs(state[0]))
+    return reach
+
+
+@njit(cache=True, error_model="numpy")
+def braking_reaches(kind: int, p: Array, design: Array, x: Array, applied: Array, request: Array) -> Array:
+    reaches = np.empty(len(x))
+    for rig in range(len(x)):
+        reaches[rig] = braking_reach(kind, p, design, x[rig], applied[rig], request[rig])
+    return reaches

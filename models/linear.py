@@ -9,13 +9,6 @@ import numpy as np
 from qube_rt.models.dynamics import accelerations
 from qube_rt.models.parameters import pack
 from qube_rt.rt_core.plant import Array
-from qube_rt.rt_core.protocols import Setup
-from qube_rt.rt_core.safety import Brake
-
-# Braking's loop gain per period. Above about 1 it would ring, given a rate that is half a period old.
-BRAKE_LOOP_GAIN = 0.65
-# The share of the motor's weakest deceleration that is counted on: a whirling pendulum fights it.
-BRAKE_MARGIN = 0.7
 
 
 class StateSpace(NamedTuple):
@@ -82,16 +75,3 @@ def with_latency(model: StateSpace, period: float, latency: float) -> tuple[Arra
     matrix[:n, -2:] = np.hstack([newer, whole.B - newer])
     matrix[n:, n:-1] = np.eye(pending)
     return np.delete(matrix, n, axis=1), matrix[:, n : n + 1]
-
-
-def design_brake(setup: Setup) -> Brake:
-    """The arm is lightest with the pendulum in line with gravity, and heaviest with it level."""
-    model = SmoothModel(setup.plant.name, setup.parameters)
-    states = [setup.plant.rest, (0.0, math.pi / 2, 0.0, 0.0)][: len(setup.plant.joints)]
-    gains = [model.drift_and_gain(state)[1] for state in states]
-    delay = max(setup.period, 0.01) + setup.latency
-    return Brake(
-        gain=BRAKE_LOOP_GAIN / (max(gains) * delay),
-        deceleration=BRAKE_MARGIN * min(gains) * setup.limits.voltage,
-        reaction_time=1.5 * setup.period + setup.latency,
-    )

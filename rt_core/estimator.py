@@ -19,6 +19,10 @@ class RateFilter(Generic[Value]):
         self._angles: Sequence[Value] = ()
         self._rates: list[Value] = []
 
+    def lag(self, period: float) -> float:
+        """How old its rates are, in s."""
+        return max(period / 2, 1 / self.cutoff)
+
     def reset(self) -> None:
         self._angles = ()
 

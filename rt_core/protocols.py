@@ -81,6 +81,7 @@ class Setup:
     limits: Limits
     period: float
     latency: float
+    handed_over: bool = False  # another controller raises the pendulum, and takes it back if it falls
 
     @classmethod
     def of(cls, rig: Rig, period: float) -> "Setup":

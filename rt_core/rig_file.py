@@ -39,8 +39,8 @@ def amend(rig: Rig, settings: Mapping[str, Any]) -> Rig:
     if isinstance(merged["card"], int):
         merged["card"] = str(merged["card"])
     try:
-        return msgspec.convert(merged, Rig)
-    except msgspec.ValidationError as error:
+        return msgspec.convert(msgspec.to_builtins(merged, enc_hook=_plain), Rig)  # numpy's scalars too
+    except (msgspec.ValidationError, TypeError) as error:
         raise InputError(str(error).replace("`$.", "`")) from None
 
 
@@ -53,6 +53,10 @@ def rig_toml(rig: Rig) -> str:
     return tomli_w.dumps({"format": FORMAT, **settings})
 
 
+def _plain(value: Any) -> Any:
+    return value.item() if hasattr(value, "item") else float(value)
+
+
 def _overlay(
     base: dict[str, Any], changes: Mapping[str, Any], parameters: list[str], what: str
 ) -> dict[str, Any]:
@@ -62,7 +66,7 @@ def _overlay(
             inner = "parameter" if name == "parameters" else f"setting in [{name}]"
             merged[name] = _overlay(base[name], value, parameters, inner)
         else:
-            merged[name] = value.item() if hasattr(value, "item") else value  # numpy's scalars
+            merged[name] = value
     return merged
 
 

@@ -2,9 +2,11 @@
 
 import enum
 import math
+from collections.abc import Sequence
 from dataclasses import dataclass
-from typing import NamedTuple
+from typing import NamedTuple, Protocol
 
+from qube_rt.rt_core.estimator import RateFilter
 from qube_rt.rt_core.plant import Value, wrap
 from qube_rt.rt_core.protocols import Reading, Status
 from qube_rt.rt_core.rig import Limits
@@ -16,8 +18,6 @@ FROZEN_VOLTS, FROZEN_TIME = 2.0, 0.1
 STALL_WARNING_TIME = 0.3
 MAX_BRAKING_TIME = 2.0
 QUIET_SPEED, QUIET_SWING, QUIET_TIME = 0.7, 0.5, 0.3  # rad/s, rad from hanging, s
-# Beyond this share of the way to a hard stop, braking also pushes the arm back, at this many 1/s.
-FREE_TRAVEL, RETURN_RATE = 0.4, 6.0
 
 
 class Mode(enum.IntEnum):
@@ -52,26 +52,20 @@ class Stop(NamedTuple):
     detail: str
 
 
-@dataclass(frozen=True)
-class Brake:
-    """How a rig is slowed: `gain` in V per rad/s, and the `deceleration` that can be counted on."""
+class Brake(Protocol):
+    """How a rig is slowed, and how far that takes. It needs the physics, so it is handed in."""
 
-    gain: float
-    deceleration: float
-    reaction_time: float
+    allowed: float  # the largest reach that keeps clear of the hard stops
 
-    def resting_angle(self, angle: Value, rate: Value) -> Value:
-        """Where the arm would come to rest if braking were decided on now."""
-        return angle + rate * (self.reaction_time + abs(rate) / (2 * self.deceleration))
+    def voltage(self, angle: float, rate: float) -> float: ...
+
+    def reach(self, x: Sequence[float], applied: float, request: float) -> float:
+        """The arm's largest angle if braking begins after one period of `request`."""
 
 
-def excess(limits: Limits, brake: Brake, angle: Value, rate: Value) -> tuple[Value, Value, Value]:
-    """By how much the arm's angle, resting angle and speed pass their limits, for one rig or a batch."""
-    return (
-        abs(angle) - limits.arm,
-        abs(brake.resting_angle(angle, rate)) - limits.hard_stop,
-        abs(rate) - limits.speed,
-    )
+def excess(limits: Limits, angle: Value, rate: Value) -> tuple[Value, Value]:
+    """By how much the arm's angle and speed pass their limits, for one rig or a batch."""
+    return abs(angle) - limits.arm, abs(rate) - limits.speed
 
 
 @dataclass
@@ -85,7 +79,7 @@ class Heat:
 
 
 class Safety:
-    """Watches raw readings, never the estimator, which a user may have replaced."""
+    """Estimates rates for itself, because a user may have replaced the loop's estimator."""
 
     def __init__(self, limits: Limits, brake: Brake, heat: Heat, has_motor: bool = True) -> None:
         self.mode = Mode.CONTROL
@@ -93,6 +87,8 @@ class Safety:
         self.applied = 0.0
         self._limits, self._brake, self._heat = limits, brake, heat
         self._frozen_volts = FROZEN_VOLTS if has_motor else math.inf
+        self._estimator = RateFilter[float]()
+        self._x: list[float] = []
         self._angle = math.nan
         self._rate = self._frozen_for = self._stalling_for = self._braking_for = self._quiet_for = 0.0
 
@@ -114,13 +110,12 @@ class Safety:
             self.stops.append(Stop(cause, detail))
 
     def watch(self, reading: Reading) -> None:
-        angle = reading.angles[0]
         if not math.isfinite(sum(reading.angles) + reading.current):
             self.cut(Cause.DEVICE_LOST, f"the rig gave a reading that is not a number: {reading}")
             return
         self._watch_device(reading)
-        self._rate = 0.0 if math.isnan(self._angle) else (angle - self._angle) / reading.dt
-        self._angle = angle
+        self._x = self._estimator.estimate(reading.angles, reading.dt)
+        self._angle, self._rate = self._x[0], self._x[len(reading.angles)]
         self._heat.update(reading.current, reading.dt)
         if self.mode is Mode.CONTROL:
             self._watch_limits()
@@ -129,14 +124,17 @@ class Safety:
 
     def authorise(self, request: float) -> float:
         """The voltage to write. `request` counts only while the controller has authority."""
-        if self.mode is Mode.CONTROL and not math.isfinite(request):
-            self.stop(Cause.CONTROLLER_ERROR, f"the controller returned {request}")
+        limit = self._limits.voltage
+        u = max(-limit, min(limit, request))
+        if self.mode is Mode.CONTROL:
+            if not math.isfinite(request):
+                self.stop(Cause.CONTROLLER_ERROR, f"the controller returned {request}")
+            elif self._brake.reach(self._x, self.applied, u) > self._brake.allowed:
+                motion = f"{self._angle:+.2f} rad and {self._rate:+.1f} rad/s"
+                self.stop(Cause.ARM_LIMIT, f"the arm was heading for its hard stop, at {motion}")
         if self.mode is Mode.BRAKING:
-            overhang = max(0.0, abs(self._angle) - FREE_TRAVEL * self._limits.hard_stop)
-            request = -self._brake.gain * (self._rate + RETURN_RATE * math.copysign(overhang, self._angle))
-        elif self.mode is Mode.OFF:
-            request = 0.0
-        self.applied = max(-self._limits.voltage, min(self._limits.voltage, request))
+            u = max(-limit, min(limit, self._brake.voltage(self._angle, self._rate)))
+        self.applied = 0.0 if self.mode is Mode.OFF else u
         return self.applied
 
     def _watch_device(self, reading: Reading) -> None:
@@ -157,12 +155,9 @@ class Safety:
 
     def _watch_limits(self) -> None:
         limits, angle, rate = self._limits, self._angle, self._rate
-        past_limit, past_stop, past_speed = excess(limits, self._brake, angle, rate)
+        past_limit, past_speed = excess(limits, angle, rate)
         if past_limit > 0:
             self.stop(Cause.ARM_LIMIT, f"the arm reached {angle:+.2f} rad; its limit is ±{limits.arm:g}")
-        elif past_stop > 0:
-            detail = f"the arm was heading for its hard stop, at {angle:+.2f} rad and {rate:+.1f} rad/s"
-            self.stop(Cause.ARM_LIMIT, detail)
         elif past_speed > 0:
             self.stop(Cause.SPEED_LIMIT, f"the speed reached {rate:+.1f} rad/s; its limit is {limits.speed:g}")
         elif self.heat > 1:

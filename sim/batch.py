@@ -6,7 +6,7 @@ import numpy as np
 from numpy.typing import ArrayLike, NDArray
 
 from qube_rt.models import dynamics
-from qube_rt.models.linear import design_brake
+from qube_rt.models.brake import ModelBrake
 from qube_rt.models.parameters import pack
 from qube_rt.rt_core.errors import InputError
 from qube_rt.rt_core.estimator import RateFilter
@@ -24,7 +24,7 @@ class Batch:
         if len({rig.plant for rig in rigs}) != 1:
             raise InputError("a batch needs one or more rigs of the same plant")
         self.setup = Setup.of(rigs[0], period)
-        self._brake = design_brake(self.setup)
+        self._brake = ModelBrake(self.setup)
         self._counts = rigs[0].simulation.counts_per_turn
         self._kind = pack(rigs[0].plant, rigs[0].parameters)[0]
         self._p = np.array([pack(rig.plant, rig.true_parameters)[1] for rig in rigs])
@@ -61,10 +61,13 @@ class Batch:
         self.touched_hard_stop |= touched > 0
         return np.asarray(states)
 
-    def past_limits(self, x: Array) -> NDArray[np.bool_]:
-        """For which of these estimated states the loop would stop."""
-        rate = x[:, len(self.setup.plant.joints)]
-        return np.asarray(np.max(excess(self.setup.limits, self._brake, x[:, 0], rate), axis=0) > 0)
+    def would_stop(self, x: Array, u: ArrayLike) -> NDArray[np.bool_]:
+        """For which rigs the loop would stop, given the estimated states `x` and the requests `u`."""
+        limits = self.setup.limits
+        requests = np.clip(np.broadcast_to(u, len(x)), -limits.voltage, limits.voltage, dtype=np.float64)
+        overruns = self._brake.reaches(x, self._inputs[:, 0].copy(), requests) - self._brake.allowed
+        past = excess(limits, x[:, 0], x[:, len(self.setup.plant.joints)])
+        return np.asarray(np.max([overruns, *past], axis=0) > 0)
 
     def _observe(self) -> Array:
         joints = range(len(self.setup.plant.joints))

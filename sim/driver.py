@@ -6,7 +6,7 @@ from collections.abc import Sequence
 import numpy as np
 
 from qube_rt.models import dynamics
-from qube_rt.models.linear import design_brake
+from qube_rt.models.brake import ModelBrake
 from qube_rt.models.parameters import pack
 from qube_rt.rt_core.connection import Connection
 from qube_rt.rt_core.errors import DeviceError
@@ -104,4 +104,4 @@ class SimulatedDriver:
 def connect_simulated(rig: Rig, period: float, driver: SimulatedDriver, fast: bool = True) -> Connection:
     setup = Setup.of(rig, period)
     pacer = VirtualPacer() if fast else DeadlinePacer(period)
-    return Connection(setup, driver, pacer, design_brake(setup), rig.simulation.strict_timing)
+    return Connection(setup, driver, pacer, ModelBrake(setup), rig.simulation.strict_timing)
