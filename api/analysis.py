@@ -1,5 +1,6 @@
 """Linear models for design, and the checks that users put in their own tests."""
 
+import math
 from collections.abc import Mapping, Sequence
 from typing import Any
 
@@ -14,10 +15,10 @@ from qube_rt.rt_core.protocols import Setup
 from qube_rt.sim.trial import TrialResults, run_trials
 
 MAX_TRIALS = 1_000_000
-_POINTS = {
+_POINTS: dict[str, dict[str, Sequence[float]]] = {
     "furuta": {"up": (0.0, 0.0, 0.0, 0.0), "down": PLANTS["furuta"].rest},
     "disk": {"up": (0.0, 0.0), "down": (0.0, 0.0)},
-    "link": {"up": (PLANTS["furuta"].rest[1], 0.0), "down": (0.0, 0.0)},
+    "link": {"up": (math.pi, 0.0), "down": (0.0, 0.0)},
 }
 
 

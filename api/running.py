@@ -70,7 +70,9 @@ def run(
         start = start_state(rig.plant, seed)
     trajectory = make_reference(reference)
     if trajectory.peak >= rig.limits.arm:
-        raise InputError(f"the reference reaches {trajectory.peak:g} rad; the arm's limit is {rig.limits.arm:g}")
+        raise InputError(
+            f"the reference reaches {trajectory.peak:g} rad; the arm's limit is {rig.limits.arm:g}"
+        )
     observer = make_estimator(estimator)
     log, bus = (not fast if choice is None else choice for choice in (log, bus))  # type: ignore[assignment]
     address = ANY_PORT if bus is True else loopback_address(bus) if bus else None
@@ -79,7 +81,9 @@ def run(
 
     with _seeded(seed):
         setup = Setup.of(rig, period)
-        law = make_controller(default_controller(rig.plant) if controller is None else controller, settings, balance)
+        law = make_controller(
+            default_controller(rig.plant) if controller is None else controller, settings, balance
+        )
         signals = prepare(law, setup)
         with connect(rig, period, fast, start) as connection:
             header = Header(
@@ -102,7 +106,9 @@ def run(
             outputs = Outputs(Path(path) if path else None, overwrite or log is True, address, keep, watcher)
             result = Episode(connection, header, observer, trajectory, outputs).run(law)
     if not result.ok:
-        logger.warning("Stopped at %.2f s, %s: %s", result.summary.duration, result.summary.cause, result.summary.detail)
+        logger.warning(
+            "Stopped at %.2f s, %s: %s", result.summary.duration, result.summary.cause, result.summary.detail
+        )
     return result
 
 

@@ -11,7 +11,9 @@ class FrictionCompensation:
 
     def __init__(self, parameters: Mapping[str, float]) -> None:
         self._dead_band = parameters.get("dead_band", 0.0)
-        self._friction = parameters["coulomb"] * parameters["Rm"] / parameters["km"] if "km" in parameters else 0.0
+        self._friction = (
+            parameters["coulomb"] * parameters["Rm"] / parameters["km"] if "km" in parameters else 0.0
+        )
 
     def __call__(self, u: float, rate: float) -> float:
         u += self._friction * max(-1.0, min(1.0, rate / FADE_RATE))

@@ -20,7 +20,8 @@ class Pid:
         self, kp: float | None = None, ki: float | None = None, kd: float | None = None, tf: float = 0.005
     ) -> None:
         self.kp, self.ki, self.kd = (
-            None if gain is None else number(name, gain) for name, gain in (("kp", kp), ("ki", ki), ("kd", kd))
+            None if gain is None else number(name, gain)
+            for name, gain in (("kp", kp), ("ki", ki), ("kd", kd))
         )
         self.tf = number("tf", tf, 0)
 

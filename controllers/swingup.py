@@ -54,7 +54,9 @@ class SwingUp:
 
     def prepare(self, setup: Setup) -> None:
         if setup.plant.name != "furuta":
-            raise InputError(f"swingup needs the pendulum, and this rig is a {setup.plant.name}. Try pid or lqr")
+            raise InputError(
+                f"swingup needs the pendulum, and this rig is a {setup.plant.name}. Try pid or lqr"
+            )
         p = setup.parameters
         self._model = SmoothModel("furuta", p)
         self._keep_clear = KeepClear(setup)

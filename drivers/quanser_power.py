@@ -20,12 +20,12 @@ class Outputs:
         self._sdk, self._card = sdk, card
         self._first, self._leds = channels(0), channels(11000, 11001, 11002)
         self._volts = doubles(0.0)
-        self._enabled = self.watchdog_running = self.watchdog_expired = False
+        self._enabled = self.watchdog_running = self._expired = False
 
     def enable(self, watchdog: bool) -> None:
         self._write_volts(0.0)
         self.show(GREEN)
-        self.watchdog_expired = False
+        self._expired = False
         self.watchdog_running = watchdog and self._start_watchdog()
         self._write_amplifier(1)
         self._enabled = True
@@ -35,14 +35,21 @@ class Outputs:
             raise DeviceError(f"refused to write {volts} V")
         if not self._enabled:
             return
-        if self.watchdog_expired:
+        if self._expired:
             # The last reading told the loop, so this is a braking voltage: take the outputs back for it.
             self.cut()
             self.enable(watchdog=True)
         elif self.watchdog_running and not call(self._sdk, self._card.watchdog_reload):
-            self.watchdog_expired = True
+            self._expired = True
             return
         self._write_volts(volts)
+
+    def watchdog_has_expired(self, ask: bool) -> bool:
+        """As of the last write, or with `ask` as of now."""
+        if ask and self.watchdog_running and not self._expired:
+            with suppress(DeviceError):  # not every card can say
+                self._expired = bool(call(self._sdk, self._card.watchdog_is_expired))
+        return self._expired
 
     def cut(self) -> None:
         """0 V and amplifier off, from any state that this or a crashed program left."""

@@ -65,13 +65,9 @@ class QuanserQube:
             self.close()
             raise
 
-    def enable(self) -> None:
+    def enable(self) -> bool:
         self._outputs.enable(watchdog=not self._model.virtual)
         self._enabled = True
-
-    @property
-    def has_watchdog(self) -> bool:
-        """Known once enabled."""
         return self._outputs.watchdog_running
 
     def start(self) -> None:
@@ -93,12 +89,7 @@ class QuanserQube:
         angles: tuple[float, ...] = (self._sign * (counts[0] - zero[0]) * RADIANS_PER_COUNT,)
         if len(counts) == 2:
             angles += (math.pi + (counts[1] - zero[1]) * RADIANS_PER_COUNT,)
-        status = Status.OK
-        if self._enabled and (any(self._flags) or self._outputs.watchdog_expired):
-            meanings = (Status.AMPLIFIER_FAULT, Status.STALL_WARNING, Status.STALL, Status.WATCHDOG_EXPIRED)
-            raised = (*self._flags, self._outputs.watchdog_expired)
-            status = Status(sum(meaning for meaning, flag in zip(meanings, raised, strict=True) if flag))
-        return Reading(angles, self._sign * self._current[0], periods * self._period, status)
+        return Reading(angles, self._sign * self._current[0], periods * self._period, self._status())
 
     def write(self, u: float) -> None:
         self._outputs.write(self._sign * u)
@@ -123,6 +114,16 @@ class QuanserQube:
             call(self._sdk, self._card.close)
         self._card = None
 
+    def _status(self) -> Status:
+        """The card's flags mean nothing while its amplifier is off, as after the watchdog has expired."""
+        raised = self._enabled and any(self._flags)
+        if self._enabled and self._outputs.watchdog_has_expired(ask=raised):
+            return Status.WATCHDOG_EXPIRED
+        if not raised:
+            return Status.OK
+        meanings = (Status.AMPLIFIER_FAULT, Status.STALL_WARNING, Status.STALL)
+        return Status(sum(meaning for meaning, flag in zip(meanings, self._flags, strict=True) if flag))
+
     def _start_sampling(self, joints: int) -> None:
         sdk, card = self._sdk, self._card
         if self._model.options:
@@ -136,7 +137,10 @@ class QuanserQube:
         call(sdk, card.task_start, self._task, sdk.Clock.HARDWARE_CLOCK_0, 1 / self._period, sdk.HIL.INFINITE)
 
     def _sample(self) -> list[int]:
-        if call(self._sdk, self._card.task_read, self._task, 1, self._current, self._raw, self._flags, None) < 1:
+        if (
+            call(self._sdk, self._card.task_read, self._task, 1, self._current, self._raw, self._flags, None)
+            < 1
+        ):
             raise DeviceError("the Qube stopped sampling. Check its power and USB cable")
         self._counts = self._counters.update(self._raw)
         return self._counts

@@ -55,7 +55,9 @@ def load_sdk() -> Any:
             "that comes with it (docs/hardware.md). With no Qube, use --rig sim:furuta"
         ) from None
     except OSError as error:
-        raise DeviceError(f"Quanser's SDK cannot load its native libraries. Install it again. ({error})") from None
+        raise DeviceError(
+            f"Quanser's SDK cannot load its native libraries. Install it again. ({error})"
+        ) from None
 
 
 def code_of(error: BaseException) -> int | None:

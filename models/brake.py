@@ -33,20 +33,22 @@ class ModelBrake:
         # No help is expected from friction or the cable.
         weak = {**setup.parameters, "coulomb": 0.0, "ks": 0.0, "br": 0.0}
         self._kind, self._p = pack(plant.name, weak | {"Rm": WEAKENING * weak.get("Rm", 0.0)})
-        self._design = np.array([self._gain, limits.hard_stop, limits.voltage, setup.period, setup.latency, lag])
+        self._design = np.array(
+            [self._gain, limits.hard_stop, limits.voltage, setup.period, setup.latency, lag]
+        )
         # Load the compiled code now, not in a tick.
         self.voltage(0.0, 0.0)
         self.reach(plant.rest, 0.0, 0.0)
 
     def voltage(self, angle: float, rate: float) -> float:
-        return float(dynamics.braking_input(self._gain, self._hard_stop, angle, rate))
+        return dynamics.braking_input(self._gain, self._hard_stop, angle, rate)
 
     def reach(self, x: Sequence[float], applied: float, request: float) -> float:
         if self._hard_stop == math.inf:
             return abs(x[0])
-        return float(dynamics.braking_reach(self._kind, self._p, self._design, np.array(x), applied, request))
+        return dynamics.braking_reach(self._kind, self._p, self._design, np.array(x), applied, request)
 
     def reaches(self, x: Array, applied: Array, requests: Array) -> Array:
         if self._hard_stop == math.inf:
             return np.abs(x[:, 0])
-        return np.asarray(dynamics.braking_reaches(self._kind, self._p, self._design, x, applied, requests))
+        return dynamics.braking_reaches(self._kind, self._p, self._design, x, applied, requests)

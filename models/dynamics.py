@@ -8,8 +8,8 @@ import math
 from typing import TypeAlias
 
 import numpy as np
-from numba import njit
 
+from qube_rt.models.compiled import compiled, inlined
 from qube_rt.rt_core.plant import Array
 
 FURUTA, DISK, LINK = range(3)
@@ -24,22 +24,22 @@ FORESIGHT_STEP, FORESIGHT_STEPS = 0.0125, 28
 State: TypeAlias = tuple[float, float, float, float]
 
 
-@njit(cache=True, inline="always")
+@inlined
 def _current(resistance: float, km: float, dead_band: float, u: float, rate: float) -> float:
     return (math.copysign(max(abs(u) - dead_band, 0.0), u) - km * rate) / resistance
 
 
-@njit(cache=True, inline="always")
+@inlined
 def _with_dry_friction(torque: float, inertia: float, rate: float, coulomb: float) -> float:
     return torque - min(coulomb, max(-coulomb, torque + inertia * rate / STICKING_TIME))
 
 
-@njit(cache=True, error_model="numpy")
+@compiled
 def motor_current(kind: int, p: Array, u: float, rate: float) -> float:
     return 0.0 if kind == LINK else _current(p[0], p[1], p[2], u, rate)
 
 
-@njit(cache=True, error_model="numpy", inline="always")
+@inlined
 def accelerations(
     kind: int, p: Array, q0: float, q1: float, v0: float, v1: float, u: float, push0: float, push1: float
 ) -> tuple[float, float]:
@@ -62,10 +62,8 @@ def accelerations(
     return arm, on_pendulum / jp + lever * arm
 
 
-@njit(cache=True, error_model="numpy")
-def _runge_kutta(
-    kind: int, p: Array, x: State, u: float, h: float, push0: float, push1: float
-) -> State:
+@compiled
+def _runge_kutta(kind: int, p: Array, x: State, u: float, h: float, push0: float, push1: float) -> State:
     q0, q1, v0, v1 = x
     w0, w1, a0, a1 = v0, v1, 0.0, 0.0
     dq0 = dq1 = dv0 = dv1 = 0.0
@@ -77,12 +75,12 @@ def _runge_kutta(
     return q0 + dq0, q1 + dq1, v0 + dv0, v1 + dv1
 
 
-@njit(cache=True, inline="always")
+@inlined
 def _unpack(x: Array) -> State:
     return (x[0], x[1], x[2], x[3]) if len(x) == 4 else (x[0], 0.0, x[1], 0.0)
 
 
-@njit(cache=True, error_model="numpy")
+@compiled
 def integrate(
     kind: int, p: Array, x: Array, u: float, span: float, hard_stop: float, push0: float, push1: float
 ) -> bool:
@@ -106,7 +104,7 @@ def integrate(
     return touched
 
 
-@njit(cache=True, error_model="numpy")
+@compiled
 def step(
     kind: int,
     p: Array,
@@ -134,7 +132,7 @@ def input_memory(latency: float, period: float) -> int:
     return int(latency / period + 1e-9) + 2
 
 
-@njit(cache=True, error_model="numpy")
+@compiled
 def rollout(
     kind: int, p: Array, x: Array, inputs: Array, u: Array, latency: Array, period: float, hard_stop: float
 ) -> tuple[Array, Array]:
@@ -151,19 +149,21 @@ def rollout(
     return states, touched
 
 
-@njit(cache=True)
+@compiled
 def braking_input(gain: float, hard_stop: float, angle: float, rate: float) -> float:
     overhang = max(0.0, abs(angle) - FREE_TRAVEL * hard_stop)
     return -gain * (rate + RETURN_RATE * math.copysign(overhang, angle))
 
 
-@njit(cache=True, error_model="numpy")
+@compiled
 def braking_reach(kind: int, p: Array, design: Array, x: Array, applied: float, request: float) -> float:
     """The arm's largest angle if `request` follows `applied` for one more period and braking follows that."""
     gain, hard_stop, limit, period, latency, rate_lag = design
     q0, q1, v0, v1 = _unpack(x)
     a0, a1 = accelerations(kind, p, q0, q1, v0, v1, applied, 0.0, 0.0)
-    state = _runge_kutta(kind, p, (q0, q1, v0 + a0 * rate_lag, v1 + a1 * rate_lag), applied, latency, 0.0, 0.0)
+    state = _runge_kutta(
+        kind, p, (q0, q1, v0 + a0 * rate_lag, v1 + a1 * rate_lag), applied, latency, 0.0, 0.0
+    )
     state = _runge_kutta(kind, p, state, request, period, 0.0, 0.0)
     reach = abs(state[0])
     for _ in range(FORESIGHT_STEPS):
@@ -173,7 +173,7 @@ def braking_reach(kind: int, p: Array, design: Array, x: Array, applied: float, 
     return reach
 
 
-@njit(cache=True, error_model="numpy")
+@compiled
 def braking_reaches(kind: int, p: Array, design: Array, x: Array, applied: Array, request: Array) -> Array:
     reaches = np.empty(len(x))
     for rig in range(len(x)):

@@ -53,7 +53,9 @@ def check_parameters(plant: str, p: Mapping[str, float]) -> None:
                 "and Jp is taken about the pivot"
             )
         inertia = p["Jr"] - least
-        rate = max((p["km"] ** 2 / p["Rm"] + p["br"]) / inertia, (p["ks"] / inertia) ** 0.5, p["bp"] / p["Jp"])
+        rate = max(
+            (p["km"] ** 2 / p["Rm"] + p["br"]) / inertia, (p["ks"] / inertia) ** 0.5, p["bp"] / p["Jp"]
+        )
     elif plant == "disk":
         rate = (p["km"] ** 2 / p["Rm"] + p["b"]) / p["J"]
     else:

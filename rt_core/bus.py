@@ -2,6 +2,7 @@
 
 import re
 from contextlib import suppress
+from typing import cast
 
 import msgspec
 import zmq
@@ -39,7 +40,9 @@ class Bus:
             self._commands.bind(ANY_PORT)
         except zmq.ZMQError as error:
             self._context.destroy(linger=0)
-            raise InputError(f"cannot open the bus at {address}: {error.strerror}. Try another port") from None
+            raise InputError(
+                f"cannot open the bus at {address}: {error.strerror}. Try another port"
+            ) from None
         self.address = self._telemetry.getsockopt_string(zmq.LAST_ENDPOINT)
         commands = self._commands.getsockopt_string(zmq.LAST_ENDPOINT)
         self._entry = announce(f"{name} on {header.driver}", self.address, commands)
@@ -55,7 +58,8 @@ class Bus:
         self._ticks += 1
         if phase == 0:  # for those who joined late
             self._publish(b"run", msgspec.json.encode({"seq": announcement, **self._about}))
-        return self._take_command() if self._commands.get(zmq.EVENTS) & zmq.POLLIN else None  # type: ignore[operator]
+        waiting = cast(int, self._commands.get(zmq.EVENTS)) & zmq.POLLIN
+        return self._take_command() if waiting else None
 
     def close(self) -> None:
         self._entry.unlink(missing_ok=True)
@@ -69,7 +73,7 @@ class Bus:
         """One a tick, so that a flood costs a bounded time. Peers take turns."""
         *envelope, body = self._commands.recv_multipart(zmq.NOBLOCK)
         stop = False
-        with suppress(msgspec.DecodeError, RecursionError):
+        with suppress(ValueError, RecursionError):
             stop = msgspec.json.decode(body) == {"command": "stop"}
         self._commands.send_multipart([*envelope, ACCEPTED if stop else REFUSED], zmq.NOBLOCK)
         return Stop(Cause.STOP_COMMAND, "asked for over the bus") if stop else None

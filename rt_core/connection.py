@@ -22,14 +22,17 @@ class Connection:
     heat: Heat = field(default_factory=Heat)
 
     @contextmanager
-    def powered(self) -> Iterator[None]:
-        """The guard is armed before the amplifier, and stays armed unless the motor is known to be off."""
+    def powered(self) -> Iterator[str]:
+        """Yields what protects the motor if this process dies.
+
+        The guard is armed before the amplifier, and stays armed unless the motor is known to be off.
+        """
         if self.guard:
             self.guard.arm()
         try:
-            self.driver.enable()
+            watchdog = "the card's watchdog" if self.driver.enable() else "no watchdog on this card"
             self.pacer.start()
-            yield
+            yield f"the guard process; {watchdog}" if self.guard else ""
         finally:
             try:
                 self.driver.disable()

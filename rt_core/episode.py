@@ -11,10 +11,12 @@ from qube_rt.rt_core.contract import warm_up
 from qube_rt.rt_core.interrupts import stop_on_signals
 from qube_rt.rt_core.log_writer import LogFile, LoggerProcess
 from qube_rt.rt_core.loop import Loop
+from qube_rt.rt_core.pacing import DeadlinePacer
 from qube_rt.rt_core.protocols import Controller, Estimator
 from qube_rt.rt_core.realtime import collect_young_garbage, real_time
 from qube_rt.rt_core.record import Event, Header, Recorder
 from qube_rt.rt_core.reference import Reference
+from qube_rt.rt_core.rehearsal import rehearsal
 from qube_rt.rt_core.result import Interrupted, Run
 from qube_rt.rt_core.safety import Cause, Mode
 
@@ -79,6 +81,8 @@ class Episode:
             granted = stack.enter_context(real_time(pin=alone)) if self._live else []
             if self._live:
                 self._recorder.sinks.append(_Sweeper())
+            if isinstance(self._rig.pacer, DeadlinePacer):
+                self._rig.pacer.rehearse = rehearsal(self._rig)
             self._recorder.event(Event(0.0, "start", detail=", ".join(granted)))
             self._exit = stack.pop_all()
         return self.loop

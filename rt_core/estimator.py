@@ -1,7 +1,7 @@
 """The one estimator: rates from encoder angles."""
 
 from collections.abc import Sequence
-from typing import Generic
+from typing import Any, Generic
 
 from qube_rt.rt_core.errors import InputError, number, unknown
 from qube_rt.rt_core.plant import Value, wrap
@@ -26,8 +26,8 @@ class RateFilter(Generic[Value]):
     def reset(self) -> None:
         self._angles = ()
 
-    def update(self, reading: Reading) -> Sequence[float]:
-        return self.estimate(reading.angles, reading.dt)  # type: ignore[arg-type, return-value]
+    def update(self: "RateFilter[float]", reading: Reading) -> Sequence[float]:
+        return self.estimate(reading.angles, reading.dt)
 
     def estimate(self, angles: Sequence[Value], dt: float) -> list[Value]:
         """The state from unwrapped angles. Rates start at zero."""
@@ -41,7 +41,7 @@ class RateFilter(Generic[Value]):
         else:
             self._rates = [0.0 * angle for angle in angles]
         self._angles = angles
-        state = [*angles, *self._rates]
+        state: list[Any] = [*angles, *self._rates]
         if len(angles) == 2:
             state[1] = wrap(state[1])
         return state

@@ -111,6 +111,8 @@ def _header(topic: bytes, message: bytes, path: Path) -> Header:
     usual = tick_columns(PLANTS[header.plant]) if header.plant in PLANTS else None
     named_plainly = all(name.isidentifier() for name in header.columns)
     distinct = len(set(header.columns)) == len(header.columns)
-    if not (usual and header.columns[: len(usual)] == usual and named_plainly and distinct and header.period > 0):
+    if not (
+        usual and header.columns[: len(usual)] == usual and named_plainly and distinct and header.period > 0
+    ):
         raise InputError(f"{path} is damaged: its plant, period or columns make no sense")
     return header

@@ -50,7 +50,9 @@ class LogFile:
         self._path = path
         self._failure: str | None = None
         self._stamp = msgspec.json.Decoder(_Stamp).decode
-        self._origin = int(datetime.datetime.fromisoformat(header.started).timestamp() * 1e9) if header.started else 0
+        self._origin = (
+            int(datetime.datetime.fromisoformat(header.started).timestamp() * 1e9) if header.started else 0
+        )
         self.last = _Stamp(0.0)
         try:
             self._file = path.open("wb" if overwrite else "xb")

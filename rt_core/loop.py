@@ -52,7 +52,9 @@ class Loop:
         """A device error ends the episode, not the program."""
         self._estimator.reset()
         try:
-            with self._rig.powered():
+            with self._rig.powered() as protection:
+                if protection:
+                    self._recorder.event(Event(0.0, "powered", detail=protection))
                 self._written_at = self._pacer.now()
                 yield
         except DeviceError as error:

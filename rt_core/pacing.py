@@ -6,6 +6,7 @@ from collections.abc import Callable
 # Sleep overshoots by a few hundred microseconds, so the last stretch is spun.
 SPIN = 0.0009
 MAX_SPIN_SHARE = 0.45
+REHEARSAL = 0.0003  # the least time left in which a rehearsal is begun
 
 
 class VirtualPacer:
@@ -38,6 +39,7 @@ class DeadlinePacer:
         self._spin = min(SPIN, MAX_SPIN_SHARE * period)
         self._clock = clock
         self._sleep = sleep
+        self.rehearse: Callable[[], None] = lambda: None  # fills the start of the spin
         self.start()
 
     def start(self) -> None:
@@ -51,6 +53,8 @@ class DeadlinePacer:
             deadline = self._origin + self._tick * self._period
             if (idle := deadline - self._spin - clock()) > 0:
                 self._sleep(idle)
+                if deadline - clock() > REHEARSAL:
+                    self.rehearse()
             while (now := clock()) < deadline:
                 pass
             if now - deadline <= self._period / 2:

@@ -42,7 +42,8 @@ def plot_signals(run: "Run", signals: Sequence[str]) -> Figure:
     units = dict.fromkeys(plant.states, "rad/s") | dict.fromkeys(plant.joints, "rad")
     units |= {"u": plant.input_unit, "current": "A"}
     rates = plant.states[len(plant.joints) :]
-    panels = [(name,) for name in signals] or [*((joint,) for joint in plant.joints), rates, ("u",)]
+    usual = [*((joint,) for joint in plant.joints), rates, ("u",)]
+    panels: Sequence[tuple[str, ...]] = [(name,) for name in signals] if signals else usual
     series = {name: run[name] for panel in panels for name in panel}
     figure, grid = plt.subplots(
         len(panels), sharex=True, squeeze=False, figsize=(9, 1 + 1.7 * len(panels)), layout="constrained"
@@ -70,7 +71,9 @@ def plot_timing(run: "Run") -> Figure:
     if run.header.clock == "virtual":
         raise InputError("this run was made in virtual time (--fast), so it has no timing to plot")
     ticks = run.all_ticks
-    figure, grid = plt.subplots(2, 2, figsize=(10, 6), width_ratios=(3, 1), sharey="row", layout="constrained")
+    figure, grid = plt.subplots(
+        2, 2, figsize=(10, 6), width_ratios=(3, 1), sharey="row", layout="constrained"
+    )
     labels = {"lateness": "wake-up lateness (µs)", "busy": "read to write (µs)"}
     for (over_time, spread), (name, label) in zip(grid, labels.items(), strict=True):
         micros = np.maximum(ticks[name] * 1e6, 0.1)

@@ -34,8 +34,8 @@ class Reading(NamedTuple):
 class Driver(Protocol):
     """A connected rig. It is powered only between `enable` and `disable`. Failures are `DeviceError`s."""
 
-    def enable(self) -> None:
-        """Turn the amplifier on, at 0 V."""
+    def enable(self) -> bool:
+        """Turn the amplifier on, at 0 V. Returns whether a watchdog in the device is running."""
 
     def read(self, periods: int) -> Reading:
         """The newest sample, `periods` after the previous one."""

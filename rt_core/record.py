@@ -46,7 +46,7 @@ class Header(msgspec.Struct, kw_only=True):
 
 class Event(msgspec.Struct, frozen=True):
     t: float
-    kind: Literal["start", "stop", "end"]
+    kind: Literal["start", "powered", "stop", "end"]
     cause: Cause | None = None
     detail: str = ""
 

@@ -25,10 +25,10 @@ class Run:
     ) -> None:
         self.header, self.events, self.log = header, events, log
         self.plant = PLANTS[header.plant]
-        self.all_ticks = dict(zip(header.columns, rows.T, strict=True))
+        self.all_ticks: dict[str, Array] = dict(zip(header.columns, rows.T, strict=True))
         self._rows = rows[: np.searchsorted(rows[:, 0], (header.duration or math.inf) - 1e-9)]
-        granted = next((event.detail for event in events if event.kind == "start"), "")
-        self.summary = tally.summarise(_outcome(events), granted)
+        notes = {event.kind: event.detail for event in events}
+        self.summary = tally.summarise(_outcome(events), notes.get("start", ""), notes.get("powered", ""))
         self.error: BaseException | None = None  # what the controller raised, with its traceback
 
     def __getitem__(self, name: str) -> Array:

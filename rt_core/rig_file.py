@@ -8,7 +8,7 @@ from typing import Any
 import msgspec
 import tomli_w
 
-from qube_rt.rt_core.errors import InputError, unknown
+from qube_rt.rt_core.errors import InputError, number, unknown
 from qube_rt.rt_core.files import check_format, read_text
 from qube_rt.rt_core.rig import Rig
 
@@ -66,7 +66,7 @@ def _overlay(
             inner = "parameter" if name == "parameters" else f"setting in [{name}]"
             merged[name] = _overlay(base[name], value, parameters, inner)
         else:
-            merged[name] = value
+            merged[name] = number(f"the parameter {name}", value) if what == "parameter" else value
     return merged
 
 

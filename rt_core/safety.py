@@ -142,14 +142,16 @@ class Safety:
             self._frozen_for = 0.0
         elif abs(self.applied) > self._frozen_volts:
             self._frozen_for += reading.dt
-        status = reading.status
+        if _reached(self._frozen_for, FROZEN_TIME):
+            self.cut(Cause.FROZEN_ENCODER, "the arm gave no count under power. Check that it turns freely")
+        if not (status := reading.status):
+            self._stalling_for = 0.0
+            return
         self._stalling_for = self._stalling_for + reading.dt if Status.STALL_WARNING in status else 0.0
         if Status.AMPLIFIER_FAULT in status:
             self.cut(Cause.AMPLIFIER_FAULT, "the amplifier reports a fault. Let it cool, and check its power")
         elif Status.STALL in status or _reached(self._stalling_for, STALL_WARNING_TIME):
             self.cut(Cause.STALL, "the motor stalled. Free the arm")
-        elif _reached(self._frozen_for, FROZEN_TIME):
-            self.cut(Cause.FROZEN_ENCODER, "the arm gave no count under power. Check that it turns freely")
         elif Status.WATCHDOG_EXPIRED in status:
             self.stop(Cause.LATE, "the card's watchdog expired. Lighten the controller or the machine's load")
 
@@ -159,7 +161,9 @@ class Safety:
         if past_limit > 0:
             self.stop(Cause.ARM_LIMIT, f"the arm reached {angle:+.2f} rad; its limit is ±{limits.arm:g}")
         elif past_speed > 0:
-            self.stop(Cause.SPEED_LIMIT, f"the speed reached {rate:+.1f} rad/s; its limit is {limits.speed:g}")
+            self.stop(
+                Cause.SPEED_LIMIT, f"the speed reached {rate:+.1f} rad/s; its limit is {limits.speed:g}"
+            )
         elif self.heat > 1:
             self.stop(Cause.OVERHEAT, f"the motor's heat passed that of {limits.current:g} A. Let it rest")
 

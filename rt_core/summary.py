@@ -34,6 +34,7 @@ class Summary:
     busy_p99: float
     busy_max: float
     granted: str
+    protection: str
 
 
 class _Durations:
@@ -82,7 +83,7 @@ class Tally:
             if self._upright_since is None and len(rows):
                 self._upright_since = float(rows[0, 0])
 
-    def summarise(self, stop: Stop, granted: str) -> Summary:
+    def summarise(self, stop: Stop, granted: str, protection: str) -> Summary:
         tail = self._tail
 
         def rms(values: Array) -> float | None:
@@ -105,4 +106,5 @@ class Tally:
             busy_p99=self._busy.p99,
             busy_max=self._busy.max,
             granted=granted,
+            protection=protection,
         )

@@ -137,15 +137,14 @@ class _Parser:
             if any(_number(cell) is None and cell.strip().lower() not in MISSING for cell in rows[first - 1]):
                 break
             first -= 1  # data with a gap in it
-        above = [[cell.strip(" #%") for cell in row] for row in rows[:first] if not _numbers_in(row)]
-        headings = [row for row in above if sum(map(bool, row)) >= usual]
+        above = [_heading(row, self._separator) for row in rows[:first] if not _numbers_in(row)]
+        # pandas leaves its index column unnamed.
+        headings = [row for row in above if len(row) >= usual and sum(map(bool, row)) >= max(usual - 1, 2)]
         if len(headings) > 1 and all(_is_unit(cell) for cell in headings[-1]):
             pairs = itertools.zip_longest(headings[-2], headings[-1], fillvalue="")
             self._header = [f"{name} ({unit.strip('()[]')})" if unit else name for name, unit in pairs]
         elif headings:
             self._header = headings[-1]
-        if (named := len(list(itertools.dropwhile(lambda n: not n, self._header[::-1])))) and usual > named:
-            raise InputError(f"{self._origin} has {named} headings over {usual} numbers a row")
         return first
 
     def _convert(self, rows: list[list[str]], first_line: int) -> Array:
@@ -162,7 +161,9 @@ class _Parser:
         if all(value is None for value in numbers) or row[0].lstrip().startswith(("#", "%")):
             return None
         if any(cell.strip() for cell in row[self._width :]):
-            raise InputError(f"{self._origin}, line {line}: {len(row)} values, where others have {self._width}")
+            raise InputError(
+                f"{self._origin}, line {line}: {len(row)} values, where others have {self._width}"
+            )
         for index, (cell, value) in enumerate(itertools.zip_longest(row, numbers[: self._width])):
             if value is None:
                 self._remarks.setdefault(index, f"line {line} holds {cell!r}, which is not a number")
@@ -170,6 +171,12 @@ class _Parser:
                 self._decimal_marks.setdefault(mark, f"{cell!r} on line {line}")
         numbers += [None] * (self._width - len(numbers))
         return [math.nan if value is None else value for value in numbers[: self._width]]
+
+
+def _heading(row: list[str], separator: str) -> list[str]:
+    """Without the comment mark that numpy and MATLAB put before it."""
+    cells = [cell.strip(" #%") for cell in row]
+    return cells[1:] if separator == " " and cells and not cells[0] else cells
 
 
 def _is_unit(cell: str) -> bool:

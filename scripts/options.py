@@ -11,13 +11,14 @@ from qube_rt.rt_core.errors import InputError
 
 Log = Annotated[Path, Argument(metavar="LOG", help="A run's .mcap log.")]
 Address = Annotated[
-    str | None, Argument(metavar="[ADDRESS]", help="A run's bus address or port. By default the one live run.")
+    str | None,
+    Argument(metavar="[ADDRESS]", help="A run's bus address or port. By default the one live run."),
 ]
 Rig = Annotated[
     str,
     Option(
         metavar="NAME|FILE",
-        help="sim:furuta, sim:disk, sim:link, qube2, qube2-disk, qube3, qlabs, FILE.toml or DRIVER:FILE.toml.",
+        help="sim:furuta, sim:disk, sim:link, qube2, qube2-disk, qube3, qlabs or [DRIVER:]FILE.toml.",
     ),
 ]
 Period = Annotated[float, Option(metavar="S", help="The loop's period.")]

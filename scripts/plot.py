@@ -12,10 +12,12 @@ from qube_rt.scripts import options
 def plot(
     log: options.Log,
     out: Annotated[
-        Path | None, Option(metavar="FILE", help="A .png, .pdf or .svg file. By default a PNG beside the log.")
+        Path | None,
+        Option(metavar="FILE", help="A .png, .pdf or .svg file. By default a PNG beside the log."),
     ] = None,
     signals: Annotated[
-        list[str] | None, Option("--signal", metavar="NAME", help="Plot these instead of the usual. Repeatable.")
+        list[str] | None,
+        Option("--signal", metavar="NAME", help="Plot these instead of the usual. Repeatable."),
     ] = None,
     timing: Annotated[bool, Option("--timing", help="Plot the loop's timing.")] = False,
     show: Annotated[bool, Option("--show", help="Open a window instead of writing a file.")] = False,

@@ -7,7 +7,11 @@ from qube_rt.rt_core.result import Run
 
 
 def summary_json(run: Run) -> str:
-    about = {"controller": run.header.controller["name"], "driver": run.header.driver, "plant": run.plant.name}
+    about = {
+        "controller": run.header.controller["name"],
+        "driver": run.header.driver,
+        "plant": run.plant.name,
+    }
     return json.dumps({**about, "ok": run.ok, **dataclasses.asdict(run.summary), "log": str(run.log)})
 
 
@@ -25,7 +29,9 @@ def summary_text(run: Run) -> str:
             lines["Pendulum"] = "not upright at the end" if caught is None else f"upright from {caught:.2f} s"
             steady = f"alpha {summary.steady_alpha:.4f} rad, {steady}"
         lines["Last 3 s"] = f"RMS {steady}"
-        lines["Peaks"] = f"{joint} {summary.peak_angle:.2f} rad; u clamped on {summary.clamped} of {summary.ticks} ticks"
+        lines["Peaks"] = (
+            f"{joint} {summary.peak_angle:.2f} rad; u clamped on {summary.clamped} of {summary.ticks} ticks"
+        )
     if header.clock != "virtual":
         lines["Timing"] = (
             f"{summary.missed} missed; wake-up p99 {summary.lateness_p99 * 1e6:.0f} us, "
@@ -33,5 +39,7 @@ def summary_text(run: Run) -> str:
             f"worst {summary.busy_max * 1e6:.0f}"
         )
         lines["Granted"] = summary.granted or "no real-time priority, pinning or locked memory"
+    if summary.protection:
+        lines["Guarded"] = f"by {summary.protection}"
     lines["Log"] = str(run.log)
     return "\n".join(f"{label:<9} {text}" for label, text in lines.items())

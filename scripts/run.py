@@ -19,25 +19,34 @@ STOPPED, INTERRUPTED = 1, 130
 def run(
     controller: Annotated[
         str | None,
-        Argument(metavar="[CONTROLLER]", help="swingup (the default; pid on disk and link), lqr, pid or FILE.py:Class."),
+        Argument(
+            metavar="[CONTROLLER]",
+            help="swingup (the default; pid on disk and link), lqr, pid or FILE.py:Class.",
+        ),
     ] = None,
     rig: options.Rig = "sim:furuta",
     duration: Annotated[float, Option(metavar="S", help="How long to run; inf runs until stopped.")] = 10.0,
     period: options.Period = 0.01,
     fast: options.Fast = False,
-    seed: Annotated[int | None, Option(metavar="N", help="Seeds the simulated start and random numbers.")] = None,
+    seed: Annotated[
+        int | None, Option(metavar="N", help="Seeds the simulated start and random numbers.")
+    ] = None,
     settings: Annotated[
         list[str] | None, Option("--set", metavar="NAME=VALUE", help="A controller's setting. Repeatable.")
     ] = None,
     reference: Annotated[
         str,
-        Option(metavar="SPEC", help="RAD, step:RAD,AT, square:RAD,HZ, sine:RAD,HZ, FILE.csv or FILE.py:function."),
+        Option(
+            metavar="SPEC", help="RAD, step:RAD,AT, square:RAD,HZ, sine:RAD,HZ, FILE.csv or FILE.py:function."
+        ),
     ] = "0",
     x0: Annotated[str | None, Option(metavar="STATE", help="A simulated start, such as 0,0.1,0,0.")] = None,
     balance: Annotated[str | None, Option(metavar="CONTROLLER", help="What swingup hands over to.")] = None,
     estimator: Annotated[str, Option(metavar="NAME", help="default, or quanser for 50s/(s+50).")] = "default",
     log: Annotated[Path | None, Option(metavar="FILE", help="By default a new file under ./runs.")] = None,
-    bus: Annotated[str | None, Option(metavar="PORT", help="The telemetry port. By default a free one.")] = None,
+    bus: Annotated[
+        str | None, Option(metavar="PORT", help="The telemetry port. By default a free one.")
+    ] = None,
     as_json: options.Json = False,
     yes: options.Yes = False,
 ) -> None:
@@ -81,7 +90,9 @@ def status_line(address: str) -> Iterator[None]:
         yield
         return
     command = [*python_command("qube_rt.scripts.main"), "watch", address, "--wait", "0"]
-    with subprocess.Popen(command, stdin=subprocess.DEVNULL, stdout=sys.stderr, stderr=subprocess.DEVNULL) as line:
+    with subprocess.Popen(
+        command, stdin=subprocess.DEVNULL, stdout=sys.stderr, stderr=subprocess.DEVNULL
+    ) as line:
         try:
             yield
         finally:

@@ -56,10 +56,17 @@ class Batch:
             raise InputError(f"u needs a row of finite voltages for each of the {len(self.state)} rigs")
         u = np.clip(u, -limits.voltage, limits.voltage, order="C")
         states, touched = dynamics.rollout(
-            self._kind, self._p, self.state, self._inputs, u, self._latency, self.setup.period, limits.hard_stop
+            self._kind,
+            self._p,
+            self.state,
+            self._inputs,
+            u,
+            self._latency,
+            self.setup.period,
+            limits.hard_stop,
         )
         self.touched_hard_stop |= touched > 0
-        return np.asarray(states)
+        return states
 
     def would_stop(self, x: Array, u: ArrayLike) -> NDArray[np.bool_]:
         """For which rigs the loop would stop, given the estimated states `x` and the requests `u`."""

@@ -40,8 +40,9 @@ class SimulatedDriver:
         dynamics.step(self._kind, self._p, self.state.copy(), self._inputs, 0.0, 0.0, period, 1.0, 0.0, 0.0)
         dynamics.motor_current(self._kind, self._p, 0.0, 0.0)
 
-    def enable(self) -> None:
+    def enable(self) -> bool:
         self._enabled, self.u = True, 0.0
+        return False
 
     def read(self, periods: int) -> Reading:
         """The first reading is of the starting state."""
@@ -51,7 +52,9 @@ class SimulatedDriver:
             self.advance(periods)
         self._started = True
         state, counts = self.state.tolist(), self._simulation.counts_per_turn
-        angles = tuple([quantise(q + offset, counts) for q, offset in zip(state, self._offsets, strict=False)])
+        angles = tuple(
+            [quantise(q + offset, counts) for q, offset in zip(state, self._offsets, strict=False)]
+        )
         current = dynamics.motor_current(self._kind, self._p, self.u, state[len(angles)])
         reading = Reading(angles, current, periods * self._period)
         self._reading = self._with_faults(reading) if self._simulation.faults else reading

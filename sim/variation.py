@@ -35,4 +35,6 @@ def varied(rig: Rig, seed: int) -> Rig:
             true[name] += uniform(-CABLE_REST_SPREAD, CABLE_REST_SPREAD)
     latency = uniform(0, MAX_LATENCY)
     offset = uniform(-MAX_OFFSET_COUNTS, MAX_OFFSET_COUNTS) * math.tau / COUNTS_PER_TURN
-    return replace(rig, simulation=replace(rig.simulation, parameters=true, latency=latency, alpha_offset=offset))
+    return replace(
+        rig, simulation=replace(rig.simulation, parameters=true, latency=latency, alpha_offset=offset)
+    )

@@ -1,0 +1,80 @@
+import os
+import subprocess
+from pathlib import Path
+
+import matplotlib
+import pytest
+from fake_qube import FakeQube
+from parts import QUBE
+
+import qube_rt.connecting
+from qube_rt.drivers.quanser_qube import QuanserQube
+
+matplotlib.use("agg")
+TESTS = Path(__file__).parent
+
+
+@pytest.fixture(autouse=True)
+def own_folder(tmp_path, monkeypatch):
+    """No test sees another's logs, live runs or motor heat, nor the user's."""
+    monkeypatch.chdir(tmp_path)
+    monkeypatch.setenv("QUBE_RT_STATE", str(tmp_path / "state"))
+
+
+@pytest.fixture
+def recordings():
+    if not os.environ.get("QUBE_RECORDINGS"):
+        pytest.skip("set QUBE_RECORDINGS to the folder of public recordings (docs/development.md)")
+    return Path(os.environ["QUBE_RECORDINGS"])
+
+
+class NotingGuard:
+    """The real guard would kill pytest."""
+
+    def __init__(self, switch, arguments):
+        self.armed = False
+
+    def arm(self):
+        assert not FakeQube.attach().enabled, "the guard must be armed before the amplifier"
+        self.armed = True
+
+    def beat(self):
+        return self.armed
+
+    def disarm(self):
+        assert FakeQube.attach().is_off
+
+    def close(self):
+        pass
+
+
+@pytest.fixture
+def plug_in(tmp_path, monkeypatch):
+    """Makes a stand-in Qube: in virtual time for this process, or with `real_time=1` for others."""
+    pytest.importorskip("fcntl", reason="the stand-in SDK needs POSIX file locks")
+    monkeypatch.setenv("FAKE_QUBE", str(tmp_path))
+    monkeypatch.setenv("PYTHONPATH", str(TESTS / "support"), prepend=os.pathsep)
+    monkeypatch.setattr(qube_rt.connecting, "Guard", NotingGuard)
+
+    def make(**settings):
+        device = FakeQube.create(tmp_path, **settings)
+        monkeypatch.setattr(QuanserQube, "now", staticmethod(device.now))
+        return device
+
+    return make
+
+
+@pytest.fixture
+def start():
+    """Starts `qube` commands, and ends those that a test leaves running."""
+    started = []
+
+    def launch(*arguments, **options):
+        options = {"stdout": subprocess.PIPE, "stderr": subprocess.PIPE, "text": True} | options
+        started.append(subprocess.Popen([*QUBE, *map(str, arguments)], **options))
+        return started[-1]
+
+    yield launch
+    for process in started:
+        process.kill()
+        process.communicate()

@@ -1,0 +1,93 @@
+"""What every driver promises, simulated or real."""
+
+import math
+
+import pytest
+
+import qube_rt
+from qube_rt.connecting import connect
+from qube_rt.rt_core.protocols import Status
+
+RIGS = {
+    "sim:furuta": {},
+    "sim:disk": {},
+    "sim:link": {},
+    "qube2": {"has_watchdog": 1},
+    "qube2-disk": {"disk": 1},
+    "qube3": {"servo3": 1},
+    "qlabs": {},
+}
+
+
+@pytest.fixture(params=RIGS)
+def rig(request, plug_in):
+    plug_in(**RIGS[request.param])
+    with connect(qube_rt.make_rig(request.param), 0.01, fast=True) as connection:
+        yield connection
+
+
+def drive(rig, u, ticks):
+    for _ in range(ticks):
+        reading = rig.driver.read(rig.pacer.wait()[0])
+        rig.driver.write(u)
+    return reading
+
+
+def test_starts_at_rest(rig):
+    with rig.powered():
+        reading = drive(rig, 0.0, 3)
+    assert reading.angles == pytest.approx(rig.setup.plant.rest[: len(rig.setup.plant.joints)])
+    assert (reading.current, reading.dt, reading.status) == (0, 0.01, Status.OK)
+
+
+@pytest.mark.parametrize("sign", [1, -1])
+def test_signs_and_counts(rig, sign):
+    with rig.powered():
+        reading = drive(rig, 1.9 * sign, 10)
+    assert reading.angles[0] * sign > 0
+    assert reading.current * sign >= 0
+    assert all((alpha - math.pi) * sign < 0 for alpha in reading.angles[1:])
+    counts = [angle * 2048 / math.tau for angle in reading.angles]
+    assert counts == pytest.approx([round(count) for count in counts], abs=1e-9)
+
+
+def test_does_not_move_unless_enabled(rig):
+    assert drive(rig, 5.0, 20).angles[0] == 0
+    with rig.powered():
+        pass
+    assert drive(rig, 5.0, 20).angles[0] == 0
+
+
+def test_enabling_again_does_not_bring_back_the_last_voltage(rig):
+    with rig.powered():
+        rig.driver.write(5.0)
+    with rig.powered():
+        assert rig.driver.read(rig.pacer.wait()[0]).angles[0] == 0
+        assert rig.driver.read(rig.pacer.wait()[0]).angles[0] == 0
+
+
+@pytest.mark.parametrize("u", [math.nan, math.inf])
+def test_refuses_what_is_not_a_voltage(rig, u):
+    with rig.powered(), pytest.raises(qube_rt.DeviceError, match="refused"):
+        rig.driver.write(u)
+
+
+def test_close_turns_it_off_and_may_be_repeated(rig):
+    from fake_qube import FakeQube
+
+    rig.driver.enable()
+    drive(rig, 1.0, 2)
+    rig.driver.close()
+    rig.driver.close()
+    assert FakeQube.attach().is_off
+    assert getattr(rig.driver, "u", 0) == 0
+
+
+@pytest.mark.parametrize("name", RIGS)
+def test_the_default_controller_does_its_job(name, plug_in):
+    device = plug_in(**RIGS[name])
+    run = qube_rt.run(rig=name, duration=6, reference=0.3, fast=name.startswith("sim"), log=False, bus=False)
+    assert run.ok
+    assert run.x[-100:, 0].mean() == pytest.approx(0.3, abs=0.05)
+    assert run.plant.name != "furuta" or run.summary.catch_time < 1.5
+    assert device.is_off

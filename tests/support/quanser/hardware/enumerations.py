@@ -1,0 +1,10 @@
+class Clock:
+    HARDWARE_CLOCK_0 = 0
+
+
+class DigitalState:
+    LOW, HIGH, TRISTATE, NO_CHANGE = range(4)
+
+
+class BufferOverflowMode:
+    ERROR_ON_OVERFLOW, OVERWRITE_ON_OVERFLOW, DISCARD_ON_OVERFLOW, WAIT_ON_OVERFLOW, SYNCHRONIZED = range(5)
