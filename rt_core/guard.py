@@ -20,7 +20,7 @@ from qube_rt.rt_core.errors import DeviceError
 from qube_rt.rt_core.realtime import GUARD_PRIORITY, raise_priority
 
 # Past the loop's own 50 ms stop, which can still brake, and in time to be off by 150 ms.
-HEARTBEAT_TIMEOUT = 0.095
+HEARTBEAT_TIMEOUT = 0.09
 RETRY_TIME = 3.0
 BEAT, DISARM = b".", b"x"
 

@@ -6,7 +6,7 @@ from collections.abc import Callable
 # Sleep overshoots by a few hundred microseconds, so the last stretch is spun.
 SPIN = 0.0009
 MAX_SPIN_SHARE = 0.45
-REHEARSAL = 0.0003  # the least time left in which a rehearsal is begun
+COLD_REHEARSAL, WARM_REHEARSAL = 3e-4, 8e-5  # s that must be left for a first rehearsal, and for another
 
 
 class VirtualPacer:
@@ -39,7 +39,7 @@ class DeadlinePacer:
         self._spin = min(SPIN, MAX_SPIN_SHARE * period)
         self._clock = clock
         self._sleep = sleep
-        self.rehearse: Callable[[], None] = lambda: None  # fills the start of the spin
+        self.rehearse: Callable[[], None] = lambda: None  # fills the spin
         self.start()
 
     def start(self) -> None:
@@ -53,8 +53,10 @@ class DeadlinePacer:
             deadline = self._origin + self._tick * self._period
             if (idle := deadline - self._spin - clock()) > 0:
                 self._sleep(idle)
-                if deadline - clock() > REHEARSAL:
+                needed = COLD_REHEARSAL
+                while deadline - clock() > needed:
                     self.rehearse()
+                    needed = WARM_REHEARSAL
             while (now := clock()) < deadline:
                 pass
             if now - deadline <= self._period / 2:

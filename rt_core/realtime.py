@@ -13,7 +13,8 @@ from threadpoolctl import threadpool_limits
 # Below the kernel's interrupt threads (50), which carry the USB traffic.
 LOOP_PRIORITY, GUARD_PRIORITY = 40, 45
 GARBAGE_OBJECTS = 5000
-_MCL_CURRENT = 1
+# MCL_CURRENT | MCL_ONFAULT. Locking unused pages too triples the memory, and the time that a kill takes.
+_LOCK_PAGES_IN_USE = 1 | 4
 
 
 def raise_priority(priority: int) -> tuple[str, Callable[[], None]] | None:
@@ -44,7 +45,7 @@ def real_time(pin: bool) -> Iterator[list[str]]:
             undo.callback(gc.enable)
         if sys.platform == "linux":
             libc = ctypes.CDLL(None)
-            if libc.mlockall(_MCL_CURRENT) == 0:
+            if libc.mlockall(_LOCK_PAGES_IN_USE) == 0:
                 undo.callback(libc.munlockall)
                 granted.append("locked memory")
             if pin and len(cores := os.sched_getaffinity(0)) > 1:

@@ -65,10 +65,10 @@ def test_a_given_gain_is_used_as_it_stands():
 
 def test_lqr_allows_for_latency():
     def sway(told):
-        rig = qube_rt.make_rig(latency=told, simulation={"latency": 0.02})
+        rig = qube_rt.make_rig(latency=told, simulation={"latency": 0.03})
         return qube_rt.run("lqr", rig, fast=True, x0=[0, 0.02, 0, 0]).summary.steady_alpha
 
-    assert sway(0.02) < 0.01 < sway(0.0)
+    assert sway(0.03) < 0.01 < sway(0.0)
 
 
 @pytest.mark.parametrize("name", ["pid", "lqr"])

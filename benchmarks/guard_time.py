@@ -1,0 +1,35 @@
+"""From the last write until the stand-in Qube is off, after a kill and a hang: python benchmarks/guard_time.py"""
+
+import os
+import signal
+import subprocess
+import sys
+import tempfile
+import time
+from pathlib import Path
+
+SUPPORT = Path(__file__).resolve().parents[1] / "tests" / "support"
+REPEATS = 10
+
+
+def time_to_off(fate: signal.Signals) -> float:
+    from fake_qube import FakeQube
+    from parts import QUBE, until
+
+    with tempfile.TemporaryDirectory() as folder:
+        device = FakeQube.create(folder, real_time=1)
+        environment = os.environ | {"FAKE_QUBE": folder, "QUBE_RT_STATE": folder, "PYTHONPATH": str(SUPPORT)}
+        pipes = {"stdout": subprocess.PIPE, "stderr": subprocess.PIPE}
+        run = subprocess.Popen([*QUBE, "run", "--rig", "qube2"], cwd=folder, env=environment, **pipes)
+        until(lambda: device.written_at)
+        time.sleep(0.3)
+        run.send_signal(fate)
+        run.communicate()
+        assert device.is_off
+        return device.off_at - device.written_at
+
+
+if __name__ == "__main__":
+    sys.path.append(str(SUPPORT))
+    for label, fate in (("kill -9", signal.SIGKILL), ("hang", signal.SIGSTOP)):
+        print(f"{label}: off within {max(time_to_off(fate) for _ in range(REPEATS)) * 1e3:.0f} ms")
