@@ -6,11 +6,23 @@ Names are imported on first use, so that `qube --help` and the helper processes 
 import importlib
 from typing import TYPE_CHECKING, Any
 
+__version__ = "0.1.0"
+
 if TYPE_CHECKING:
     from qube_rt.analysis import check_controller as check_controller
     from qube_rt.analysis import linearize as linearize
     from qube_rt.analysis import swing_up_trial as swing_up_trial
     from qube_rt.catalog import make_controller as make_controller
+    from qube_rt.data import collect as collect
+    from qube_rt.data import import_data as import_data
+    from qube_rt.data import load_data as load_data
+    from qube_rt.environment import make_env as make_env
+    from qube_rt.environment import make_vector_env as make_vector_env
+    from qube_rt.modelling import fit_dnn as fit_dnn
+    from qube_rt.modelling import fit_physics as fit_physics
+    from qube_rt.modelling import load_model as load_model
+    from qube_rt.modelling import score as score
+    from qube_rt.models.dataset import Dataset as Dataset
     from qube_rt.rigs import make_rig as make_rig
     from qube_rt.rt_core.client import Client as Client
     from qube_rt.rt_core.contract import ContractError as ContractError
@@ -29,6 +41,10 @@ if TYPE_CHECKING:
 _EXPORTS = {
     "analysis": ("check_controller", "linearize", "swing_up_trial"),
     "catalog": ("make_controller",),
+    "data": ("collect", "import_data", "load_data"),
+    "environment": ("make_env", "make_vector_env"),
+    "modelling": ("fit_dnn", "fit_physics", "load_model", "score"),
+    "models.dataset": ("Dataset",),
     "rigs": ("make_rig",),
     "rt_core.client": ("Client",),
     "rt_core.contract": ("ContractError",),
@@ -45,8 +61,6 @@ __all__ = sorted(_HOMES)
 
 
 def __getattr__(name: str) -> Any:
-    if name == "__version__":
-        return importlib.import_module("importlib.metadata").version("qube-rt")
     if name not in _HOMES:
         raise AttributeError(f"module 'qube_rt' has no attribute {name!r}")
     globals()[name] = value = getattr(importlib.import_module(f"qube_rt.{_HOMES[name]}"), name)

@@ -9,7 +9,7 @@ from typing import Any, TypeAlias
 import numpy as np
 
 from qube_rt.controllers.swingup import SwingUp
-from qube_rt.rt_core.errors import InputError, QubeError, unknown
+from qube_rt.rt_core.errors import InputError, QubeError, number, unknown
 from qube_rt.rt_core.files import PathLike
 from qube_rt.rt_core.protocols import Controller
 from qube_rt.rt_core.user_code import describe, is_code_spec, load_object, source_of
@@ -49,14 +49,18 @@ def make_controller(
     return _build(found, settings)
 
 
-def record_of(thing: object) -> dict[str, Any]:
-    """What a log keeps of a controller or an estimator: its name, source and public numbers."""
+def record_of(thing: object, given: Mapping[str, Any] | None = None) -> dict[str, Any]:
+    """What a log keeps of a controller or an estimator: name, source, public numbers and `given` settings."""
     path = f"{type(thing).__module__}:{type(thing).__qualname__}"
     name = next((name for name, home in BUILT_IN.items() if home == path), type(thing).__name__)
-    attributes = {**vars(type(thing)), **getattr(thing, "__dict__", {})}
+    slots = {name: getattr(thing, name, None) for name in getattr(thing, "__slots__", ())}
+    attributes = {**vars(type(thing)), **slots, **getattr(thing, "__dict__", {})}
     plain = {key: _plain(value) for key, value in attributes.items() if key[0] != "_" and key != "signals"}
     settings = {key: value for key, value in plain.items() if value is not None}
-    record = {"name": name, "settings": settings, "source": source_of(thing)}
+    asked = {
+        key: repr(value) if _plain(value) is None else _plain(value) for key, value in (given or {}).items()
+    }
+    record = {"name": name, "given": asked, "settings": settings, "source": source_of(thing)}
     return record | {"balance": record_of(thing.balance)} if isinstance(thing, SwingUp) else record
 
 
@@ -102,13 +106,43 @@ def _build(found: Any, settings: dict[str, Any], also_valid: set[str] | None = N
             controller = found(**taken)
         except QubeError:
             raise
-        except Exception as error:
+        except (Exception, SystemExit) as error:
             raise InputError(f"cannot make {found.__name__}: {describe(error)}") from error
-    if settings:
-        public = (name for name in dir(controller) if name[0] != "_")
-        attributes = {name for name in public if not callable(getattr(controller, name, None))}
-        for name, value in settings.items():
-            if name not in attributes:
-                raise unknown("setting", name, sorted(attributes | arguments | (also_valid or set())))
-            setattr(controller, name, value)
+    public = {
+        name: inspect.getattr_static(controller, name, None) for name in dir(controller) if name[0] != "_"
+    }
+    attributes = {name for name, value in public.items() if not callable(value)}
+    for name, value in settings.items():
+        if name not in attributes:
+            raise unknown("setting", name, sorted(attributes | arguments | (also_valid or set())))
+        _set_attribute(controller, name, value)
     return controller
+
+
+def _set_attribute(controller: Controller, name: str, value: Any) -> None:
+    """The new value takes the old one's kind."""
+    try:
+        old = getattr(controller, name)
+        if isinstance(old, np.ndarray):
+            value = np.array(value, dtype=np.float64).reshape(old.shape)
+        elif isinstance(old, int | float) and not isinstance(old, bool):
+            number(name, value)
+        setattr(controller, name, value)
+    except (AttributeError, TypeError, ValueError) as error:
+        raise InputError(f"cannot set {name} to {value!r}: {error}") from None
+
+
+def check_settings_held(controller: Controller, settings: Mapping[str, Any] | None) -> None:
+    """Refuse an attribute's setting that `prepare` or `reset` has since overwritten."""
+    if isinstance(controller, SwingUp):
+        own = _arguments(SwingUp)
+        passed_on = {k.removeprefix(BALANCE_PREFIX): v for k, v in (settings or {}).items() if k not in own}
+        check_settings_held(controller.balance, passed_on)
+        return
+    arguments = _arguments(type(controller))
+    for name, value in (settings or {}).items():
+        if (
+            not {name, "**"} & arguments
+            and np.ravel(getattr(controller, name)).tolist() != np.ravel(value).tolist()
+        ):
+            raise InputError(f"reset() overwrites the setting {name}. Give it its value in __init__ instead")

@@ -4,12 +4,14 @@ import os
 from pathlib import Path
 from typing import Any, TypeAlias
 
+from qube_rt.models.loading import load_learned
 from qube_rt.models.parameters import check_parameters, default_rig
-from qube_rt.rt_core.errors import InputError, unknown, whole_number
-from qube_rt.rt_core.files import PathLike
+from qube_rt.rt_core.errors import InputError, number, unknown, whole_number
+from qube_rt.rt_core.files import PathLike, as_path
 from qube_rt.rt_core.plant import PLANTS
 from qube_rt.rt_core.rig import Rig
 from qube_rt.rt_core.rig_file import amend, read_rig_file
+from qube_rt.rt_core.store import is_stored
 from qube_rt.sim.variation import varied
 
 RigSpec: TypeAlias = Rig | PathLike
@@ -24,6 +26,8 @@ NAMES: dict[str, tuple[str, str | None]] = {
     "qube2-disk": ("qube2", "disk"),
     **{driver: (driver, None) for driver in ("sim", "qube2", "qube3", "qlabs")},
 }
+DATASHEET = "datasheet"
+MAX_TRAVEL, MAX_SPEED = 2.7, 320.0  # rad and rad/s: past any reported hard stop, and the motor's rating
 SERVO3_MOTOR = {"Rm": 7.5, "km": 0.0422}
 
 
@@ -33,12 +37,12 @@ def make_rig(spec: RigSpec = "sim:furuta", *, vary: int | None = None, **setting
     `settings` are laid over it, shaped like a rig file. `vary` is a seed for a simulated rig whose true
     values differ from its parameters.
     """
+    if fixed := {"driver", "plant"} & {name.lower() for name in settings}:
+        raise InputError(f"the {fixed.pop()} is chosen by the rig's name or file, as in qube2:FILE.toml")
     rig = amend(spec if isinstance(spec, Rig) else _resolve(spec), settings)
     _check(rig)
     if vary is None:
         return rig
-    if not rig.simulated:
-        raise InputError("only a simulated rig can be varied")
     rig = varied(rig, whole_number("vary", vary, 0, MAX_SEED))
     _check(rig)
     return rig
@@ -50,16 +54,20 @@ def _resolve(spec: PathLike) -> Rig:
     text = os.fspath(spec)
     if text.lower() in NAMES:
         return _built_in(text, None)
+    if text.lower() == DATASHEET:
+        return default_rig(DATASHEET)
+    if is_stored(path := as_path(text)):
+        return amend(load_learned(path).rig, {"simulation": {"model": str(path.resolve())}})
     driver, _, file = text.partition(":")
     if driver.lower() in NAMES and _looks_like_file(file):
-        return _from_file(Path(file), driver)
+        return _from_file(as_path(file), driver)
     if _looks_like_file(text):
-        return _from_file(Path(text), None)
-    raise unknown("rig", text, [*NAMES, "FILE.toml"])
+        return _from_file(path, None)
+    raise unknown("rig", text, [*NAMES, DATASHEET, "a rig file", "a model file"])
 
 
 def _looks_like_file(text: str) -> bool:
-    return text.lower().endswith(".toml") or Path(text).is_file()
+    return text.lower().endswith((".toml", ".npz")) or as_path(text).is_file()
 
 
 def _built_in(name: object, plant: object) -> Rig:
@@ -89,9 +97,12 @@ def _from_file(path: Path, driver: str | None) -> Rig:
     try:
         rig = _built_in(own_driver, plant)
         if driver and (moved := _built_in(driver, rig.plant)).driver != rig.driver:
-            rig = moved
+            # Hardware has defaults of its own. A twin keeps those of the hardware that it stands in for.
+            rig = amend(rig, {"driver": "sim", "card": "0"}) if moved.simulated else moved
             settings.pop("card", None)
-        return amend(rig, settings)
+        rig = amend(rig, settings)
+        model = rig.simulation.model and str(path.parent / as_path(rig.simulation.model))
+        return amend(rig, {"simulation": {"model": model}})
     except InputError as error:
         raise InputError(f"{path}: {error}") from None
 
@@ -102,5 +113,12 @@ def _check(rig: Rig) -> None:
     # QLabs runs with no guard or watchdog, so that name must never reach a real card.
     if rig.driver == "qlabs" and not rig.card.startswith(QLABS_HOST):
         raise InputError(f"a qlabs card starts with {QLABS_HOST}, unlike {rig.card!r}")
+    if not rig.simulated:
+        name, most = ("hard_stop", MAX_TRAVEL) if rig.plant == "furuta" else ("speed", MAX_SPEED)
+        number(f"on hardware, limits.{name}", getattr(rig.limits, name), 0, most)
+    elif rig.simulation.model and (rig.simulation.pushes or rig.simulation.parameters):
+        raise InputError(
+            "a learned model takes no pushes or true parameters: it knows only what it was shown"
+        )
     check_parameters(rig.plant, rig.parameters)
     check_parameters(rig.plant, rig.true_parameters)

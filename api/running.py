@@ -5,33 +5,39 @@ import logging
 import math
 import random
 from collections.abc import Callable, Iterator, Mapping, Sequence
-from contextlib import AbstractContextManager, contextmanager
+from contextlib import AbstractContextManager, ExitStack, closing, contextmanager
 from pathlib import Path
 from typing import Any
 
 import numpy as np
 
 import qube_rt
-from qube_rt.catalog import ControllerSpec, default_controller, make_controller, record_of
+from qube_rt.catalog import (
+    ControllerSpec,
+    check_settings_held,
+    default_controller,
+    make_controller,
+    record_of,
+)
 from qube_rt.connecting import check_start, check_timing, connect
 from qube_rt.rigs import MAX_SEED, RigSpec, make_rig
-from qube_rt.rt_core.bus import ANY_PORT, loopback_address
+from qube_rt.rt_core.bus import ANY_PORT, Bus, loopback_address
+from qube_rt.rt_core.connection import Connection
 from qube_rt.rt_core.contract import prepare
 from qube_rt.rt_core.episode import Episode, Outputs
 from qube_rt.rt_core.errors import InputError, number, whole_number
 from qube_rt.rt_core.estimator import make_estimator
-from qube_rt.rt_core.files import PathLike, check_writable
-from qube_rt.rt_core.log_writer import claim_log_name
+from qube_rt.rt_core.files import PathLike, as_path, check_writable
 from qube_rt.rt_core.protocols import Estimator, Setup
 from qube_rt.rt_core.record import Header, tick_columns
 from qube_rt.rt_core.reference import ReferenceSpec, make_reference
 from qube_rt.rt_core.result import Run
+from qube_rt.rt_core.rig import Rig
 from qube_rt.rt_core.rig_file import rig_toml
 from qube_rt.sim.variation import start_state
 
 logger = logging.getLogger("qube_rt")
 
-LOG_FOLDER = Path("runs")
 MAX_KEPT_TICKS = 20_000_000
 MAX_VIRTUAL_TICKS = 1_000_000_000
 
@@ -53,6 +59,7 @@ def run(
     overwrite: bool = False,
     bus: str | int | bool | None = None,
     keep: bool = True,
+    resume: bool = False,
     watcher: Callable[[str], AbstractContextManager[object]] | None = None,
 ) -> Run:
     """Run `controller` on `rig` for `duration` seconds, then brake and turn the motor off.
@@ -74,42 +81,61 @@ def run(
             f"the reference reaches {trajectory.peak:g} rad; the arm's limit is {rig.limits.arm:g}"
         )
     observer = make_estimator(estimator)
-    log, bus = (not fast if choice is None else choice for choice in (log, bus))  # type: ignore[assignment]
+    log, bus = not fast if log is None else log, not fast if bus is None else bus
     address = ANY_PORT if bus is True else loopback_address(bus) if bus else None
-    if log and log is not True:
-        check_writable(Path(log), overwrite)
+    path = log if isinstance(log, bool) else as_path(log)
+    if isinstance(path, Path):
+        check_writable(path, overwrite)
 
-    with _seeded(seed):
-        setup = Setup.of(rig, period)
+    with _seeded(seed), ExitStack() as stack:
         law = make_controller(
             default_controller(rig.plant) if controller is None else controller, settings, balance
         )
-        signals = prepare(law, setup)
-        with connect(rig, period, fast, start) as connection:
-            header = Header(
-                version=qube_rt.__version__ if log else "",
-                started=None if fast else datetime.datetime.now().astimezone().isoformat(),
-                plant=rig.plant,
-                period=period,
-                duration=None if duration == math.inf else float(duration),
-                columns=(*tick_columns(setup.plant), *signals),
-                clock=connection.pacer.name,
-                driver=rig.driver,
-                rig=rig_toml(rig),
-                controller=record_of(law),
-                reference=trajectory.record,
-                estimator=record_of(observer),
-                seed=seed,
-                x0=start,
-            )
-            path = claim_log_name(LOG_FOLDER, header.controller["name"]) if log is True else log
-            outputs = Outputs(Path(path) if path else None, overwrite or log is True, address, keep, watcher)
-            result = Episode(connection, header, observer, trajectory, outputs).run(law)
-    if not result.ok:
-        logger.warning(
-            "Stopped at %.2f s, %s: %s", result.summary.duration, result.summary.cause, result.summary.detail
+        signals = prepare(law, Setup.of(rig, period))
+        check_settings_held(law, settings)
+        record = record_of(law, settings)
+        publisher = (
+            stack.enter_context(closing(Bus(address, f"{record['name']} on {rig.driver}")))
+            if address
+            else None
         )
+        connection = stack.enter_context(connect(rig, period, fast, start))
+        header = describe_run(
+            rig,
+            connection,
+            duration,
+            signals,
+            controller=record,
+            reference=trajectory.record,
+            estimator=record_of(observer),
+            seed=seed,
+            x0=start,
+        )
+        outputs = Outputs(path, overwrite, publisher, keep, watcher)
+        result = Episode(connection, header, observer, trajectory, outputs).run(law, resume)
+    if not result.ok:
+        summary = result.summary
+        logger.warning("Stopped at %.2f s, %s: %s", summary.duration, summary.cause, summary.detail)
     return result
+
+
+def describe_run(
+    rig: Rig, connection: Connection, duration: float, signals: Sequence[str] = (), **details: Any
+) -> Header:
+    setup, clock, model = connection.setup, connection.pacer.name, rig.simulation.model
+    return Header(
+        version=qube_rt.__version__,
+        started=None if clock == "virtual" else datetime.datetime.now().astimezone().isoformat(),
+        plant=rig.plant,
+        period=setup.period,
+        duration=None if duration == math.inf else float(duration),
+        columns=(*tick_columns(setup.plant), *signals),
+        clock=clock,
+        driver=rig.driver,
+        rig=rig_toml(rig),
+        files={"rig": Path(model).read_bytes()} if model and rig.simulated else {},
+        **details,
+    )
 
 
 def _check_duration(duration: float, period: float, fast: bool, keep: bool) -> None:

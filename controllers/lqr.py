@@ -36,12 +36,16 @@ class Lqr:
 
     def __init__(
         self,
-        Q: Sequence[float] | None = None,
+        Q: Sequence[float] | Array | None = None,
         R: float = 1.0,
         K: Sequence[float] | None = None,
         engage: float = 0.2,
         release: float = 0.8,
     ) -> None:
+        if isinstance(Q, np.ndarray) and Q.ndim == 2 and Q.shape[0] == Q.shape[1]:
+            if np.any(np.diag(np.diag(Q)) != Q):
+                raise InputError("Q must be diagonal. For other weights, design K yourself from linearize()")
+            Q = np.diag(Q).tolist()
         self.Q, self.R, self.K = Q, number("R", R, 1e-9), K
         self.engage = number("engage", engage, 0)
         self.release = max(self.engage, number("release", release, 0))

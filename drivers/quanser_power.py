@@ -5,7 +5,7 @@ from collections.abc import Callable
 from contextlib import suppress
 from typing import Any
 
-from qube_rt.drivers.quanser_sdk import bits, call, channels, doubles, if_supported, int32s, load_sdk
+from qube_rt.drivers.quanser_sdk import attempt, bits, call, channels, doubles, int32s, load_sdk
 from qube_rt.rt_core.errors import DeviceError
 from qube_rt.rt_core.rig import AMPLIFIER_VOLTS
 
@@ -60,8 +60,7 @@ class Outputs:
             with suppress(DeviceError):
                 write(zero)  # type: ignore[arg-type]
         for release in (self._card.watchdog_stop, self._card.watchdog_clear):
-            with suppress(DeviceError):
-                call(self._sdk, release)
+            attempt(self._sdk, release)
         self.watchdog_running = False
         try:
             self._write_volts(0.0)
@@ -73,12 +72,16 @@ class Outputs:
 
     def _start_watchdog(self) -> bool:
         sdk, card, first = self._sdk, self._card, self._first
-        zeroes = if_supported(sdk, card.watchdog_set_analog_expiration_state, first, 1, doubles(0.0))
+        zeroes = attempt(sdk, card.watchdog_set_analog_expiration_state, first, 1, doubles(0.0))
         low = int32s(sdk.DigitalState.LOW)
-        disables = if_supported(sdk, card.watchdog_set_digital_expiration_state, first, 1, low)
-        if_supported(sdk, card.watchdog_set_other_expiration_state, self._leds, 3, doubles(*BLUE))
+        disables = attempt(sdk, card.watchdog_set_digital_expiration_state, first, 1, low)
+        attempt(sdk, card.watchdog_set_other_expiration_state, self._leds, 3, doubles(*BLUE))
         # Without a safe state, an expiry could lock the last voltage in.
-        return (zeroes or disables) and if_supported(sdk, card.watchdog_start, WATCHDOG_TIMEOUT)
+        if not ((zeroes or disables) and attempt(sdk, card.watchdog_start, WATCHDOG_TIMEOUT)):
+            return False
+        if not (reloads := attempt(sdk, card.watchdog_reload)):
+            attempt(sdk, card.watchdog_stop)
+        return reloads
 
     def _write_volts(self, volts: float) -> None:
         self._volts[0] = volts

@@ -50,7 +50,7 @@ class QuanserQube:
         self._current, self._raw, self._flags = doubles(0.0), int32s(*[0] * joints), bits(0, 0, 0)
         self._counters = Counters()
         self._overflows = 0
-        self._enabled = False
+        self._enabled = self._stale_flags = False
         self._task = None
         self._sdk = load_sdk()
         self._card = open_card(self._sdk, self._model.card_type, rig.card)
@@ -92,6 +92,7 @@ class QuanserQube:
         return Reading(angles, self._sign * self._current[0], periods * self._period, self._status())
 
     def write(self, u: float) -> None:
+        self._stale_flags = self._outputs.watchdog_has_expired(ask=False)  # this write powers it again
         self._outputs.write(self._sign * u)
 
     def disable(self) -> None:
@@ -116,7 +117,7 @@ class QuanserQube:
 
     def _status(self) -> Status:
         """The card's flags mean nothing while its amplifier is off, as after the watchdog has expired."""
-        raised = self._enabled and any(self._flags)
+        raised = self._enabled and not self._stale_flags and any(self._flags)
         if self._enabled and self._outputs.watchdog_has_expired(ask=raised):
             return Status.WATCHDOG_EXPIRED
         if not raised:

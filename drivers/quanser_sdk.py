@@ -11,7 +11,6 @@ from qube_rt.rt_core.errors import DeviceError
 
 INTERRUPTED = -35
 BUSY = (-1073, -109)
-UNSUPPORTED = (-6, -94, *range(-599, -590))
 REOPEN_DELAY = 0.2
 _REMEDIES = {
     (-108,): "no Qube was found. Check its power and USB cable, and that the rig's name fits the model",
@@ -84,13 +83,11 @@ def call(sdk: Any, function: Callable[..., Any], *arguments: object) -> Any:
                 raise explain(error) from error
 
 
-def if_supported(sdk: Any, function: Callable[..., Any], *arguments: object) -> bool:
-    """Returns whether the card supports the call."""
+def attempt(sdk: Any, function: Callable[..., Any], *arguments: object) -> bool:
+    """For what not every card supports. Returns whether it worked; a lost card shows at the next call."""
     try:
         call(sdk, function, *arguments)
-    except DeviceError as error:
-        if code_of(error.__cause__ or error) not in UNSUPPORTED:
-            raise
+    except DeviceError:
         return False
     return True
 

@@ -134,15 +134,24 @@ def input_memory(latency: float, period: float) -> int:
 
 @compiled
 def rollout(
-    kind: int, p: Array, x: Array, inputs: Array, u: Array, latency: Array, period: float, hard_stop: float
+    kind: int,
+    p: Array,
+    x: Array,
+    inputs: Array,
+    u: Array,
+    latency: Array,
+    period: float,
+    hard_stop: float,
+    pushes: Array,
 ) -> tuple[Array, Array]:
     """`step` for each rig and each column of `u`. Returns the states after each, and who met a stop."""
     states = np.empty((u.shape[0], u.shape[1], x.shape[1]))
     touched = np.zeros(u.shape[0])
     for rig in range(u.shape[0]):
         own_p, own_x, own_inputs = p[rig], x[rig], inputs[rig]
+        on0, on1 = pushes[rig, 0], pushes[rig, -1]
         for tick in range(u.shape[1]):
-            if step(kind, own_p, own_x, own_inputs, u[rig, tick], latency[rig], period, hard_stop, 0.0, 0.0):
+            if step(kind, own_p, own_x, own_inputs, u[rig, tick], latency[rig], period, hard_stop, on0, on1):
                 touched[rig] = 1.0
             for index in range(x.shape[1]):
                 states[rig, tick, index] = own_x[index]
@@ -179,3 +188,13 @@ def braking_reaches(kind: int, p: Array, design: Array, x: Array, applied: Array
     for rig in range(len(x)):
         reaches[rig] = braking_reach(kind, p, design, x[rig], applied[rig], request[rig])
     return reaches
+
+
+@compiled
+def accelerations_along(kind: int, p: Array, x: Array, u: float) -> Array:
+    """For each row of `x`, one column a joint."""
+    result = np.empty((len(x), 2))
+    for row in range(len(x)):
+        q0, q1, v0, v1 = _unpack(x[row])
+        result[row, 0], result[row, 1] = accelerations(kind, p, q0, q1, v0, v1, u, 0.0, 0.0)
+    return result[:, : x.shape[1] // 2]

@@ -25,13 +25,18 @@ MAX_RATE = 400.0
 
 
 @cache
-def _default_text(plant: str) -> str:
-    return (files("qube_rt.models") / "rigs" / f"{plant}.toml").read_text(encoding="utf-8")
+def _default_text(name: str) -> str:
+    return (files("qube_rt.models") / "rigs" / f"{name}.toml").read_text(encoding="utf-8")
 
 
-def default_rig(plant: str) -> Rig:
-    settings = parse_rig(_default_text(plant), plant)
-    return msgspec.convert(settings | {"driver": "sim"}, Rig)
+def default_rig(name: str) -> Rig:
+    """A plant's, or "datasheet"."""
+    return rig_from_text(_default_text(name), name)
+
+
+def rig_from_text(text: str, origin: str) -> Rig:
+    """A simulated rig from a rig file that leaves nothing out."""
+    return msgspec.convert(parse_rig(text, origin) | {"driver": "sim"}, Rig)
 
 
 def pack(plant: str, parameters: Mapping[str, float]) -> tuple[int, Array]:

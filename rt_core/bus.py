@@ -1,6 +1,7 @@
 """The loop's end of the ZeroMQ bus: telemetry out, the stop command in. Nothing here blocks."""
 
 import re
+import threading
 from contextlib import suppress
 from typing import cast
 
@@ -28,13 +29,14 @@ def loopback_address(address: str | int) -> str:
 
 
 class Bus:
-    def __init__(self, address: str, header: Header) -> None:
+    """Until `begin`, a thread takes commands, so that a run can be stopped while its rig is still zeroing."""
+
+    def __init__(self, address: str, title: str) -> None:
         self._context = zmq.Context()
         self._context.setsockopt(zmq.MAXMSGSIZE, MAX_INCOMING_BYTES)
         self._context.setsockopt(zmq.SNDHWM, QUEUE_MESSAGES)
         self._telemetry = self._context.socket(zmq.PUB)
         self._commands = self._context.socket(zmq.ROUTER)
-        name = header.controller.get("name")
         try:
             self._telemetry.bind(address)
             self._commands.bind(ANY_PORT)
@@ -44,11 +46,19 @@ class Bus:
                 f"cannot open the bus at {address}: {error.strerror}. Try another port"
             ) from None
         self.address = self._telemetry.getsockopt_string(zmq.LAST_ENDPOINT)
-        commands = self._commands.getsockopt_string(zmq.LAST_ENDPOINT)
-        self._entry = announce(f"{name} on {header.driver}", self.address, commands)
-        self._about = {field: getattr(header, field) for field in _ANNOUNCED} | {"controller": name}
-        self._announce_every = max(1, round(0.5 / header.period))
-        self._ticks = 0
+        self._entry = announce(title, self.address, self._commands.getsockopt_string(zmq.LAST_ENDPOINT))
+        self._starting, self._early_stop = True, cast(Stop | None, None)
+        self._listener = threading.Thread(target=self._listen, daemon=True)
+        self._listener.start()
+
+    def begin(self, header: Header) -> Stop | None:
+        """Returns the stop that was asked for meanwhile, if any."""
+        self._stop_listening()
+        about = {field: getattr(header, field) for field in _ANNOUNCED}
+        self._about = about | {"controller": header.controller.get("name")}
+        self._announce_every, self._ticks = max(1, round(0.5 / header.period)), 0
+        stop, self._early_stop = self._early_stop, None
+        return stop or self._take_command()
 
     def send(self, topic: bytes, message: bytes) -> Stop | None:
         self._publish(topic, message)
@@ -58,12 +68,21 @@ class Bus:
         self._ticks += 1
         if phase == 0:  # for those who joined late
             self._publish(b"run", msgspec.json.encode({"seq": announcement, **self._about}))
-        waiting = cast(int, self._commands.get(zmq.EVENTS)) & zmq.POLLIN
-        return self._take_command() if waiting else None
+        return self._take_command()
 
     def close(self) -> None:
+        self._stop_listening()
         self._entry.unlink(missing_ok=True)
         self._context.destroy(linger=100)
+
+    def _listen(self) -> None:
+        while self._starting:
+            if self._commands.poll(20):
+                self._early_stop = self._take_command() or self._early_stop
+
+    def _stop_listening(self) -> None:
+        self._starting = False
+        self._listener.join()
 
     def _publish(self, topic: bytes, message: bytes) -> None:
         self._telemetry.send(topic, zmq.SNDMORE)
@@ -71,6 +90,8 @@ class Bus:
 
     def _take_command(self) -> Stop | None:
         """One a tick, so that a flood costs a bounded time. Peers take turns."""
+        if not cast(int, self._commands.get(zmq.EVENTS)) & zmq.POLLIN:
+            return None
         *envelope, body = self._commands.recv_multipart(zmq.NOBLOCK)
         stop = False
         with suppress(ValueError, RecursionError):

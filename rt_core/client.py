@@ -31,6 +31,7 @@ class Client:
                 raise InputError(f"no run is live{f' at {bus}' if bus else ''}. Start one with `qube run`")
             time.sleep(0.05)
         self.address, self._commands = run.bus, run.commands
+        self.ended = False  # whether the run was heard to end
         self.dropped = 0  # ticks lost because this client was too slow
         self._next_tick: int | None = None
         self._context = zmq.Context()
@@ -48,7 +49,8 @@ class Client:
         while True:
             if message := self.receive(SILENCE):
                 yield message
-                if message.topic == "event" and message.data["kind"] == "end":
+                self.ended = message.topic == "event" and message.data["kind"] == "end"
+                if self.ended:
                     return
             elif not find_run(self.address):
                 return

@@ -77,6 +77,18 @@ class Companion:
             return False
         return len(self._backlog) < MAX_BACKLOG
 
+    def ask(self, request: bytes) -> bytes:
+        """Send, and wait for one line in reply."""
+        self._socket.setblocking(True)
+        reply = b""
+        with suppress(OSError):
+            self._socket.sendall(request)
+            while not reply.endswith(b"\n") and (data := receive(self._socket)):
+                reply += data
+        if not reply.endswith(b"\n"):
+            raise DeviceError(self._last_words(STOP_TIMEOUT))
+        return reply
+
     def close(self) -> str | None:
         """Deliver what is left and wait for the process to end. Returns what went wrong, if anything."""
         with self._socket, suppress(OSError):

@@ -1,6 +1,6 @@
 """An open rig, with what outlives one episode on it."""
 
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass, field
 
@@ -9,6 +9,7 @@ from qube_rt.rt_core.protocols import Driver, Pacer, Reading, Setup
 from qube_rt.rt_core.safety import Brake, Heat
 
 RESTED = 0.5  # share of the heat limit
+REST_MOTION, REST_TIME, REST_TIMEOUT = 0.1, 0.7, 30.0  # within this many rad for this many s; or give up
 
 
 @dataclass
@@ -51,6 +52,15 @@ class Connection:
         reading = self.driver.read(self.pacer.wait()[0])
         self.heat.update(0.0, reading.dt)
         return reading
+
+    def rest(self, tick: Callable[[], Reading], give_up: Callable[[], bool] = lambda: False) -> None:
+        """Call `tick`, unpowered, until the motor is cool and the rig nearly still."""
+        anchor, still_for, waited = tick().angles, 0.0, 0.0
+        while (self.hot or (still_for < REST_TIME and waited < REST_TIMEOUT)) and not give_up():
+            reading = tick()
+            still_for, waited = still_for + reading.dt, waited + reading.dt
+            if max(abs(now - then) for now, then in zip(reading.angles, anchor, strict=True)) > REST_MOTION:
+                anchor, still_for = reading.angles, 0.0
 
     def close(self) -> None:
         try:

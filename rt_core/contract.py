@@ -52,7 +52,7 @@ def prepare(controller: Controller, setup: Setup) -> tuple[str, ...]:
         controller.reset()
     except QubeError:
         raise
-    except Exception as error:
+    except (Exception, SystemExit) as error:
         raise InputError(f"{name} failed to get ready: {describe(error)}") from error
     signals = signals_of(controller)
     if not isinstance(signals, Mapping) or len(signals) > MAX_SIGNALS:
@@ -61,8 +61,13 @@ def prepare(controller: Controller, setup: Setup) -> tuple[str, ...]:
         # Names become CSV headings and MATLAB variables.
         if not re.fullmatch(r"[A-Za-z]\w{0,62}", str(signal), re.ASCII):
             raise InputError(f"name the signal {signal!r} with letters, digits and _, starting with a letter")
-        if signal in (*tick_columns(setup.plant), "seq"):
-            raise InputError(f"the signal name {signal!r} is taken by the log. Choose another")
+        if signal in (
+            *tick_columns(setup.plant),
+            "seq",
+            "file",
+            "allow_pickle",
+        ):  # numpy.savez takes the last two
+            raise InputError(f"the signal name {signal!r} is taken. Choose another")
     return tuple(signals)
 
 

@@ -46,7 +46,11 @@ def whole_number(name: str, value: object, low: int, high: int) -> int:
 def vector(name: str, values: object, entries: Iterable[str], low: float = -math.inf) -> list[float]:
     """`values` as one finite float for each name in `entries`."""
     entries = list(entries)
+    if hasattr(values, "ravel"):  # a row or a column, as python-control gives
+        values = values.ravel().tolist()
     given = list(values) if isinstance(values, Iterable) and not isinstance(values, str) else [values]
+    if len(given) == 1 and isinstance(given[0], list):
+        given = given[0]
     if len(given) != len(entries):
         raise InputError(f"{name} needs {len(entries)} numbers ({', '.join(entries)}), not {values!r}")
     return [number(f"{name}'s {entry}", value, low) for entry, value in zip(entries, given, strict=True)]

@@ -3,8 +3,11 @@
 from collections.abc import Sequence
 from typing import Any, Generic
 
+import numpy as np
+from numpy.typing import NDArray
+
 from qube_rt.rt_core.errors import InputError, number, unknown
-from qube_rt.rt_core.plant import Value, wrap
+from qube_rt.rt_core.plant import Array, Value, wrap
 from qube_rt.rt_core.protocols import Estimator, Reading
 
 # In rad/s. At 10 ms the default is a plain difference, which adds the least lag.
@@ -28,6 +31,12 @@ class RateFilter(Generic[Value]):
 
     def update(self: "RateFilter[float]", reading: Reading) -> Sequence[float]:
         return self.estimate(reading.angles, reading.dt)
+
+    def restart(self: "RateFilter[Array]", which: NDArray[np.bool_], angles: Sequence[Array]) -> Array:
+        """Reset some rigs of a batch, which now stand at `angles`. Returns their states."""
+        for before, rate, angle in zip(self._angles, self._rates, angles, strict=True):
+            before[which], rate[which] = angle[which], 0.0
+        return np.column_stack(RateFilter[Array]().estimate([angle[which] for angle in angles], 0.0))
 
     def estimate(self, angles: Sequence[Value], dt: float) -> list[Value]:
         """The state from unwrapped angles. Rates start at zero."""

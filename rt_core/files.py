@@ -13,6 +13,12 @@ from qube_rt.rt_core.errors import InputError
 PathLike: TypeAlias = str | os.PathLike[str]
 
 
+def as_path(name: PathLike) -> Path:
+    if not isinstance(name, str | os.PathLike):
+        raise InputError(f"expected a file's name, not {name!r}")
+    return Path(os.path.expanduser(name))  # noqa: PTH111 (Path's own raises on an unknown ~user)
+
+
 def state_folder() -> Path:
     """Where this user's live runs and motor heat are noted."""
     folder = Path(os.environ.get("QUBE_RT_STATE") or platformdirs.user_state_dir("qube-rt"))

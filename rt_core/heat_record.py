@@ -6,16 +6,22 @@ from collections.abc import Iterator
 from contextlib import contextmanager, suppress
 
 from qube_rt.rt_core.files import state_folder
+from qube_rt.rt_core.rig import CONTINUOUS_AMPS
 from qube_rt.rt_core.safety import Heat
+
+IN_USE = "in use"
 
 
 @contextmanager
 def remembered_heat(motor: str) -> Iterator[Heat]:
+    """A program that was killed left no figure, so the motor is then taken to be at its limit."""
     path = state_folder() / f"heat-{zlib.crc32(motor.encode()):08x}"
     heat = Heat()
     with suppress(OSError, ValueError):
-        heat.level = float(path.read_text())
-        heat.update(0.0, max(0.0, time.time() - path.stat().st_mtime))
+        heat.level = CONTINUOUS_AMPS**2 if (note := path.read_text()) == IN_USE else float(note)
+        heat.update(0.0, 0.0 if note == IN_USE else max(0.0, time.time() - path.stat().st_mtime))
+    with suppress(OSError):
+        path.write_text(IN_USE)
     try:
         yield heat
     finally:

@@ -18,9 +18,9 @@ def stop_on_signals(loop: Loop) -> Iterator[None]:
 
     def handle(number: int, frame: FrameType | None) -> None:
         loop.interrupted_by = signal.Signals(number).name
-        # A controller that hangs would never let the loop see that. `ask` catches this.
+        # A user's code that hangs would never let the loop see that. Those two catch this.
         callers = traceback.walk_stack(frame.f_back) if frame and frame.f_back else ()
-        if any(caller.f_code is Loop.ask.__code__ for caller, _ in callers):
+        if any(caller.f_code in (Loop.ask.__code__, Loop.estimate.__code__) for caller, _ in callers):
             raise KeyboardInterrupt
 
     with ExitStack() as undo:

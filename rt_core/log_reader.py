@@ -16,7 +16,7 @@ from mcap.opcode import Opcode
 from mcap.writer import MCAP0_MAGIC
 
 from qube_rt.rt_core.errors import InputError
-from qube_rt.rt_core.files import PathLike, check_format, check_readable
+from qube_rt.rt_core.files import PathLike, as_path, check_format, check_readable
 from qube_rt.rt_core.plant import PLANTS, Array
 from qube_rt.rt_core.record import LOG_FORMAT, Event, Header, tick_columns
 from qube_rt.rt_core.result import Run
@@ -30,18 +30,24 @@ _CHANNEL = struct.Struct("<HHI")  # id, schema, length of the topic
 _PREFIX, _MESSAGE_PREFIX = 9, 31
 
 
+def is_log(path: Path) -> bool:
+    if not path.is_file():
+        return False
+    with path.open("rb") as file:
+        return file.read(len(MCAP0_MAGIC)) == MCAP0_MAGIC
+
+
 def load(path: PathLike) -> Run:
     """The run that a log holds."""
-    path = Path(path)
+    path = as_path(path)
     check_readable(path, MAX_BYTES)
-    with path.open("rb") as file:
-        if file.read(len(MCAP0_MAGIC)) != MCAP0_MAGIC:
-            raise InputError(f"{path} is not a run log. Logs are the .mcap files that `qube run` writes")
-        with mmap.mmap(file.fileno(), 0, access=mmap.ACCESS_READ) as data:
-            try:
-                return _read(_messages(data, path), path)
-            except (msgspec.DecodeError, struct.error, UnicodeDecodeError) as error:
-                raise InputError(f"{path} is damaged: {error}") from None
+    if not is_log(path):
+        raise InputError(f"{path} is not a run log. Logs are the .mcap files that `qube run` writes")
+    with path.open("rb") as file, mmap.mmap(file.fileno(), 0, access=mmap.ACCESS_READ) as data:
+        try:
+            return _read(_messages(data, path), path)
+        except (msgspec.DecodeError, struct.error, UnicodeDecodeError) as error:
+            raise InputError(f"{path} is damaged: {error}") from None
 
 
 def _messages(data: mmap.mmap, path: Path) -> Iterator[tuple[bytes, bytes]]:
@@ -95,7 +101,7 @@ def _read(messages: Iterator[tuple[bytes, bytes]], path: Path) -> Run:
     if not events or (events[-1].kind != "end" and events[-1].cause is not Cause.KILLED):
         t = float(rows[-1, 0]) if len(rows) else 0.0
         events.append(Event(t, "stop", Cause.CUT_OFF, f"the log breaks off at {t:g} s; all before is intact"))
-    elif not any(event.cause for event in events):
+    elif not any(event.cause for event in events[-2:]):
         raise InputError(f"{path} is damaged: it does not say why the run ended")
     tally = Tally(header.columns, header.period)
     tally.add(rows)

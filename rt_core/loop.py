@@ -9,15 +9,15 @@ import numpy as np
 from qube_rt.rt_core.connection import Connection
 from qube_rt.rt_core.contract import as_number, signal_values
 from qube_rt.rt_core.errors import DeviceError
-from qube_rt.rt_core.protocols import Controller, Estimator, Observation
+from qube_rt.rt_core.protocols import Controller, Estimator, Observation, Reading
 from qube_rt.rt_core.record import Event, Recorder
 from qube_rt.rt_core.reference import Reference
-from qube_rt.rt_core.safety import MAX_SILENCE, Cause, Mode, Safety, Stop
+from qube_rt.rt_core.safety import LIMIT_TRIPS, MAX_SILENCE, Cause, Mode, Safety, Stop
 from qube_rt.rt_core.user_code import describe
 
 
 class Loop:
-    """One episode on an open rig."""
+    """One run on an open rig."""
 
     def __init__(
         self,
@@ -29,39 +29,22 @@ class Loop:
     ) -> None:
         self._rig, self._setup, self._pacer = connection, connection.setup, connection.pacer
         self._estimator, self._reference, self._recorder = estimator, reference, recorder
-        has_motor = self._setup.plant.input_unit == "V"
-        self.safety = Safety(self._setup.limits, connection.brake, connection.heat, has_motor)
         self.interrupted_by: str | None = None
         self.error: BaseException | None = None
-        self._caught: BaseException | None = None
+        self._caught: tuple[str, BaseException] | None = None
+        self._asked_to_stop: Stop | None = None
         self._end = duration - 1e-9
-        self._state_count = len(self._setup.plant.states)
         self._signals = [math.nan] * len(recorder.signals)
-        self._tick, self._t = -1, 0.0
-        self._stops_recorded = 0
+        self._tick, self._t, self._written_at = -1, 0.0, 0.0
+        self._powered, self._stops_recorded = False, 0
+        self._renew_safety()
 
     def run(self, controller: Controller) -> None:
-        with self.powered():
-            while self.safety.mode is not Mode.OFF:
+        with self.surviving_the_device(), self.powered():
+            while self.safety.mode is Mode.CONTROL:
                 observation = self.sense()
                 request = self.ask(controller, observation)
                 self.act(request)
-
-    @contextmanager
-    def powered(self) -> Iterator[None]:
-        """A device error ends the episode, not the program."""
-        self._estimator.reset()
-        try:
-            with self._rig.powered() as protection:
-                if protection:
-                    self._recorder.event(Event(0.0, "powered", detail=protection))
-                self._written_at = self._pacer.now()
-                yield
-        except DeviceError as error:
-            self.safety.mode = Mode.OFF
-            self.safety.stops.append(Stop(Cause.DEVICE_LOST, str(error)))
-        finally:
-            self.record_stops()
 
     def sense(self) -> Observation:
         periods, self._lateness = self._pacer.wait()
@@ -70,43 +53,46 @@ class Loop:
         self._missed = periods - 1 if self._tick >= 0 else 0
         self._tick += 1 + self._missed
         self._t = t = round(self._tick * self._setup.period, 9)
-        safety = self.safety
+        safety, setup = self.safety, self._setup
         safety.watch(reading)
-        if self.interrupted_by:
-            safety.stop(Cause.INTERRUPTED, self.interrupted_by)
-        elif t >= self._end:
-            safety.stop(Cause.FINISHED, "")
-        try:  # both may be a user's code
-            state = list(map(float, self._estimator.update(reading)))
-            if len(state) != self._state_count:
-                raise ValueError(f"the estimator gave {len(state)} states, not {self._state_count}")
-            target = self._reference.value(t) if safety.mode is Mode.CONTROL else math.nan
-        except Exception as error:
-            self.fail("the estimator or the reference", error)
-            state, target = [math.nan] * self._state_count, math.nan
-        self._state, self._target = state, target
-        period, limits = self._setup.period, self._setup.limits
+        if stop := self._ending():
+            safety.stop(*stop)
+        # Braking needs none of the user's code, so the record then shows the safety layer's own estimate.
+        self._state, self._target = safety.x, math.nan
+        if safety.mode is Mode.CONTROL:
+            self.estimate(reading)
+        x, period, limits = np.array(self._state), setup.period, setup.limits
         return Observation(
-            t, np.array(state), target, reading, safety.applied, safety.heat, period, limits, self._reference
+            t, x, self._target, reading, safety.applied, safety.heat, period, limits, self._reference
         )
 
+    # These two call a user's code. A signal raises in whatever they call, so every call is inside the try.
+
+    def estimate(self, reading: Reading) -> None:
+        try:
+            state = list(map(float, self._estimator.update(reading)))
+            if len(state) != len(self._state):
+                raise ValueError(f"it gave {len(state)} states, not {len(self._state)}")
+            self._state, self._target = state, self._reference.value(self._t)
+        except BaseException as error:
+            self._caught = "the estimator or the reference", error
+
     def ask(self, controller: Controller, observation: Observation) -> float:
-        """The controller's request. A signal raises in whatever this calls, so all calls are in the try."""
-        if self.safety.mode is not Mode.CONTROL:
+        if self._caught or self.safety.mode is not Mode.CONTROL:
             return math.nan
         try:
             request = as_number(controller.step(observation))
             if self._signals:
                 self._signals = signal_values(controller, self._recorder.signals)
         except BaseException as error:
-            self._caught = error
+            self._caught = "the controller", error
             return math.nan
         return request
 
     def act(self, request: float) -> None:
         rig, safety, reading = self._rig, self.safety, self._reading
         if self._caught:
-            self.fail("the controller", self._caught)
+            self.fail(*self._caught)
             self._caught = None
         if rig.strict_timing and (silence := self._pacer.now() - self._written_at) > MAX_SILENCE:
             detail = f"no write for {silence * 1e3:.0f} ms. Lighten the controller or the machine's load"
@@ -114,17 +100,71 @@ class Loop:
         u = safety.authorise(request)
         rig.driver.write(u)
         self._written_at = self._pacer.now()
-        if rig.guard and not rig.guard.beat():
-            safety.stop(Cause.GUARD_LOST, "the guard process died")
+        if self._powered and rig.guard and not rig.guard.beat():
+            self.ask_to_stop(Stop(Cause.GUARD_LOST, "the guard process died"))
         row = (
             *(self._t, *self._state, u, request, self._target, reading.current, *reading.angles),
             *(reading.dt, int(reading.status), int(safety.mode), safety.heat),
             *(self._missed, self._lateness, self._written_at - self._woke_at, *self._signals),
         )
         if stop := self._recorder.tick(row):
-            safety.stop(*stop)
+            self.ask_to_stop(stop)
         if len(safety.stops) > self._stops_recorded:
             self.record_stops()
+
+    @contextmanager
+    def powered(self) -> Iterator[None]:
+        """However the block ends, the arm is braked before the power goes, if the device still answers."""
+        self._estimator.reset()
+        with self._rig.powered() as protection:
+            if protection:
+                self._recorder.event(Event(self._t, "powered", detail=protection))
+            self._written_at, self._powered = self._pacer.now(), True
+            try:
+                yield
+            except DeviceError as error:
+                self.safety.cut(Cause.DEVICE_LOST, str(error))
+            except BaseException as error:
+                self.fail("the loop", error)
+                raise
+            finally:
+                while self.safety.mode is Mode.BRAKING:
+                    self.coast()
+                self._powered = False
+
+    @contextmanager
+    def surviving_the_device(self) -> Iterator[None]:
+        """A device error ends the run, not the program."""
+        try:
+            yield
+        except DeviceError as error:
+            self.safety.mode = Mode.OFF
+            if all(stop.cause is not Cause.DEVICE_LOST for stop in self.safety.stops):
+                self.safety.stops.append(Stop(Cause.DEVICE_LOST, str(error)))
+        finally:
+            self.record_stops()
+
+    def coast(self) -> Reading:
+        """One tick with no controller."""
+        self.sense()
+        self.act(math.nan)
+        return self._reading
+
+    def resume(self) -> bool:
+        """After a limit trip, let the rig rest unpowered and start afresh. Returns whether to go on."""
+        if any(stop.cause not in LIMIT_TRIPS for stop in self.safety.stops):
+            return False
+        with self.surviving_the_device():
+            self._rig.rest(self.coast, lambda: self._ending() is not None)
+            self._recorder.event(Event(self._t, "resume"))
+            self._renew_safety()
+            if stop := self._ending():
+                self.safety.cut(*stop)
+        return self.safety.mode is Mode.CONTROL
+
+    def ask_to_stop(self, stop: Stop) -> None:
+        self._asked_to_stop = self._asked_to_stop or stop
+        self.safety.stop(*stop)
 
     def fail(self, culprit: str, error: BaseException) -> None:
         if isinstance(error, KeyboardInterrupt):
@@ -135,6 +175,15 @@ class Loop:
             self.safety.stop(Cause.CONTROLLER_ERROR, f"{culprit} failed with {describe(error)}")
 
     def record_stops(self) -> None:
-        for stop in self.safety.stops[self._stops_recorded :]:
+        stops, self._stops_recorded = self.safety.stops[self._stops_recorded :], len(self.safety.stops)
+        for stop in stops:
             self._recorder.event(Event(self._t, "stop", stop.cause, stop.detail))
-        self._stops_recorded = len(self.safety.stops)
+
+    def _ending(self) -> Stop | None:
+        if self.interrupted_by:
+            return Stop(Cause.INTERRUPTED, self.interrupted_by)
+        return self._asked_to_stop or (Stop(Cause.FINISHED, "") if self._t >= self._end else None)
+
+    def _renew_safety(self) -> None:
+        self.safety = Safety(self._setup, self._rig.brake, self._rig.heat)
+        self._stops_recorded = 0

@@ -42,11 +42,12 @@ class Header(msgspec.Struct, kw_only=True):
     estimator: dict[str, Any] = msgspec.field(default_factory=dict)
     seed: int | None = None
     x0: list[float] | None = None
+    files: dict[str, bytes] = msgspec.field(default_factory=dict)  # trained files that the run used
 
 
 class Event(msgspec.Struct, frozen=True):
     t: float
-    kind: Literal["start", "powered", "stop", "end"]
+    kind: Literal["start", "powered", "stop", "resume", "end"]
     cause: Cause | None = None
     detail: str = ""
 

@@ -11,7 +11,7 @@ from typing import Any, TypeAlias
 import numpy as np
 
 from qube_rt.rt_core.errors import InputError, number
-from qube_rt.rt_core.files import PathLike
+from qube_rt.rt_core.files import PathLike, as_path
 from qube_rt.rt_core.tables import read_table
 from qube_rt.rt_core.user_code import describe, is_code_spec, load_object, source_of
 
@@ -37,7 +37,7 @@ def make_reference(spec: ReferenceSpec) -> Reference:
     if isinstance(spec, Reference):
         return spec
     if callable(spec):
-        return _function(spec, getattr(spec, "__name__", "function"))
+        return _function(spec, getattr(spec, "__name__", None) or repr(spec))
     text = str(spec).strip()
     if is_code_spec(text):
         return _function(load_object(text), text)
@@ -49,8 +49,8 @@ def make_reference(spec: ReferenceSpec) -> Reference:
     except InputError:
         raise
     except ValueError:
-        if Path(text).is_file():
-            return _from_file(Path(text))
+        if as_path(text).is_file():
+            return _from_file(as_path(text))
         raise InputError(f"the reference {text!r} is neither a file nor understood. Give {USAGE}") from None
     return Reference(lambda t: level, {"spec": repr(level)}, abs(level))
 

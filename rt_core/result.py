@@ -1,13 +1,14 @@
 """A finished run, whether from the loop or from a log."""
 
 import math
+from collections.abc import Iterable
 from pathlib import Path
 from typing import TYPE_CHECKING
 
 import numpy as np
 
 from qube_rt.rt_core.errors import unknown
-from qube_rt.rt_core.files import PathLike
+from qube_rt.rt_core.files import PathLike, as_path
 from qube_rt.rt_core.plant import PLANTS, Array
 from qube_rt.rt_core.record import Event, Header
 from qube_rt.rt_core.safety import Cause, Stop
@@ -63,22 +64,24 @@ class Run:
         """Whether it ran to its end, or until told to stop."""
         return self.summary.cause in (Cause.FINISHED, Cause.STOP_COMMAND)
 
-    def plot(self, *signals: str, timing: bool = False) -> "Figure":
+    def plot(self, *signals: str | Iterable[str], timing: bool = False) -> "Figure":
         """The usual signals, those named, or the loop's timing."""
         from qube_rt.rt_core.plots import plot_signals, plot_timing
 
-        return plot_timing(self) if timing else plot_signals(self, signals)
+        names = [name for given in signals for name in ([given] if isinstance(given, str) else given)]
+        return plot_timing(self) if timing else plot_signals(self, names)
 
     def export(self, path: PathLike, *, all_ticks: bool = False, overwrite: bool = False) -> None:
         """Write a .csv, .npz or .mat file."""
         from qube_rt.rt_core.export import export
 
         columns = self.all_ticks if all_ticks else {name: self[name] for name in self.all_ticks}
-        export(columns, Path(path), overwrite)
+        export(columns, as_path(path), overwrite)
 
 
 def _outcome(events: list[Event]) -> Stop:
-    """The first stop, unless a fault followed an ending that was asked for."""
+    """The first stop since the run last resumed, unless a fault followed an ending that was asked for."""
+    events = events[max((i for i, event in enumerate(events) if event.kind == "resume"), default=0) :]
     stops = [Stop(event.cause, event.detail) for event in events if event.cause]
     asked_for = (Cause.FINISHED, Cause.STOP_COMMAND, Cause.INTERRUPTED)
     return next((stop for stop in stops if stop.cause not in asked_for), stops[0])

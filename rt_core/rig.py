@@ -68,6 +68,7 @@ class Simulation(Table, frozen=True):
     alpha_offset: float = 0.0
     counts_per_turn: int = COUNTS_PER_TURN
     strict_timing: bool = False
+    model: str = ""  # a learned model's file, which then stands in for the equations
     pushes: tuple[Push, ...] = ()
     faults: tuple[Fault, ...] = ()
 

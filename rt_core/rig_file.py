@@ -44,11 +44,13 @@ def amend(rig: Rig, settings: Mapping[str, Any]) -> Rig:
         raise InputError(str(error).replace("`$.", "`")) from None
 
 
-def rig_toml(rig: Rig) -> str:
-    """The whole rig as a rig file."""
+def rig_toml(rig: Rig, portable: bool = False) -> str:
+    """The whole rig as a rig file. A portable one names no driver, and has nothing of one."""
     settings = msgspec.to_builtins(rig)
     simulation = settings.pop("simulation")
-    if rig.simulated:
+    if portable:
+        del settings["driver"], settings["card"]
+    elif rig.simulated:
         settings["simulation"] = {name: value for name, value in simulation.items() if value is not None}
     return tomli_w.dumps({"format": FORMAT, **settings})
 

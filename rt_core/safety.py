@@ -8,7 +8,7 @@ from typing import NamedTuple, Protocol
 
 from qube_rt.rt_core.estimator import RateFilter
 from qube_rt.rt_core.plant import Value, wrap
-from qube_rt.rt_core.protocols import Reading, Status
+from qube_rt.rt_core.protocols import Reading, Setup, Status
 from qube_rt.rt_core.rig import Limits
 
 MAX_SILENCE = 0.05  # s without a write
@@ -47,6 +47,9 @@ class Cause(enum.StrEnum):
     CUT_OFF = "cut_off"
 
 
+LIMIT_TRIPS = (Cause.ARM_LIMIT, Cause.SPEED_LIMIT, Cause.OVERHEAT)  # after which a long job may go on
+
+
 class Stop(NamedTuple):
     cause: Cause
     detail: str
@@ -81,14 +84,14 @@ class Heat:
 class Safety:
     """Estimates rates for itself, because a user may have replaced the loop's estimator."""
 
-    def __init__(self, limits: Limits, brake: Brake, heat: Heat, has_motor: bool = True) -> None:
+    def __init__(self, setup: Setup, brake: Brake, heat: Heat) -> None:
         self.mode = Mode.CONTROL
         self.stops: list[Stop] = []
         self.applied = 0.0
-        self._limits, self._brake, self._heat = limits, brake, heat
-        self._frozen_volts = FROZEN_VOLTS if has_motor else math.inf
+        self._limits, self._brake, self._heat = setup.limits, brake, heat
+        self._frozen_volts = FROZEN_VOLTS if setup.plant.input_unit == "V" else math.inf
         self._estimator = RateFilter[float]()
-        self._x: list[float] = []
+        self.x = list(setup.plant.rest)
         self._angle = math.nan
         self._rate = self._frozen_for = self._stalling_for = self._braking_for = self._quiet_for = 0.0
 
@@ -114,8 +117,8 @@ class Safety:
             self.cut(Cause.DEVICE_LOST, f"the rig gave a reading that is not a number: {reading}")
             return
         self._watch_device(reading)
-        self._x = self._estimator.estimate(reading.angles, reading.dt)
-        self._angle, self._rate = self._x[0], self._x[len(reading.angles)]
+        self.x = self._estimator.estimate(reading.angles, reading.dt)
+        self._angle, self._rate = self.x[0], self.x[len(reading.angles)]
         self._heat.update(reading.current, reading.dt)
         if self.mode is Mode.CONTROL:
             self._watch_limits()
@@ -129,7 +132,7 @@ class Safety:
         if self.mode is Mode.CONTROL:
             if not math.isfinite(request):
                 self.stop(Cause.CONTROLLER_ERROR, f"the controller returned {request}")
-            elif self._brake.reach(self._x, self.applied, u) > self._brake.allowed:
+            elif self._brake.reach(self.x, self.applied, u) > self._brake.allowed:
                 motion = f"{self._angle:+.2f} rad and {self._rate:+.1f} rad/s"
                 self.stop(Cause.ARM_LIMIT, f"the arm was heading for its hard stop, at {motion}")
         if self.mode is Mode.BRAKING:

@@ -72,7 +72,7 @@ class Tally:
         self._lateness.add(rows[:, index["lateness"]])
         self._busy.add(rows[:, index["busy"]])
         self._peak = float(np.fmax.reduce(np.abs(rows[:, 1]), initial=self._peak))
-        rows = rows[: np.count_nonzero(rows[:, index["mode"]] == Mode.CONTROL)]
+        rows = rows[rows[:, index["mode"]] == Mode.CONTROL]
         self._ticks += len(rows)
         self._clamped += int(np.count_nonzero(rows[:, index["u"]] != rows[:, index["u_request"]]))
         window = max(1, round(STEADY_TIME / self._period))

@@ -13,14 +13,27 @@ import numpy as np
 
 from qube_rt.rt_core.errors import InputError
 from qube_rt.rt_core.files import check_readable
-from qube_rt.rt_core.plant import Array
+from qube_rt.rt_core.plant import COUNTS_PER_TURN, Array
 
 MAX_BYTES = 4_000_000_000
 HEAD_LINES = 300
 BLOCK_ROWS = 2000
 SEPARATORS = ("\t", ";", "|", ",", " ")
-MISSING = {"", "na", "n/a", "#n/a", "nan", "null", "none", "-"}
-_UNIT = re.compile(r"\s*[(\[]([^)\]]*)[)\]]\s*$")
+# What turns each unit into SI.
+SCALES = {
+    **dict.fromkeys(("", "-", "s", "sec", "secs", "seconds", "v", "volt", "volts", "a", "nm", "n m"), 1.0),
+    **dict.fromkeys(("rad", "radian", "radians", "rad/s", "deg/s"), 1.0),  # rates are never read
+    **dict.fromkeys(("ms", "msec", "mv", "mrad"), 1e-3),
+    **dict.fromkeys(("us", "µs", "usec"), 1e-6),
+    **dict.fromkeys(("deg", "degree", "degrees", "°"), math.pi / 180),
+    **dict.fromkeys(("count", "counts"), math.tau / COUNTS_PER_TURN),
+    "ns": 1e-9,
+    "min": 60.0,
+    "rev": math.tau,
+}
+_BRACKETED = re.compile(r"(?<!sin)(?<!cos)\s*[(\[]([^)\]\d]*)[)\]]\s*$", re.IGNORECASE)
+_SUFFIXED = re.compile(r"(?<=\w)[_ /](s|ms|us|ns|v|mv|rad|mrad|deg|degrees|counts)$", re.IGNORECASE)
+_SPREADSHEET_ERROR = re.compile(r"#[A-Z/0]+[!?]?$")
 
 
 @dataclass(frozen=True)
@@ -31,6 +44,7 @@ class Table:
     names: list[str]
     values: Array
     remarks: dict[int, str] = field(default_factory=dict)
+    left_out: tuple[str, ...] = ()  # why each signal of another length is missing
 
     def find(self, *aliases: str) -> int | None:
         """The column with the first of these names, whatever its case, spacing and unit."""
@@ -44,8 +58,12 @@ class Table:
 
     def column(self, index: int) -> Array:
         """The column in SI units, if its heading names others, as in `angle (deg)`."""
-        unit = _UNIT.search(self.names[index])
-        return self.values[:, index] * SCALES.get(unit[1].strip().lower() if unit else "", 1.0)
+        unit = _name_and_unit(self.names[index])[1]
+        if unit not in SCALES:
+            raise InputError(
+                f"{self.origin}: the unit in {self.names[index]!r} is not known. Use s, rad or V"
+            )
+        return self.values[:, index] * SCALES[unit]
 
     def complete(self, index: int) -> Array:
         """A column that must have a number in every row."""
@@ -56,13 +74,13 @@ class Table:
         return column
 
 
-SCALES = {"ms": 1e-3, "us": 1e-6, "µs": 1e-6, "mv": 1e-3} | dict.fromkeys(
-    ("deg", "degree", "degrees", "°"), math.pi / 180
-)
+def _name_and_unit(heading: str) -> tuple[str, str]:
+    unit = _BRACKETED.search(heading) or _SUFFIXED.search(heading)
+    return (heading[: unit.start()], unit[1].strip().lower()) if unit else (heading, "")
 
 
-def bare_name(name: str) -> str:
-    return "".join(filter(str.isalnum, _UNIT.sub("", name).replace("'", "dot").lower()))
+def bare_name(heading: str) -> str:
+    return "".join(filter(str.isalnum, _name_and_unit(heading)[0].replace("'", "dot").lower()))
 
 
 def read_table(path: Path) -> Table:
@@ -95,6 +113,12 @@ def _numbers_in(row: list[str]) -> int:
     return sum(_number(cell) is not None for cell in row)
 
 
+def _is_data(row: list[str]) -> bool:
+    first = row[0].strip() if row else ""
+    comment = first.startswith(("#", "%")) and not _SPREADSHEET_ERROR.match(first)
+    return not comment and any(_number(cell) is not None for cell in row)
+
+
 def _fit(lines: list[str], separator: str) -> int:
     """How many lines this separator turns into several numbers and little else."""
     counts = [(_numbers_in(row), len(list(filter(None, row)))) for row in _split(lines, separator)]
@@ -120,6 +144,7 @@ class _Parser:
             places = " and ".join(self._decimal_marks.values())
             raise InputError(f"{self._origin} mixes commas and points in numbers: {places}. Use one of them")
         values = np.concatenate(blocks)
+        blocks.clear()
         names = [*self._header, *[""] * self._width][: self._width]
         used = [i for i, name in enumerate(names) if name or not np.isnan(values[:, i]).all()]
         remarks = {used.index(i): remark for i, remark in self._remarks.items() if i in used}
@@ -132,11 +157,9 @@ class _Parser:
             raise InputError(f"{self._origin} has no rows of numbers in its first {HEAD_LINES} lines")
         usual = max(shapes, key=lambda count: (shapes[count], count))
         first = next(i for i, row in enumerate(rows) if _numbers_in(row) >= usual)
-        self._width = max(len(row) for row in rows[first:] if _numbers_in(row))
-        while first and _numbers_in(rows[first - 1]) and len(rows[first - 1]) == self._width:
-            if any(_number(cell) is None and cell.strip().lower() not in MISSING for cell in rows[first - 1]):
-                break
-            first -= 1  # data with a gap in it
+        self._width = Counter(len(row) for row in rows[first:] if _numbers_in(row)).most_common(1)[0][0]
+        while first and _is_data(rows[first - 1]) and len(rows[first - 1]) == self._width:
+            first -= 1  # data with a fault in it
         above = [_heading(row, self._separator) for row in rows[:first] if not _numbers_in(row)]
         # pandas leaves its index column unnamed.
         headings = [row for row in above if len(row) >= usual and sum(map(bool, row)) >= max(usual - 1, 2)]
@@ -145,6 +168,7 @@ class _Parser:
             self._header = [f"{name} ({unit.strip('()[]')})" if unit else name for name, unit in pairs]
         elif headings:
             self._header = headings[-1]
+        self._width = max(self._width, len(self._header))
         return first
 
     def _convert(self, rows: list[list[str]], first_line: int) -> Array:
@@ -157,9 +181,9 @@ class _Parser:
 
     def _tidy(self, row: list[str], line: int) -> list[float] | None:
         """The row's numbers, or None for an empty row, a comment or a repeated header."""
-        numbers = [_number(cell) for cell in row]
-        if all(value is None for value in numbers) or row[0].lstrip().startswith(("#", "%")):
+        if not _is_data(row):
             return None
+        numbers = [_number(cell) for cell in row]
         if any(cell.strip() for cell in row[self._width :]):
             raise InputError(
                 f"{self._origin}, line {line}: {len(row)} values, where others have {self._width}"
@@ -180,4 +204,4 @@ def _heading(row: list[str], separator: str) -> list[str]:
 
 
 def _is_unit(cell: str) -> bool:
-    return cell.strip("()[]").lower() in {"", "-", "s", "sec", "v", "a", "rad", "rad/s", "deg/s", *SCALES}
+    return cell.strip("()[]").lower() in SCALES

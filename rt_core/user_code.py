@@ -1,9 +1,11 @@
 """Loading `FILE.py:name`, and describing users' code and its errors."""
 
+import functools
 import inspect
 import linecache
 import re
 import sys
+import sysconfig
 import traceback
 import types
 import zlib
@@ -11,9 +13,10 @@ from pathlib import Path
 from typing import Any
 
 from qube_rt.rt_core.errors import InputError, unknown
-from qube_rt.rt_core.files import check_readable
+from qube_rt.rt_core.files import as_path, check_readable
 
 MAX_BYTES = 10_000_000
+_LIBRARIES = (*(sysconfig.get_path(name) for name in ("stdlib", "purelib", "platlib")), "<")
 
 
 def is_code_spec(spec: str) -> bool:
@@ -23,7 +26,7 @@ def is_code_spec(spec: str) -> bool:
 def load_object(spec: str) -> Any:
     """Run the file afresh, under a name that shadows nothing, and take one object from it."""
     file, name = (spec, "") if spec.lower().endswith(".py") else spec.rsplit(":", 1)
-    path = Path(file).expanduser()
+    path = as_path(file)
     check_readable(path, MAX_BYTES)
     path = path.resolve()
     module = types.ModuleType(f"qube_user_{zlib.crc32(bytes(path)):08x}")
@@ -46,6 +49,7 @@ def load_object(spec: str) -> Any:
 
 def source_of(thing: Any) -> str | None:
     """The file that `thing` was loaded from, else its own definition, if Python still has that."""
+    thing = thing.func if isinstance(thing, functools.partial) else thing
     definition = thing if inspect.isroutine(thing) else type(thing)
     module = inspect.getmodule(definition)
     if module and module.__name__.startswith("qube_rt."):
@@ -60,13 +64,14 @@ def source_of(thing: Any) -> str | None:
 
 
 def describe(error: BaseException) -> str:
-    """One line: the error and where it was raised. It reads no file, so a tick may call it."""
+    """One line: the error and its place in the user's code. It reads no file, so a tick may call it."""
     try:
-        text = f"{type(error).__name__}: {error}".removesuffix(": ")[:500]
+        text = f"{type(error).__name__}: {error}".removesuffix(": ")[:500].encode(errors="replace").decode()
     except Exception:
         text = type(error).__name__
-    frames = list(traceback.walk_tb(error.__traceback__))
-    if not frames or isinstance(error, SyntaxError):
+    places = [(frame.f_code.co_filename, line) for frame, line in traceback.walk_tb(error.__traceback__)]
+    users = [place for place in places if not place[0].startswith(_LIBRARIES)]
+    if not users or isinstance(error, SyntaxError):
         return text
-    frame, line = frames[-1]
-    return f"{text} ({Path(frame.f_code.co_filename).name}, line {line})"
+    file, line = users[-1]
+    return f"{text} ({Path(file).name.encode(errors='replace').decode()}, line {line})"

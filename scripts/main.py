@@ -1,5 +1,6 @@
 """The `qube` command: its table of commands, and how errors become exit statuses."""
 
+import io
 import logging
 import sys
 from contextlib import suppress
@@ -7,7 +8,7 @@ from contextlib import suppress
 import typer
 
 from qube_rt.rt_core.errors import InputError, QubeError
-from qube_rt.scripts import ctl, export, plot, run, watch
+from qube_rt.scripts import collect, ctl, export, fit, import_data, plot, run, score, watch
 
 FAILED, BAD_INPUT = 1, 2
 
@@ -19,12 +20,17 @@ app = typer.Typer(
     pretty_exceptions_enable=False,
     context_settings={"help_option_names": ["-h", "--help"]},
 )
-for command in (run.run, watch.watch, export.export, plot.plot):
+for command in (run.run, watch.watch, export.export, plot.plot, collect.collect):
     app.command()(command)
+app.command("import")(import_data.import_data)
+app.command(cls=score.ScoreCommand)(score.score)
+app.add_typer(fit.app, name="fit")
 app.add_typer(ctl.app, name="ctl")
 
 
 def main() -> None:
+    if isinstance(sys.stdout, io.TextIOWrapper):
+        sys.stdout.reconfigure(errors="replace")  # α, in a file that Windows encodes narrowly
     logging.basicConfig(format="%(message)s")
     logging.getLogger("qube_rt").setLevel(logging.INFO)
     try:

@@ -18,13 +18,20 @@ Rig = Annotated[
     str,
     Option(
         metavar="NAME|FILE",
-        help="sim:furuta, sim:disk, sim:link, qube2, qube2-disk, qube3, qlabs or [DRIVER:]FILE.toml.",
+        help="sim:furuta, sim:disk, sim:link, qube2, qube2-disk, qube3, qlabs, or a rig or model file.",
     ),
 ]
+Data = Annotated[list[Path], Argument(metavar="DATA...", help="Logs, data sets, or folders of them.")]
+Seed = Annotated[int, Option(metavar="N", help="For the random numbers.")]
 Period = Annotated[float, Option(metavar="S", help="The loop's period.")]
 Fast = Annotated[bool, Option("--fast", help="Virtual time; simulated rigs only.")]
 Yes = Annotated[bool, Option("--yes", "-y", help="Replace files that exist.")]
 Json = Annotated[bool, Option("--json", help="Print JSON.")]
+
+
+def split_commas(given: list[str] | None) -> list[str]:
+    """For an option that may be repeated, or given a list."""
+    return [part.strip() for text in given or () for part in text.split(",")]
 
 
 def parse_value(text: str) -> Any:

@@ -30,8 +30,7 @@ def plot(
 
     if not show:
         plt.switch_backend("agg")
-    names = [name.strip() for given in signals or () for name in given.split(",")]
-    figure = qube_rt.load(log).plot(*names, timing=timing)
+    figure = qube_rt.load(log).plot(*options.split_commas(signals), timing=timing)
     if out or not show:
         out = out or log.with_name(f"{log.stem}{'-timing' if timing else ''}.png")
         save_figure(figure, out, yes)

@@ -1,28 +1,69 @@
-"""A run's summary, for people and for programs."""
+"""Results, for people and for programs."""
 
 import dataclasses
-import json
+import sys
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from contextlib import contextmanager
+from typing import TYPE_CHECKING
 
 from qube_rt.rt_core.result import Run
 
+if TYPE_CHECKING:
+    from qube_rt.models.coverage import Coverage
 
-def summary_json(run: Run) -> str:
+
+def table(rows: Sequence[Sequence[str]]) -> str:
+    widths = [max(map(len, column)) for column in zip(*rows, strict=True)]
+    return "\n".join("  ".join(map(str.ljust, row, widths)).rstrip() for row in rows)
+
+
+def labelled(lines: Mapping[str, str]) -> str:
+    return table(list(lines.items()))
+
+
+def errors_text(errors: Mapping[str, float]) -> str:
+    return ", ".join(f"{joint} {error:.4f} rad" for joint, error in errors.items())
+
+
+def coverage_lines(coverage: "Coverage") -> dict[str, str]:
+    lines = {
+        "Ranges": ", ".join(
+            f"{name} {low:.3g} to {high:.3g}" for name, (low, high) in coverage.ranges.items()
+        ),
+        "Covered": "; ".join(f"{share:.0%} of {plane}" for plane, share in coverage.cells.items()),
+        "Time": ", ".join(f"{seconds:.0f} s {where}" for where, seconds in coverage.time.items()),
+    }
+    return {label: text for label, text in lines.items() if text}
+
+
+@contextmanager
+def progress_bar(label: str) -> Iterator[Callable[[float], None]]:
+    """Yields a function of the share that is done. It shows on a terminal only."""
+    from rich.console import Console
+    from rich.progress import Progress
+
+    with Progress(console=Console(stderr=True), transient=True, disable=not sys.stderr.isatty()) as bar:
+        task = bar.add_task(label, total=1.0)
+        yield lambda share: bar.update(task, completed=share)
+
+
+def summary_fields(run: Run) -> dict[str, object]:
     about = {
         "controller": run.header.controller["name"],
         "driver": run.header.driver,
         "plant": run.plant.name,
     }
-    return json.dumps({**about, "ok": run.ok, **dataclasses.asdict(run.summary), "log": str(run.log)})
+    return {**about, "ok": run.ok, **dataclasses.asdict(run.summary), "log": str(run.log)}
 
 
-def summary_text(run: Run) -> str:
+def summary_lines(run: Run, figures: bool) -> dict[str, str]:
     summary, header = run.summary, run.header
     joint, unit = run.plant.joints[0], run.plant.input_unit
     lines = {
         "Run": f"{header.controller['name']} on {header.driver} ({header.plant}), {header.period * 1e3:g} ms",
         "Ended": f"{summary.cause} after {summary.duration:g} s",
     }
-    if summary.ticks:
+    if figures and summary.ticks:
         steady = f"{joint} error {summary.steady_error:.4f} rad, u {summary.steady_u:.2f} {unit}"
         if summary.steady_alpha is not None:
             caught = summary.catch_time
@@ -41,5 +82,4 @@ def summary_text(run: Run) -> str:
         lines["Granted"] = summary.granted or "no real-time priority, pinning or locked memory"
     if summary.protection:
         lines["Guarded"] = f"by {summary.protection}"
-    lines["Log"] = str(run.log)
-    return "\n".join(f"{label:<9} {text}" for label, text in lines.items())
+    return lines

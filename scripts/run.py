@@ -1,10 +1,11 @@
 """qube run"""
 
+import json
 import logging
 import subprocess
 import sys
-from collections.abc import Iterator
-from contextlib import contextmanager, suppress
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager, nullcontext, suppress
 from pathlib import Path
 from typing import Annotated
 
@@ -51,10 +52,8 @@ def run(
     yes: options.Yes = False,
 ) -> None:
     """Run a controller on a rig, with a log, telemetry and a summary."""
-    from qube_rt.scripts.report import summary_json, summary_text
-
-    try:
-        result = qube_rt.run(
+    report_run(
+        lambda: qube_rt.run(
             controller,
             rig,
             duration=duration,
@@ -71,12 +70,28 @@ def run(
             bus=bus,
             keep=False,
             watcher=status_line,
-        )
+        ),
+        as_json,
+    )
+
+
+def report_run(
+    job: Callable[[], "qube_rt.Run"],
+    as_json: bool,
+    more: Callable[["qube_rt.Run"], tuple[dict[str, object], dict[str, str]]] | None = None,
+) -> None:
+    """Do the run, print its summary, and exit with its status. `more` adds fields, and lines for people."""
+    from qube_rt.scripts.report import labelled, summary_fields, summary_lines
+
+    try:
+        result = job()
         status = 0 if result.ok else STOPPED
     except qube_rt.Interrupted as interruption:
         result, status = interruption.run, INTERRUPTED
-    with suppress(OSError):  # the terminal may be gone
-        print(summary_json(result) if as_json else summary_text(result), flush=True)
+    fields, lines = more(result) if more else ({}, {})
+    lines = summary_lines(result, figures=not more) | lines | {"Log": str(result.log)}
+    with suppress(OSError) if status == INTERRUPTED else nullcontext():  # the terminal may be gone
+        print(json.dumps(summary_fields(result) | fields) if as_json else labelled(lines), flush=True)
     raise Exit(status)
 
 

@@ -28,6 +28,8 @@ def watch(
                 print(json.dumps({"topic": topic, **data}), flush=True)
         else:
             _show(client)
+        if not client.ended:
+            raise qube_rt.DeviceError("the run vanished without ending: its process was killed")
 
 
 def _show(messages: Iterable[tuple[str, dict[str, Any]]]) -> None:

@@ -14,6 +14,7 @@ from qube_rt.rt_core.plant import PLANTS, Array
 from qube_rt.rt_core.protocols import Setup
 from qube_rt.rt_core.rig import Rig
 from qube_rt.rt_core.safety import excess
+from qube_rt.sim.learned import LearnedMotion
 from qube_rt.sim.sensing import quantise
 
 
@@ -21,8 +22,13 @@ class Batch:
     """One row a rig. All share the first one's plant, limits and encoder; pushes and faults are left out."""
 
     def __init__(self, rigs: Sequence[Rig], period: float = 0.01) -> None:
-        if len({rig.plant for rig in rigs}) != 1:
-            raise InputError("a batch needs one or more rigs of the same plant")
+        if (
+            len(
+                {(rig.plant, rig.simulation.model) if isinstance(rig, Rig) else None for rig in rigs} - {None}
+            )
+            != 1
+        ):
+            raise InputError("a batch needs a list of rigs from make_rig(), all of the same plant")
         self.setup = Setup.of(rigs[0], period)
         self._brake = ModelBrake(self.setup)
         self._counts = rigs[0].simulation.counts_per_turn
@@ -31,6 +37,9 @@ class Batch:
         self._latency = np.array([rig.true_latency for rig in rigs], dtype=np.float64)
         self._offsets = (0.0, np.array([rig.simulation.alpha_offset for rig in rigs]))
         self._inputs = np.zeros((len(rigs), dynamics.input_memory(self._latency.max(), period)))
+        self._learned = LearnedMotion(rigs[0], period, len(rigs)) if rigs[0].simulation.model else None
+        if self._learned:
+            self._inputs = self._learned.inputs
         self._estimator = RateFilter[Array]()
         self.state = np.tile(PLANTS[rigs[0].plant].rest, (len(rigs), 1))
         self.touched_hard_stop = np.zeros(len(rigs), dtype=bool)
@@ -38,11 +47,16 @@ class Batch:
 
     def reset(self, x0: ArrayLike | None = None) -> Array:
         """Start from `x0`, one state or one for each rig. Returns the estimated states."""
-        self.state[:] = self.setup.plant.rest if x0 is None else x0
-        self._inputs[:] = 0.0
-        self.touched_hard_stop[:] = False
         self._estimator.reset()
-        return self._observe()
+        self._observe()
+        return self.restart(np.ones(len(self.state), bool), self.setup.plant.rest if x0 is None else x0)
+
+    def restart(self, which: NDArray[np.bool_], x0: ArrayLike) -> Array:
+        """Reset only the rigs in this mask. Returns their estimated states."""
+        self.state[which], self._inputs[which], self.touched_hard_stop[which] = x0, 0.0, False
+        if self._learned:
+            self._learned.hidden[which] = 0.0
+        return self._estimator.restart(which, self._angles())
 
     def step(self, u: ArrayLike) -> Array:
         """One period under one voltage each. Returns the estimated states, as a controller sees them."""
@@ -55,6 +69,12 @@ class Batch:
         if u.ndim != 2 or len(u) != len(self.state) or not np.isfinite(u).all():
             raise InputError(f"u needs a row of finite voltages for each of the {len(self.state)} rigs")
         u = np.clip(u, -limits.voltage, limits.voltage, order="C")
+        if self._learned:
+            states = np.empty((*u.shape, self.state.shape[1]))
+            for tick, volts in enumerate(u.T):
+                self.touched_hard_stop |= self._learned.step(self.state, volts)
+                states[:, tick] = self.state
+            return states
         states, touched = dynamics.rollout(
             self._kind,
             self._p,
@@ -64,6 +84,7 @@ class Batch:
             self._latency,
             self.setup.period,
             limits.hard_stop,
+            np.zeros((len(u), 1)),
         )
         self.touched_hard_stop |= touched > 0
         return states
@@ -76,7 +97,9 @@ class Batch:
         past = excess(limits, x[:, 0], x[:, len(self.setup.plant.joints)])
         return np.asarray(np.max([overruns, *past], axis=0) > 0)
 
-    def _observe(self) -> Array:
+    def _angles(self) -> list[Array]:
         joints = range(len(self.setup.plant.joints))
-        angles = [quantise(self.state[:, joint] + self._offsets[joint], self._counts) for joint in joints]
-        return np.column_stack(self._estimator.estimate(angles, self.setup.period))
+        return [quantise(self.state[:, joint] + self._offsets[joint], self._counts) for joint in joints]
+
+    def _observe(self) -> Array:
+        return np.column_stack(self._estimator.estimate(self._angles(), self.setup.period))

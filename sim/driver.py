@@ -15,6 +15,7 @@ from qube_rt.rt_core.plant import PLANTS
 from qube_rt.rt_core.protocols import Reading, Setup, Status
 from qube_rt.rt_core.rig import Rig
 from qube_rt.rt_core.safety import MAX_SILENCE
+from qube_rt.sim.learned import LearnedMotion
 from qube_rt.sim.sensing import quantise
 
 _STATUS = {"amplifier": Status.AMPLIFIER_FAULT, "stall": Status.STALL}
@@ -33,6 +34,7 @@ class SimulatedDriver:
         self._inputs = np.zeros(dynamics.input_memory(self._latency, period))
         self._offsets = (0.0, rig.simulation.alpha_offset)[: len(self.state) // 2]
         self._patience = math.inf if rig.simulation.strict_timing else max(MAX_SILENCE, period)
+        self._learned = LearnedMotion(rig, period, 1) if rig.simulation.model else None
         self._enabled = self._started = False
         self._ticks = 0
         self._reading: Reading | None = None
@@ -73,9 +75,13 @@ class SimulatedDriver:
 
     def advance(self, periods: int) -> None:
         for _ in range(periods):
-            self._step()
+            if self._learned:
+                self.touched_hard_stop |= bool(self._learned.step(self.state[None], self.u)[0])
+            else:
+                self._integrate()
+            self._ticks += 1
 
-    def _step(self) -> None:
+    def _integrate(self) -> None:
         on_arm = on_pendulum = 0.0
         start = self._ticks * self._period
         for push in self._simulation.pushes:
@@ -89,7 +95,6 @@ class SimulatedDriver:
             *(self._kind, self._p, self.state, self._inputs, self.u),
             *(self._latency, self._period, self._hard_stop, on_arm, on_pendulum),
         )
-        self._ticks += 1
 
     def _with_faults(self, reading: Reading) -> Reading:
         for fault in self._simulation.faults:

@@ -5,6 +5,7 @@ import math
 import numpy as np
 from msgspec.structs import replace
 
+from qube_rt.rt_core.errors import InputError
 from qube_rt.rt_core.plant import COUNTS_PER_TURN, PLANTS
 from qube_rt.rt_core.rig import Rig
 
@@ -16,14 +17,16 @@ MAX_LATENCY = 0.004
 MAX_OFFSET_COUNTS = 2
 
 
-def start_state(plant: str, seed: int) -> list[float]:
-    """At rest, with the first joint somewhere within ±0.3 rad."""
-    angle = np.random.default_rng([seed, 0]).uniform(-START_SPREAD, START_SPREAD)
+def start_state(plant: str, seed: int, spread: float = START_SPREAD) -> list[float]:
+    """At rest, with the first joint somewhere within ±`spread`."""
+    angle = np.random.default_rng([seed, 0]).uniform(-spread, spread)
     return [angle, *PLANTS[plant].rest[1:]]
 
 
 def varied(rig: Rig, seed: int) -> Rig:
     """`rig` with other true values. Its `parameters` stay as they are."""
+    if not rig.simulated or rig.simulation.model:
+        raise InputError("only a rig that is simulated by the equations can be varied")
     uniform = np.random.default_rng([seed, 1]).uniform
     true = rig.true_parameters
     for name in sorted(true):

@@ -38,7 +38,7 @@ def test_one_file_serves_the_simulator_and_the_hardware():
     text = 'driver = "qube2-disk"\ncard = "1"\n[parameters]\nJ = 3e-5'
     real, twin = from_text(text), from_text(text, "sim:")
     assert (real.driver, real.card, twin.driver, twin.plant) == ("qube2", "1", "sim", "disk")
-    assert twin.parameters == real.parameters
+    assert (twin.parameters, twin.latency) == (real.parameters, real.latency)
     assert from_text("[parameters]\nRm = 7", "qube2:").driver == "qube2"
 
 
@@ -51,6 +51,8 @@ def test_one_file_serves_the_simulator_and_the_hardware():
         ('driver = "qube9"', "unknown driver"),
         ('driver = "qube2"\nplant = "link"', "only in simulation"),
         ('driver = "qlabs"\ncard = "0"', "qlabs card"),
+        ('driver = "qube2"\n[limits]\nhard_stop = inf', "on hardware, limits.hard_stop"),
+        ('driver = "qube2-disk"\n[limits]\nspeed = 999', "on hardware, limits.speed"),
         ("[limits]\nvoltge = 3", "Did you mean 'voltage'"),
         ("[limits]\nvoltage = 24", "limits.voltage"),
         ("[limits]\nvoltage = nan", "limits.voltage"),

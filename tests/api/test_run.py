@@ -4,6 +4,7 @@ import signal
 import subprocess
 import sys
 import threading
+from dataclasses import dataclass, field
 from pathlib import Path
 
 import numpy as np
@@ -154,3 +155,57 @@ def test_a_seed_leaves_the_callers_random_numbers_alone():
     np.random.seed(5)
     qube_rt.run(constant(0.0), fast=True, duration=0.1, seed=1)
     assert np.random.random() == expected
+
+
+@dataclass(slots=True)
+class Tuned:
+    kp: float = 1.0
+    K: np.ndarray = field(default_factory=lambda: np.zeros(4))
+
+    def reset(self):
+        pass
+
+    def step(self, obs):
+        return -self.K @ obs.x
+
+
+def test_settings_keep_their_kind_and_reach_the_log():
+    run = qube_rt.run(
+        Tuned(), fast=True, duration=0.1, x0=np.c_[[0.5, 3, 0, 0]], settings={"K": [2, 0, 0, 0]}
+    )
+    assert run.u[0] == pytest.approx(-1, abs=0.01)
+    assert run.header.controller["given"] == {"K": [2, 0, 0, 0]}
+    assert run.header.controller["settings"]["kp"] == 1
+    with pytest.raises(qube_rt.InputError, match="cannot set kp"):
+        qube_rt.run(Tuned(), fast=True, settings={"kp": "1,5"})
+
+
+def test_a_setting_that_reset_would_undo_is_refused():
+    class Undoes(Law):
+        gain = 1.0
+
+        def reset(self):
+            self.gain = 1.0
+
+    with pytest.raises(qube_rt.InputError, match="overwrites the setting gain"):
+        qube_rt.run("swingup", balance=Undoes(None), fast=True, settings={"gain": 2})
+
+
+def test_matrices_from_python_control_are_taken():
+    options = {"fast": True, "duration": 1, "x0": [0, 0.1, 0, 0]}
+    assert qube_rt.run("lqr", settings={"K": np.array([[-2, 35, -1.5, 3]])}, **options).ok
+    same = qube_rt.run("lqr", settings={"Q": np.diag([5, 30, 0.1, 0.1])}, **options)
+    assert same.summary == qube_rt.run("lqr", **options).summary
+
+
+def test_an_error_names_the_users_line_and_not_the_librarys():
+    run = qube_rt.run(Law(lambda obs: np.linalg.inv(np.zeros((2, 2)))), fast=True)
+    assert "LinAlgError: Singular matrix (test_run.py" in run.summary.detail
+
+
+def test_the_home_folder_is_understood(tmp_path, monkeypatch):
+    monkeypatch.setenv("HOME", str(tmp_path))
+    Path("rig.toml").write_text("latency = 0.002")
+    Path("ref.csv").write_text("0,0.1\n1,0.1")
+    qube_rt.run(rig="sim:~/rig.toml", fast=True, duration=0.1, reference="~/ref.csv", log="~/a.mcap")
+    assert qube_rt.load("~/a.mcap").reference[0] == 0.1

@@ -4,7 +4,6 @@ from parts import Law
 
 import qube_rt
 
-
 PERIODS = pytest.mark.parametrize(("period", "trials"), [(0.01, 200), (0.005, 40), (0.002, 20)])
 
 

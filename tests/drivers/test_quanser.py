@@ -103,9 +103,9 @@ def test_opening_turns_off_what_a_crash_left_on(plug_in, crash):
     qube.close()
 
 
-@pytest.mark.parametrize("supported", [0, 1])
-def test_the_watchdog_is_used_where_supported_and_reported(plug_in, supported):
-    device = plug_in(has_watchdog=supported)
+@pytest.mark.parametrize(("support", "supported"), [(0, False), (1, True), (2, False)])
+def test_the_watchdog_is_used_where_supported_and_reported(plug_in, support, supported):
+    device = plug_in(has_watchdog=support)
     timeouts = []
     result = run(Law(lambda obs: timeouts.append(device.watchdog_timeout) or 0.0))
     assert timeouts[-1] == 0.05 * supported

@@ -58,7 +58,7 @@ def test_junk_commands_are_refused_and_a_watcher_ends_with_a_killed_run(start):
     watcher = start("watch")
     assert "control" in watcher.stdout.readline()
     process.kill()
-    assert watcher.wait(30) == 0
+    assert watcher.wait(30) == 1
 
 
 @pytest.mark.parametrize("address", ["tcp://*:5555", "tcp://0.0.0.0:5555", "ipc://bus", 70000])

@@ -169,3 +169,21 @@ def test_ctrl_c_frees_a_simulated_run_whose_controller_hangs(start):
     process.send_signal(signal.SIGINT)
     finish(process)
     assert process.returncode == 130
+
+
+def test_a_stop_command_during_zeroing_keeps_the_amplifier_off(plug_in, start):
+    device = plug_in(real_time=1, swing=0.3, bp=0.0, coulomb=0.0, br=0.0)
+    process = start("run", "--rig", "qube2", "--json")
+    with qube_rt.Client(wait=60) as client:
+        client.stop()
+    device.bp = 3e-4
+    assert json.loads(process.communicate(timeout=60)[0])["cause"] == "stop_command"
+    assert device.times_enabled == 0
+
+
+def test_after_a_kill_the_motor_is_taken_to_be_hot(live):
+    device, process = live()
+    process.kill()
+    finish(process)
+    device.real_time, device.bp = 0, 3e-4
+    assert 0.3 < qube_rt.run("lqr", "qube2", duration=0.1, log=False, bus=False)["heat"][0] <= 0.5

@@ -2,6 +2,7 @@
 
 import math
 import sys
+from functools import partial
 
 import numpy as np
 import pytest
@@ -222,3 +223,39 @@ def test_no_controller_reaches_a_hard_stop(period):
     results = run_trials(Vandal(), qube_rt.make_rig(), period, range(round(15000 * period)), vary=True)
     assert results.safety_stops > 0.8 * len(results.trials)
     assert results.hard_stops == 0
+
+
+@pytest.mark.parametrize("period", [0.002, 0.01])
+def test_a_sample_from_while_the_watchdog_had_the_amplifier_off_is_no_fault(plug_in, period):
+    for stall in (0.052, 0.056, 0.061, 0.065):
+        device = plug_in(has_watchdog=1, call_time=period / 10)
+        result = run(FailsAt(swingup(), 0.3, partial(device.pass_time, stall)), period=period)
+        assert "amplifier_fault" not in [event.cause for event in result.events]
+        assert device.written_at > 2
+        assert device.is_off
+
+
+def test_a_device_lost_while_powering_up_is_named(plug_in):
+    device = plug_in()
+    result = run(Law(lambda obs: setattr(device, "unplug_at", 0.0) or 0.0))
+    assert (result.summary.cause, device.times_enabled) == ("device_lost", 0)
+
+
+def test_a_reference_that_exits_is_braked_after(plug_in):
+    device = plug_in()
+    result = run("swingup", reference=lambda t: sys.exit("\udcff") if t >= 0.4 else 0.0)
+    assert result.summary.cause == "controller_error"
+    assert braked(result)
+    assert device.is_off
+
+
+def test_a_bug_in_the_loop_itself_still_brakes(plug_in, monkeypatch):
+    def ask(self, controller, observation):
+        return 8.0 if observation.t < 0.1 else 1 / 0
+
+    device = plug_in()
+    monkeypatch.setattr("qube_rt.rt_core.loop.Loop.ask", ask)
+    with pytest.raises(ZeroDivisionError):
+        run("swingup")
+    assert device.is_off
+    assert abs(device.arm_rate) < 1

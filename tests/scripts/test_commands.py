@@ -89,3 +89,18 @@ def test_export_and_plot_keep_what_exists():
         assert qube(*arguments, "--yes").returncode == 0
     assert len(Path("run.csv").read_text().splitlines()) == 101
     assert Path("run.png").read_bytes().startswith(b"\x89PNG")
+
+
+def test_from_collecting_to_scoring():
+    collected = json.loads(qube("collect", "--fast", "--duration", "25", "--out", "a.mcap", "--json").stdout)
+    assert collected["coverage"]["time"]["upright"] > 3
+    qube("export", "a.mcap", "--out", "b.csv")
+    assert "2,500 rows" in qube("import", "b.csv", "--out", "b.npz").stdout
+    assert "held: as asked" in qube("fit", "physics", "a.mcap", "--hold", "bp,ks").stdout
+    assert "Wrote dnn.npz" in qube("fit", "dnn", "b.npz", "--hidden", "8", "--effort", "0.01").stdout
+    assert qube("fit", "physics", "a.mcap").returncode == 2  # rig.toml exists
+    arguments = ("--data", "a.mcap", "b.npz", "--horizon", "5,20", "--json", "--out", "score.png")
+    rows = json.loads(qube("score", "rig.toml", "dnn.npz", *arguments).stdout)
+    assert [(row["model"], row["horizon"]) for row in rows][1:3] == [("rig.toml", 20), ("dnn.npz", 5)]
+    assert rows[1]["theta"] < 0.01 < rows[3]["theta"]
+    assert Path("score.png").exists()

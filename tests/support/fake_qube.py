@@ -20,7 +20,7 @@ PHYSICS = {
 _NUMBERS = (
     "t", "arm", "swing", "arm_rate", "swing_rate", "current", "volts", "peak_arm", "off_at", "written_at",
     "red", "green", "blue", "watchdog_timeout", "reloaded_at", "volts_before_expiry", "freeze_at",
-    "fault_at", "stall_at", "warning_at", "unplug_at", "peak_volts", *PHYSICS,
+    "fault_at", "stall_at", "warning_at", "unplug_at", "peak_volts", "call_time", "enabled_at", *PHYSICS,
 )  # fmt: skip
 _WHOLE = (
     "enabled", "real_time", "disk", "servo3", "absent", "has_watchdog", "expired", "enabled_before_expiry",

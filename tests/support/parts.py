@@ -3,6 +3,9 @@
 import subprocess
 import sys
 import time
+from functools import cache
+
+import qube_rt
 
 QUBE = [sys.executable, "-P", "-m", "qube_rt.scripts.main"]
 
@@ -53,4 +56,11 @@ def until(condition, timeout=60.0):
 def qube(*arguments, **options):
     return subprocess.run(
         [*QUBE, *map(str, arguments)], capture_output=True, text=True, timeout=300, **options
+    )
+
+
+@cache
+def public(recordings, split):
+    return qube_rt.import_data(
+        recordings / "servo2-fall-and-noise" / split, columns="u,theta,alpha,t", negate="u"
     )

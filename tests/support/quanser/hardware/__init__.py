@@ -70,7 +70,7 @@ class HIL:
     def _device(self):
         if self._lock.closed:
             raise HILError(-88)
-        self._qube.run_until(self._qube.now())
+        self._qube.run_until(self._qube.now() + self._qube.call_time)
         if self._qube.t >= self._qube.unplug_at:
             raise HILError(-1029)
         return self._qube
@@ -107,6 +107,8 @@ class HIL:
         if not qube.expired:
             if qube.enabled and not on:
                 qube.off_at = qube.t
+            if on and not qube.enabled:
+                qube.enabled_at = qube.t
             qube.enabled, qube.times_enabled = on, qube.times_enabled + on
 
     def write_other(self, channels, num_channels, buffer):
@@ -155,7 +157,8 @@ class HIL:
             time.sleep(max(0.0, task.due - qube.now()))
         qube.run_until(task.due)
         flags = [qube.t >= at for at in (qube.fault_at, qube.warning_at, qube.stall_at)]
-        flags[0] |= not qube.enabled  # the fault input means nothing while the amplifier is off
+        # The fault input means nothing if the amplifier was off when the sample was taken.
+        flags[0] |= not qube.enabled or task.due < qube.enabled_at
         groups = (analog, "d", task.analog, [qube.current]), (encoder, "i", task.encoder, qube.counts())
         for buffer, kind, channels, values in (
             *groups,
@@ -204,6 +207,8 @@ class HIL:
 
     def watchdog_reload(self):
         qube = self._watchdog(-597)
+        if qube.has_watchdog == 2:  # it starts, but cannot be fed
+            raise HILError(-597)
         qube.reloaded_at = qube.t
         return not qube.expired
 

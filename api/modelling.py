@@ -1,0 +1,121 @@
+"""Fitting models to data, and scoring them."""
+
+import importlib.util
+import os
+from collections.abc import Callable, Collection, Iterable, Sequence
+from dataclasses import dataclass, field, replace
+from typing import TYPE_CHECKING, TypeAlias
+
+from qube_rt.data import DataSpec, load_data
+from qube_rt.models import fitting, scoring
+from qube_rt.models.dataset import Dataset
+from qube_rt.models.fitting import PhysicsFit
+from qube_rt.models.loading import load_learned
+from qube_rt.models.network import NetworkModel
+from qube_rt.models.physics import PhysicsModel
+from qube_rt.models.prediction import Model
+from qube_rt.rigs import MAX_SEED, RigSpec, make_rig
+from qube_rt.rt_core.errors import InputError, number, whole_number
+from qube_rt.rt_core.files import as_path
+from qube_rt.rt_core.rig import Rig
+from qube_rt.rt_core.store import check_fits
+
+if TYPE_CHECKING:
+    from matplotlib.figure import Figure
+
+ModelSpec: TypeAlias = RigSpec | Model | PhysicsFit
+
+MIN_NETWORK_TIME = 20.0  # s
+MAX_LAYERS, MAX_WIDTH, MAX_MEMBERS, MAX_HORIZON = 6, 1024, 16, 10_000
+HELD_OUT = 0.1
+CHECK_TIME, CHECK_ROWS = 0.25, 20_000  # of the held-out check; longer would mostly measure an upright fall
+USUAL_ROWS = 60_000  # more data than this earns more training
+
+
+def fit_physics(data: DataSpec, rig: RigSpec | None = None, *, hold: Collection[str] = ()) -> PhysicsFit:
+    """Fit the equations' parameters. `rig` gives the starting values, the held ones, and the limits."""
+    data = load_data(data)
+    start = make_rig(rig or f"sim:{data.plant}")
+    check_fits("the rig", (start.plant, None), data.plant, data.period)
+    return fitting.fit_physics(data, start, [hold] if isinstance(hold, str) else hold)
+
+
+def fit_dnn(
+    data: DataSpec,
+    *,
+    hidden: Sequence[int] = (200, 200),
+    ensemble: int = 1,
+    residual: bool = False,
+    rig: RigSpec | None = None,
+    effort: float = 1.0,
+    seed: int = 0,
+    progress: Callable[[float], None] = lambda share: None,
+) -> NetworkModel:
+    """Train a network on rollouts, or with `residual` one that corrects the fitted equations. Needs torch."""
+    widths = [whole_number("a layer's width", width, 1, MAX_WIDTH) for width in hidden]
+    whole_number("the number of layers", len(widths), 1, MAX_LAYERS)
+    members = whole_number("the ensemble's size", ensemble, 1, MAX_MEMBERS)
+    seed, effort = whole_number("the seed", seed, 0, MAX_SEED), number("the effort", effort, 0.001, 100)
+    data = load_data(data)
+    data.require(MIN_NETWORK_TIME, "training a network")
+    if not data.input_varies:
+        raise InputError(
+            "the input never changes in this data, so its effect cannot be learned. Try `qube collect`"
+        )
+    if not importlib.util.find_spec("torch"):
+        raise InputError('training needs torch. In the qube-rt folder, run: pip install ".[train]"')
+    from qube_rt.models.network_training import train_network
+
+    training, held_out = data.split(HELD_OUT, seed)
+    effort *= min(max(len(data) / USUAL_ROWS, 1.0) ** 0.4, 4.0)
+    equations = fit_physics(training, rig).rig
+    model = train_network(training, equations, widths, members, residual, effort, seed, progress)
+    horizon = max(1, round(CHECK_TIME / data.period))
+    held_out = held_out.take([rows for rows in held_out.episodes if rows.start < CHECK_ROWS])
+    if len(held_out.starts(round(scoring.STRIDE / data.period), horizon)):
+        (check,) = scoring.score("", model, held_out, [horizon])
+        model.training = replace(model.training, horizon=horizon, held_out=check.rmse)
+    return model
+
+
+def load_model(spec: ModelSpec) -> Model:
+    """A model file, a rig's name or file, or the result of a fit."""
+    if isinstance(spec, Model):
+        return spec
+    rig = make_rig(spec.rig if isinstance(spec, PhysicsFit) else spec)
+    return load_learned(as_path(rig.simulation.model)) if rig.simulation.model else PhysicsModel(rig)
+
+
+@dataclass(frozen=True)
+class Scores:
+    """One `Score` for each model and horizon, in that order."""
+
+    rows: list[scoring.Score]
+    models: dict[str, Model] = field(repr=False)
+    data: Dataset = field(repr=False)
+
+    def __getitem__(self, index: int) -> scoring.Score:
+        return self.rows[index]
+
+    def plot(self) -> "Figure":
+        from qube_rt.models.score_plots import plot_scores
+
+        return plot_scores(self.models, self.data, self.rows)
+
+
+def score(
+    models: ModelSpec | Iterable[ModelSpec], data: DataSpec, horizons: int | Sequence[int] = 100
+) -> Scores:
+    """How well each model predicts the data's angles, `horizons` ticks ahead, from the inputs alone."""
+    ticks = [horizons] if isinstance(horizons, int) else horizons
+    ticks = sorted({whole_number("the horizon", horizon, 1, MAX_HORIZON) for horizon in ticks})
+    named: dict[str, Model] = {}
+    for spec in [models] if isinstance(models, str | os.PathLike | Rig | Model | PhysicsFit) else models:
+        name = os.fspath(spec) if isinstance(spec, str | os.PathLike) else type(spec).__name__
+        named[f"{name} {len(named) + 1}" if name in named else name] = load_model(spec)
+    data = load_data(data)
+    for name, model in named.items():
+        check_fits(name, (model.plant, model.period), data.plant, data.period)
+    return Scores(
+        [row for name, model in named.items() for row in scoring.score(name, model, data, ticks)], named, data
+    )

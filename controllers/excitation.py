@@ -1,0 +1,145 @@
+"""The signals of `qube collect`: each keeps the arm clear of its limits, and rests a hot motor."""
+
+import math
+from collections.abc import Callable, Iterator
+from dataclasses import replace
+
+import numpy as np
+
+from qube_rt.controllers.clearance import KeepClear
+from qube_rt.controllers.pid import Pid
+from qube_rt.controllers.swingup import SwingUp
+from qube_rt.rt_core.errors import number, unknown
+from qube_rt.rt_core.protocols import Observation, Setup
+from qube_rt.rt_core.safety import FROZEN_TIME, FROZEN_VOLTS
+
+SIGNALS = ("mix", "sine", "chirp", "noise", "free")
+AMPLITUDES = {"mix": 5.0, "sine": 5.0, "chirp": 3.0, "noise": 4.0, "free": 5.0}
+SINE_HERTZ, SINE_ARM = 0.5, math.radians(70)
+LOOK_AHEAD = 0.12  # s: a return that waits for the arm itself to pass 70° throws it into the stops
+CHIRP_HERTZ = (0.3, 12.0)
+HOT, COOLED = 0.8, 0.55  # shares of the heat limit
+CLEARANCE = 0.17  # share of the arm's limit: these signals whirl the pendulum, and the rig is not yet known
+WHIRLING, CALMING_TIME = (
+    33.0,
+    0.4,
+)  # rad/s, s: any faster, the pendulum overpowers the motor, so it is left alone
+CENTRING = 0.8  # V/rad
+
+Law = Callable[[Observation, float], float]  # of the observation, and the time since its segment began
+
+
+class Excitation:
+    """A run is a series of segments of a few seconds, each with newly drawn details."""
+
+    def __init__(self, signal: str = "mix", amplitude: float | None = None, seed: int = 0) -> None:
+        if signal not in SIGNALS:
+            raise unknown("signal", signal, SIGNALS)
+        self.signal, self.seed = signal, seed
+        self.amplitude = AMPLITUDES[signal] if amplitude is None else number("the amplitude", amplitude, 0.01)
+
+    def prepare(self, setup: Setup) -> None:
+        number("the amplitude", self.amplitude, 0.01, max(setup.limits.voltage, AMPLITUDES[self.signal]))
+        self._setup, self._pendulum = setup, setup.plant.name == "furuta"
+        self._keep_clear = KeepClear(setup, CLEARANCE)
+        self._servo: SwingUp | Pid = SwingUp() if self._pendulum else Pid()
+        self._servo.prepare(setup)
+        self._resets = 0
+
+    def reset(self) -> None:
+        self._random = np.random.default_rng([self.seed, self._resets])
+        self._segments = self._plan()
+        self._began, self._length, self._resting = 0.0, -math.inf, False
+        self._calm_from = self._stuck_for = self._angle = 0.0
+        self.signals = {"resting": 0.0}
+
+    def step(self, obs: Observation) -> float:
+        self._resets = round(obs.t)  # so that a run that resumes after a trip does not repeat itself
+        if obs.t - self._began >= self._length:
+            self._length, self._law = next(self._segments)
+            self._began = obs.t
+        self._resting = obs.heat > (COOLED if self._resting else HOT)
+        self.signals["resting"] = float(self._resting)
+        whirling = self._pendulum and abs(obs.x[3]) > WHIRLING
+        self._calm_from = obs.t + CALMING_TIME if whirling else self._calm_from
+        u = 0.0 if self._resting or obs.t < self._calm_from else self._law(obs, obs.t - self._began)
+        # The pendulum's pull can happen to balance the motor, which would pass for a frozen encoder.
+        self._stuck_for = 0.0 if obs.reading.angles[0] != self._angle else self._stuck_for + obs.period
+        self._angle = obs.reading.angles[0]
+        if self._pendulum and self._stuck_for > FROZEN_TIME / 3 and abs(u) > FROZEN_VOLTS:
+            u = math.copysign(abs(u) + 3.0, u) if abs(u) < 5.0 else 0.0
+        return self._keep_clear(obs.x.tolist(), obs.last_u, u)
+
+    def _plan(self) -> Iterator[tuple[float, Law]]:
+        size, uniform = self.amplitude, self._random.uniform
+        while True:
+            if self.signal == "sine":
+                yield math.inf, self._sine(size, SINE_HERTZ)
+            elif self.signal == "chirp":
+                yield 20.0, self._chirp(size, 20.0)
+            elif self.signal == "noise":
+                yield math.inf, self._noise(size, 0.0)
+            elif self.signal == "free":
+                yield from self._free_swing(size, 6.0)
+            else:
+                yield 3.0, self._noise(size * uniform(0.3, 1.2), uniform(0.0, 0.1))
+                for _ in range(3):  # a swing-up, balance, and a fall
+                    yield uniform(1.5, 4.0), self._servo_with_dither(size * uniform(0.05, 0.4))
+                    yield uniform(0.4, 1.2), self._noise(size * uniform(0.0, 1.6), uniform(0.0, 0.1))
+                yield 3.0, self._chirp(size * uniform(0.3, 1.0), 3.0)
+                yield 2.0, self._sine(size * uniform(0.3, 1.0), uniform(0.3, 2.0))
+                yield from self._free_swing(size, 2.0)
+
+    def _centred(self, obs: Observation, u: float) -> float:
+        return u - CENTRING * float(obs.x[0]) if self._pendulum else u
+
+    def _sine(self, size: float, hertz: float) -> Law:
+        def law(obs: Observation, t: float) -> float:
+            heading = obs.x[0] + LOOK_AHEAD * obs.x[2] if self._pendulum else 0.0
+            return (
+                -math.copysign(size, heading)
+                if abs(heading) > SINE_ARM
+                else size * math.sin(math.tau * hertz * t)
+            )
+
+        return law
+
+    def _chirp(self, size: float, length: float) -> Law:
+        low, high = CHIRP_HERTZ[0], min(CHIRP_HERTZ[1], 0.25 / self._setup.period)
+        growth, size = math.log(high / low) / length or 1e-9, size * float(self._random.choice([-1, 1]))
+        return lambda obs, t: self._centred(
+            obs, size * math.sin(math.tau * low * math.expm1(growth * t) / growth)
+        )
+
+    def _levels(self, size: float, longest_hold: float) -> Callable[[float], float]:
+        level, until = 0.0, 0.0
+
+        def at(t: float) -> float:
+            nonlocal level, until
+            if t >= until:
+                level, until = (
+                    size * (2 * self._random.random() - 1),
+                    t + longest_hold * self._random.random(),
+                )
+            return level
+
+        return at
+
+    def _noise(self, size: float, longest_hold: float) -> Law:
+        # The link is slow, and would not notice a level that changes every tick.
+        levels = self._levels(size, 1.0 if self._setup.plant.name == "link" else longest_hold)
+        return lambda obs, t: self._centred(obs, levels(t))
+
+    def _servo_with_dither(self, size: float) -> Law:
+        """Without dither the input would be a function of the state, and its own effect could not be told."""
+        dither, targets = self._levels(size, 0.04), self._levels(0.8, 3.0)
+        self._servo.reset()
+        return lambda obs, t: self._servo.step(replace(obs, reference=targets(t))) + dither(t)
+
+    def _free_swing(self, size: float, length: float) -> Iterator[tuple[float, Law]]:
+        if self._pendulum:  # part of a swing-up, to leave it at some height
+            yield self._random.uniform(0.2, 0.8), self._servo_with_dither(0.0)
+        else:
+            push = size * self._random.uniform(0.4, 1.0) * float(self._random.choice([-1, 1]))
+            yield 0.8, lambda obs, t: push
+        yield length, lambda obs, t: 0.0

@@ -1,0 +1,107 @@
+"""What any model offers, and how one with a state finds that state from past readings."""
+
+import math
+from abc import ABC, abstractmethod
+from dataclasses import dataclass
+
+import numpy as np
+
+from qube_rt.models.dataset import Dataset, Rows, around
+from qube_rt.rt_core.plant import COUNTS_PER_TURN, Array
+from qube_rt.rt_core.rig import Rig
+
+HISTORY = 1.5  # s of the past that a prediction may draw on
+NUDGE = 1e-3
+COUNT_NOISE = (math.tau / COUNTS_PER_TURN) ** 2 / 12
+RATE_NOISE = 0.09  # (rad/s)² that a model is taken to be wrong by, each second
+START_RATE_SPREAD = 10.0  # rad/s
+
+
+@dataclass(frozen=True)
+class Past:
+    """Each window's rows up to and including its start. Only the last `known[i]` of them are real."""
+
+    period: float
+    angles: Array
+    u: Array  # one row fewer: the input at the start belongs to the future
+    known: Rows
+
+    @classmethod
+    def before(cls, data: Dataset, starts: Rows) -> "Past":
+        first = data.bounds[np.searchsorted(data.bounds, starts, side="right") - 1]
+        rows = np.maximum(around(starts, -round(HISTORY / data.period), 0), first[:, None])
+        return cls(
+            data.period,
+            data.angles[rows],
+            data.u[rows[:, :-1]],
+            np.minimum(starts - first + 1, rows.shape[1]),
+        )
+
+
+class Model(ABC):
+    """`period` is None for a model that serves any."""
+
+    plant: str
+    period: float | None
+
+    @abstractmethod
+    def predict(self, past: Past, u: Array) -> Array:
+        """The angles after each of the inputs `u[window, tick]`, as `[window, tick, joint]`."""
+
+
+class StateModel(Model):
+    """A model whose state is the angles, the rates, and `hidden` more that start at zero."""
+
+    hidden = 0
+
+    @abstractmethod
+    def memory(self, period: float) -> int:
+        """How many inputs act on one step, the present one included."""
+
+    @abstractmethod
+    def step(self, x: Array, inputs: Array, period: float) -> Array:
+        """The next state of each row. `inputs` are newest first."""
+
+    def predict(self, past: Past, u: Array) -> Array:
+        memory, joints = self.memory(past.period), past.angles.shape[2]
+        timeline = np.hstack([np.repeat(past.u[:, :1], memory - 1, axis=1), past.u, u])
+        inputs = np.lib.stride_tricks.sliding_window_view(timeline, memory, axis=1)[..., ::-1]
+        x = self._observe(past, inputs)
+        angles = np.empty((*u.shape, joints))
+        for tick in range(u.shape[1]):
+            x = self.step(x, inputs[:, past.u.shape[1] + tick], past.period)
+            angles[:, tick] = x[:, :joints]
+        return angles
+
+    def _observe(self, past: Past, inputs: Array) -> Array:
+        """The state at each start, by an extended Kalman filter over its past."""
+        count, rows, joints = past.angles.shape
+        n = 2 * joints
+        unsure = np.diag([COUNT_NOISE] * joints + [START_RATE_SPREAD**2] * joints)
+        noise = np.diag([0.0] * joints + [RATE_NOISE * past.period] * joints)
+        nudges = np.vstack([np.zeros(n + self.hidden), NUDGE * np.eye(n, n + self.hidden)])
+        x, spread = np.zeros((count, n + self.hidden)), np.zeros((count, n, n))
+        first = rows - int(past.known.max())
+        for row in range(first, rows):
+            if row > first:
+                probes = (x[:, None] + nudges).reshape(-1, x.shape[1])
+                moved = self.step(probes, np.repeat(inputs[:, row - 1], n + 1, axis=0), past.period)
+                moved = moved.reshape(count, n + 1, -1)
+                x, slope = moved[:, 0], (moved[:, 1:, :n] - moved[:, :1, :n]) / NUDGE
+                spread = slope.swapaxes(1, 2) @ spread @ slope + noise
+                seen = spread[:, :joints]
+                gain = np.linalg.solve(seen[..., :joints] + COUNT_NOISE * np.eye(joints), seen)
+                x[:, :n] += np.einsum("wj,wjn->wn", past.angles[:, row] - x[:, :joints], gain)
+                spread = spread - gain.swapaxes(1, 2) @ seen
+                spread = (spread + spread.swapaxes(1, 2)) / 2
+            fresh = past.known <= rows - row
+            x[fresh], spread[fresh] = 0.0, unsure
+            x[fresh, :joints] = past.angles[fresh, row]
+        return x
+
+
+class LearnedModel(StateModel):
+    """One that can stand in for a rig. `rig` holds equations fitted to the same data, for designs and braking."""
+
+    rig: Rig
+    period: float

@@ -1,0 +1,65 @@
+"""The prediction score: open-loop error over windows that start every 0.5 s."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass, field
+
+import numpy as np
+
+from qube_rt.models.dataset import Dataset, Rows, around
+from qube_rt.models.prediction import Model, Past
+from qube_rt.rt_core.errors import InputError
+from qube_rt.rt_core.plant import PLANTS, Array
+
+STRIDE = 0.5  # s
+BLOCK_WINDOWS = 500
+
+
+@dataclass(frozen=True)
+class Score:
+    """`rmse[joint]` in rad, over all windows and all ticks up to the horizon."""
+
+    model: str
+    horizon: int
+    windows: int
+    rmse: dict[str, float]
+    by_tick: Array = field(repr=False)  # the RMSE at each tick ahead, [tick, joint]
+
+
+def window_starts(data: Dataset, horizon: int) -> Rows:
+    stride = max(1, round(STRIDE / data.period))
+    starts = data.starts(stride, horizon, stride)
+    if not len(starts):
+        longest = np.diff(data.bounds).max()
+        raise InputError(
+            f"a horizon of {horizon} needs an episode of over {stride + horizon} rows, not {longest}"
+        )
+    return starts
+
+
+def predict(model: Model, data: Dataset, starts: Rows, horizon: int) -> Array:
+    """The model is handed nothing after each start but the inputs."""
+    with np.errstate(all="ignore"):  # a model may diverge
+        return model.predict(Past.before(data, starts), data.u[around(starts, 0, horizon - 1)])
+
+
+def score(name: str, model: Model, data: Dataset, horizons: Sequence[int]) -> list[Score]:
+    """Each horizon counts every window that has room for it."""
+    starts = window_starts(data, min(horizons))
+    window_starts(data, max(horizons))
+    room = data.bounds[np.searchsorted(data.bounds, starts, side="right")] - starts - 1
+    joints = PLANTS[data.plant].joints
+    totals = {horizon: np.zeros((horizon, len(joints))) for horizon in horizons}
+    for longest in totals:
+        mine = starts[(room >= longest) & (room < min((h for h in totals if h > longest), default=np.inf))]
+        for first in range(0, len(mine), BLOCK_WINDOWS):
+            block = mine[first : first + BLOCK_WINDOWS]
+            errors = predict(model, data, block, longest) - data.angles[around(block, 1, longest)]
+            squares = np.where(np.isfinite(errors), errors, np.inf) ** 2
+            for horizon in (h for h in totals if h <= longest):
+                totals[horizon] += squares[:, :horizon].sum(axis=0)
+    scores = []
+    for horizon, total in totals.items():
+        windows = int(np.count_nonzero(room >= horizon))
+        rmse = dict(zip(joints, np.sqrt(total.mean(axis=0) / windows).tolist(), strict=True))
+        scores.append(Score(name, horizon, windows, rmse, np.sqrt(total / windows)))
+    return scores

@@ -1,0 +1,50 @@
+"""The one smoother for recorded data. It is centred, so it is for learning and never for the loop."""
+
+import numpy as np
+
+from qube_rt.rt_core.plant import Array
+
+# s to each side. A longer reach blurs the response to a fast voltage; a shorter one lets the counts through.
+REACH = 0.02
+
+
+def _reach(period: float) -> int:
+    return max(1, round(REACH / period))
+
+
+def margin(period: float) -> int:
+    """The rows at each end of an episode that have too few neighbours."""
+    return _reach(period)
+
+
+def _convolve(values: Array, kernel: Array) -> Array:
+    """Along the first axis. The ends are mirrored through their last point, which keeps a slope."""
+    reach = len(kernel) // 2
+    padded = np.pad(values, [(reach, reach)] + [(0, 0)] * (values.ndim - 1), "reflect", reflect_type="odd")
+    return np.asarray(sum(weight * padded[k : k + len(values)] for k, weight in enumerate(kernel)))
+
+
+def rates(angles: Array, period: float) -> Array:
+    """The slope of a local cubic."""
+    reach = _reach(period)
+    powers = np.vander(np.arange(-reach, reach + 1.0), min(4, 2 * reach + 1), increasing=True)
+    return _convolve(angles, np.linalg.pinv(powers)[1] / period)
+
+
+def triangle(reach: int) -> Array:
+    """Weights that sum to one, and fall to zero `reach` rows to each side."""
+    return np.asarray((reach - np.abs(np.arange(1.0 - reach, reach))) / reach**2)
+
+
+def accelerations(angles: Array, period: float) -> Array:
+    return _convolve(angles, np.convolve(triangle(_reach(period)), [1, -2, 1]) / period**2)
+
+
+def like_accelerations(values: Array, period: float, held: bool = False) -> Array:
+    """`values` through the filter that `accelerations` implies, so that the two can be compared.
+
+    `held` is for an input that stays constant from each row to the next.
+    """
+    return _convolve(
+        values, np.convolve(triangle(_reach(period)), [0.5, 0.5, 0] if held else [1 / 6, 2 / 3, 1 / 6])
+    )

@@ -1,0 +1,87 @@
+"""Other programs' recordings, as tables: CSV and other text, MAT and npz."""
+
+import zlib
+from collections.abc import Iterator, Mapping
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+from qube_rt.rt_core.errors import InputError
+from qube_rt.rt_core.files import check_readable
+from qube_rt.rt_core.plant import Array
+from qube_rt.rt_core.store import MAX_BYTES, read_npz
+from qube_rt.rt_core.tables import Table, read_table
+
+MAX_COLUMNS = 1000
+
+
+def read_source(path: Path) -> Table:
+    suffix = path.suffix.lower()
+    if suffix == ".npz":
+        return _table(path, read_npz(path))
+    if suffix == ".mat":
+        return _table(path, _read_mat(path))
+    if suffix in (".xlsx", ".xls", ".ods"):
+        raise InputError(f"{path} is a workbook. Save the sheet as CSV")
+    return read_table(path)
+
+
+def _read_mat(path: Path) -> dict[str, Any]:
+    from scipy.io.matlab import MatReadError, loadmat
+
+    check_readable(path, MAX_BYTES)
+    try:
+        variables = loadmat(path, appendmat=False, simplify_cells=True)
+    except NotImplementedError:
+        raise InputError(
+            f"{path} is a MAT file of version 7.3. Save it again with save(..., '-v7')"
+        ) from None
+    except (MatReadError, ValueError, TypeError, IndexError, OSError, zlib.error) as error:
+        raise InputError(f"{path} is damaged, or is not a MAT file: {error}") from None
+    return {name: value for name, value in variables.items() if not name.startswith("__")}
+
+
+def _table(path: Path, variables: Mapping[str, Any]) -> Table:
+    """All the signals of the commonest length. Repeats of one signal, such as each scope's time, count once."""
+    signals = [signal for name, value in variables.items() for signal in _signals(name, value)]
+    if not signals:
+        raise InputError(
+            f"{path} holds no arrays of numbers. MATLAB's timeseries and tables must be saved as arrays"
+        )
+    if len(signals) > MAX_COLUMNS:
+        raise InputError(f"{path} holds over {MAX_COLUMNS} signals")
+    lengths = [len(values) for _, values in signals]
+    length = max(lengths, key=lambda length: length * lengths.count(length))
+    names: list[str] = []
+    columns: list[Array] = []
+    left_out = []
+    for name, values in signals:
+        if len(values) != length:
+            left_out.append(f"{name} has {len(values)} rows, not {length}")
+        elif name not in names or not np.array_equal(values, columns[names.index(name)]):
+            names.append(name)
+            columns.append(values)
+    return Table(str(path), names, np.column_stack(columns), left_out=tuple(left_out))
+
+
+def _signals(name: str, value: Any) -> Iterator[tuple[str, Array]]:
+    if isinstance(value, dict):
+        if "values" in value:  # one signal of Simulink's "structure with time"
+            label = value.get("label")
+            yield from _signals(label if isinstance(label, str) and label else name, value["values"])
+            return
+        for key, inner in value.items():
+            yield from _signals(name if key == "signals" else key, inner)
+    elif isinstance(value, list):
+        for inner in value:
+            yield from _signals(name, inner)
+    elif isinstance(value, np.ndarray) and value.dtype.names:
+        yield from _signals(name, {field: value[field] for field in value.dtype.names})
+    elif isinstance(value, np.ndarray) and value.dtype.kind in "biuf" and value.size > 1:
+        array = np.squeeze(value).astype(np.float64, copy=False)
+        if array.ndim == 1:
+            yield name, array
+        elif array.ndim == 2:  # time runs along the longer side
+            rows = array.T if len(array) > array.shape[1] else array
+            yield from ((f"{name}{index}", row) for index, row in enumerate(rows, 1))

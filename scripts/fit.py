@@ -1,0 +1,84 @@
+"""qube fit"""
+
+import json
+from pathlib import Path
+from typing import Annotated
+
+from typer import Option, Typer
+
+import qube_rt
+from qube_rt.scripts import options
+
+app = Typer(help="Fit a model to data.", no_args_is_help=True, rich_markup_mode=None)
+
+Start = Annotated[
+    str | None, Option("--rig", metavar="NAME|FILE", help="Starting and held parameters, and the limits.")
+]
+
+
+@app.command()
+def physics(
+    data: options.Data,
+    out: Annotated[Path, Option(metavar="FILE", help="The rig file.")] = Path("rig.toml"),
+    rig: Start = None,
+    hold: Annotated[list[str] | None, Option(metavar="NAME", help="Keep this parameter. Repeatable.")] = None,
+    as_json: options.Json = False,
+    yes: options.Yes = False,
+) -> None:
+    """Fit the equations' parameters, and write a rig file."""
+    from qube_rt.rt_core.files import check_writable
+    from qube_rt.scripts.report import errors_text, table
+
+    check_writable(out, yes)
+    fit = qube_rt.fit_physics(data, rig, hold=options.split_commas(hold))
+    fit.save(out, overwrite=yes)
+    if as_json:
+        print(
+            json.dumps(
+                {"values": fit.values, "errors": fit.errors, "held": fit.held, "residual": fit.residual}
+            )
+        )
+        return
+    remarks = {name: f"+/- {error:.2g}" for name, error in fit.errors.items()}
+    remarks |= {name: f"held: {reason}" for name, reason in fit.held.items()}
+    print(table([(name, f"{value:.4g}", remarks[name]) for name, value in fit.values.items()]))
+    print(f"RMS error over windows of up to 1 s: {errors_text(fit.residual)}\nWrote {out}")
+
+
+@app.command()
+def dnn(
+    data: options.Data,
+    out: Annotated[Path, Option(metavar="FILE", help="The model.")] = Path("dnn.npz"),
+    hidden: Annotated[str, Option(metavar="WIDTHS", help="The hidden layers.")] = "200,200",
+    ensemble: Annotated[int, Option(metavar="N", help="Train this many networks, and use their mean.")] = 1,
+    residual: Annotated[
+        bool, Option("--residual", help="Learn only what the fitted equations miss.")
+    ] = False,
+    rig: Start = None,
+    effort: Annotated[float, Option(metavar="TIMES", help="Scales the length of the training.")] = 1.0,
+    seed: options.Seed = 0,
+    yes: options.Yes = False,
+) -> None:
+    """Train a neural network that predicts the rig. Needs torch."""
+    from qube_rt.rt_core.files import check_writable
+    from qube_rt.scripts.report import errors_text, progress_bar
+
+    check_writable(out, yes)
+    widths = options.parse_value(hidden)
+    with progress_bar("Training") as progress:
+        model = qube_rt.fit_dnn(
+            data,
+            hidden=widths if isinstance(widths, list) else [widths],
+            ensemble=ensemble,
+            residual=residual,
+            rig=rig,
+            effort=effort,
+            seed=seed,
+            progress=progress,
+        )
+    model.save(out, overwrite=yes)
+    if errors := model.training.held_out:
+        print(
+            f"RMS error up to {model.training.horizon} ticks ahead, on held-out data: {errors_text(errors)}"
+        )
+    print(f"Wrote {out}")

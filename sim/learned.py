@@ -1,0 +1,37 @@
+"""A learned model in the place of the equations."""
+
+from pathlib import Path
+
+import numpy as np
+from numpy.typing import NDArray
+
+from qube_rt.models.loading import load_learned
+from qube_rt.rt_core.plant import Array
+from qube_rt.rt_core.rig import Rig
+from qube_rt.rt_core.store import check_fits
+
+MAX_RATE = 1000.0  # rad/s: far from its data a model may run away
+
+
+class LearnedMotion:
+    """Moves `count` rigs. The data holds no blows against the hard stops, so those simply halt the arm."""
+
+    def __init__(self, rig: Rig, period: float, count: int) -> None:
+        self._model = load_learned(Path(rig.simulation.model))
+        check_fits(rig.simulation.model, (self._model.plant, self._model.period), rig.plant, period)
+        self._period, self._hard_stop = period, rig.limits.hard_stop
+        self.inputs = np.zeros((count, self._model.memory(period)))
+        self.hidden = np.zeros((count, self._model.hidden))
+
+    def step(self, state: Array, u: Array | float) -> NDArray[np.bool_]:
+        """Move `state` on by one period. Returns who met a hard stop."""
+        self.inputs[:, 1:] = self.inputs[:, :-1]
+        self.inputs[:, 0] = u
+        n = state.shape[1]
+        moved = self._model.step(np.concatenate([state, self.hidden], axis=1), self.inputs, self._period)
+        state[:], self.hidden[:] = moved[:, :n], moved[:, n:]
+        state[:, n // 2 :].clip(-MAX_RATE, MAX_RATE, out=state[:, n // 2 :])
+        touched = np.abs(state[:, 0]) > self._hard_stop
+        if touched.any():
+            state[touched, 0], state[touched, n // 2] = np.copysign(self._hard_stop, state[touched, 0]), 0.0
+        return touched
