@@ -8,15 +8,13 @@ import os
 import signal
 import subprocess
 import sys
-import tempfile
 import time
-from pathlib import Path
 
 import numpy as np
 import psutil
+from measure import QUBE, scratch_folder
 
 PERIOD = 0.01
-QUBE = [sys.executable, "-m", "qube_rt.scripts.main"]
 SUBSCRIBERS = """
 import sys, qube_rt
 clients = [qube_rt.Client(wait=30) for _ in range(int(sys.argv[1]))]
@@ -50,7 +48,7 @@ def stack(label: str, seconds: float, crowd: bool = False, prefix: tuple[str, ..
         for count in (("20", "1", "1") if crowd else ())
     ]
     time.sleep(1)
-    command = [*prefix, *QUBE, "run", "--duration", str(seconds), "--json"]
+    command = [*prefix, QUBE, "run", "--duration", str(seconds), "--json"]
     run = psutil.Popen(command, stdout=subprocess.PIPE, stderr=subprocess.DEVNULL)
     for listener, fate in zip(listeners[1:], (signal.SIGSTOP, signal.SIGKILL), strict=False):
         listener.stdout.readline()
@@ -72,9 +70,7 @@ def stack(label: str, seconds: float, crowd: bool = False, prefix: tuple[str, ..
 
 if __name__ == "__main__":
     duration = float(sys.argv[1]) if sys.argv[1:] else 60.0
-    with tempfile.TemporaryDirectory() as folder:
-        os.chdir(folder)
-        os.environ["QUBE_RT_STATE"] = str(Path(folder) / "state")
+    with scratch_folder():
         sleep_loop(duration)
         stack("qube run", duration)
         stack("with 20 subscribers, one frozen and one dead", duration, crowd=True)

@@ -1,32 +1,9 @@
 """Virtual time, batched rollouts, logs and command start-up: python benchmarks/throughput.py"""
 
-import os
-import subprocess
-import sys
-import tempfile
-import time
-from collections.abc import Callable
-from pathlib import Path
-
 import numpy as np
+from measure import command, scratch_folder, seconds
 
 import qube_rt
-
-QUBE = str(Path(sys.executable).with_name("qube"))
-
-
-def seconds(job: Callable[..., object], *arguments: object, repeats: int = 3, **options: object) -> float:
-    """The median."""
-    times = []
-    for _ in range(repeats):
-        start = time.perf_counter()
-        job(*arguments, **options)
-        times.append(time.perf_counter() - start)
-    return float(np.median(times))
-
-
-def command(*arguments: str) -> None:
-    subprocess.run([QUBE, *arguments], check=True, capture_output=True)
 
 
 def main() -> None:
@@ -54,6 +31,5 @@ def main() -> None:
 
 
 if __name__ == "__main__":
-    with tempfile.TemporaryDirectory() as folder:
-        os.chdir(folder)
+    with scratch_folder():
         main()

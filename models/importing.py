@@ -18,6 +18,7 @@ ANGLE_UNITS = {unit: SCALES[unit] for unit in ("rad", "deg", "counts")}
 TIME_UNITS = {unit: SCALES[unit] for unit in ("s", "ms", "us", "ns")}
 USUAL_PERIOD = 0.01
 SAMPLE_TIMES = (1e-5, 0.1)  # s: the shortest and the longest that are believed
+MAX_BAD_SHARE = 0.2  # of a column's rows. More is a misread format, not a few dropouts
 GAP = 1.75  # times the sample time, or the new period if that is longer
 RESET_JUMP, RESET_ACCELERATION = 0.03, 4000.0  # rad and rad/s²: a change beyond both together is no motion
 
@@ -110,10 +111,9 @@ def read_recording(tables: Sequence[Table], options: ImportOptions) -> Recording
         t = np.arange(len(home.values), dtype=np.float64) * (options.period or 0.0)
     episode = np.nan_to_num(signal("episode")) if "episode" in roles else np.zeros(len(t))
     for role, (table, index) in roles.items():
-        if role != "episode" and not np.isfinite(table.values[:, index]).any():
-            raise InputError(
-                f"{name}: the column for {role} has no numbers: {table.remarks.get(index, 'all NaN')}"
-            )
+        if role != "episode" and (bad := np.mean(~np.isfinite(table.values[:, index]))) > MAX_BAD_SHARE:
+            first = table.remarks.get(index, "they are NaN")
+            raise InputError(f"{name}: {bad:.0%} of the rows have no number for {role}: {first}")
     recording = Recording(
         name, plant, t, signals["u"], np.column_stack([signals[j] for j in joints]), episode
     )

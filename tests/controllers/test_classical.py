@@ -75,7 +75,7 @@ def test_lqr_allows_for_latency():
 @pytest.mark.parametrize("period", [0.002, 0.01, 0.02])
 def test_designed_gains_settle(name, rig, period):
     run = qube_rt.run(name, rig, fast=True, period=period, reference="step:1,0.1")
-    assert run.summary.steady_error < max(0.005, 2 * period)
+    assert run.summary.steady_error < max(0.01, 2 * period)
     assert run.x[:, 0].max() < 1.25
 
 

@@ -176,7 +176,7 @@ def test_a_stop_command_during_zeroing_keeps_the_amplifier_off(plug_in, start):
     process = start("run", "--rig", "qube2", "--json")
     with qube_rt.Client(wait=60) as client:
         client.stop()
-    device.bp = 3e-4
+    device.bp = device.br = 6e-4
     assert json.loads(process.communicate(timeout=60)[0])["cause"] == "stop_command"
     assert device.times_enabled == 0
 
