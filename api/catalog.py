@@ -4,23 +4,28 @@ import inspect
 import os
 import pkgutil
 from collections.abc import Mapping
+from pathlib import Path
 from typing import Any, TypeAlias
 
 import numpy as np
 
 from qube_rt.controllers.swingup import SwingUp
 from qube_rt.rt_core.errors import InputError, QubeError, number, unknown
-from qube_rt.rt_core.files import PathLike
+from qube_rt.rt_core.files import as_path
 from qube_rt.rt_core.protocols import Controller
+from qube_rt.rt_core.store import load_stored
 from qube_rt.rt_core.user_code import describe, is_code_spec, load_object, source_of
 
-ControllerSpec: TypeAlias = PathLike | Controller | type[Controller]
+ControllerSpec: TypeAlias = Any  # a name, a file, a class, an instance, or the result of training
 
 BUILT_IN = {
     "swingup": "qube_rt.controllers.swingup:SwingUp",
     "lqr": "qube_rt.controllers.lqr:Lqr",
     "pid": "qube_rt.controllers.pid:Pid",
+    "koopman-mpc": "qube_rt.controllers.koopman_mpc.controller:KoopmanMpc",
 }
+# What `qube train` makes for a controller. It is that controller's argument `trained`.
+TRAINED = {"koopman-mpc": "qube_rt.controllers.koopman_mpc.trained:TrainedMpc"}
 BALANCE_PREFIX = "balance."
 MAX_RECORDED_NUMBERS = 10_000
 
@@ -38,21 +43,23 @@ def make_controller(
     and those that start with `balance.`, go to the controller that it hands over to.
     """
     settings = dict(settings or {})
-    found = _find(spec)
+    if isinstance(settings.get("trained", settings.get("balance.trained")), str):
+        raise InputError("give a trained file in place of the controller's name, as in: qube run FILE")
+    found, arguments = _find(spec)
     if found is SwingUp:
         own = {name: settings.pop(name) for name in _arguments(SwingUp) - {"balance"} if name in settings}
         passed_on = {name.removeprefix(BALANCE_PREFIX): value for name, value in settings.items()}
-        balancer = _build(_find("lqr" if balance is None else balance), passed_on, _arguments(SwingUp))
+        found, arguments = _find("lqr" if balance is None else balance)
+        balancer = _build(found, passed_on | arguments, _arguments(SwingUp))
         return _build(SwingUp, {**own, "balance": balancer})
     if balance is not None:
         raise InputError("--balance goes with swingup, as in: qube run swingup --balance lqr")
-    return _build(found, settings)
+    return _build(found, settings | arguments)
 
 
 def record_of(thing: object, given: Mapping[str, Any] | None = None) -> dict[str, Any]:
     """What a log keeps of a controller or an estimator: name, source, public numbers and `given` settings."""
-    path = f"{type(thing).__module__}:{type(thing).__qualname__}"
-    name = next((name for name, home in BUILT_IN.items() if home == path), type(thing).__name__)
+    name = next((name for name, home in BUILT_IN.items() if home == _home(thing)), type(thing).__name__)
     slots = {name: getattr(thing, name, None) for name in getattr(thing, "__slots__", ())}
     attributes = {**vars(type(thing)), **slots, **getattr(thing, "__dict__", {})}
     plain = {key: _plain(value) for key, value in attributes.items() if key[0] != "_" and key != "signals"}
@@ -77,16 +84,35 @@ def _plain(value: object) -> object:
     return None
 
 
-def _find(spec: ControllerSpec) -> Any:
-    """A class, or an instance."""
+def trained_files(controller: Controller) -> dict[str, bytes]:
+    """The files that a prepared controller was made from, for its log."""
+    inner = controller.balance if isinstance(controller, SwingUp) else controller
+    file = getattr(getattr(inner, "trained", None), "file", None)
+    return {"controller": file.read_bytes()} if isinstance(file, Path) else {}
+
+
+def _find(spec: ControllerSpec) -> tuple[Any, dict[str, Any]]:
+    """A class or an instance, and the arguments that come with it."""
     if not isinstance(spec, str | os.PathLike):
-        return spec
+        kind = next((kind for kind, home in TRAINED.items() if home == _home(spec)), None)
+        return (pkgutil.resolve_name(BUILT_IN[kind]), {"trained": spec}) if kind else (spec, {})
     name = os.fspath(spec)
     if is_code_spec(name):
-        return load_object(name)
-    if name.lower() not in BUILT_IN:
-        raise unknown("controller", name, [*BUILT_IN, "FILE.py:Class"])
-    return pkgutil.resolve_name(BUILT_IN[name.lower()])
+        return load_object(name), {}
+    if name.lower() in BUILT_IN:
+        return pkgutil.resolve_name(BUILT_IN[name.lower()]), {}
+    if not (path := as_path(name)).exists() and not path.suffix:
+        raise unknown("controller", name, [*BUILT_IN, "FILE.py:Class", "a file from `qube train`"])
+    stored = load_stored(path)
+    if stored.about.kind not in TRAINED:
+        raise InputError(
+            f"{path} holds a {stored.about.kind}, not a controller. `qube train` makes controllers"
+        )
+    return _find(pkgutil.resolve_name(TRAINED[stored.about.kind]).from_stored(stored, path))
+
+
+def _home(thing: object) -> str:
+    return f"{type(thing).__module__}:{type(thing).__qualname__}"
 
 
 def _arguments(kind: type) -> set[str]:

@@ -1,15 +1,20 @@
 """Fitting models to data, and scoring them."""
 
 import importlib.util
+import math
 import os
 from collections.abc import Callable, Collection, Iterable, Sequence
 from dataclasses import dataclass, field, replace
-from typing import TYPE_CHECKING, TypeAlias
+from typing import TYPE_CHECKING, Any, TypeAlias
+
+import numpy as np
 
 from qube_rt.data import DataSpec, load_data
 from qube_rt.models import fitting, scoring
 from qube_rt.models.dataset import Dataset
 from qube_rt.models.fitting import PhysicsFit
+from qube_rt.models.koopman.estimator import choose_koopman
+from qube_rt.models.koopman.rig_model import KoopmanModel, episodes_of, usual_koopman, variants
 from qube_rt.models.loading import load_learned
 from qube_rt.models.network import NetworkModel
 from qube_rt.models.physics import PhysicsModel
@@ -25,10 +30,11 @@ if TYPE_CHECKING:
 
 ModelSpec: TypeAlias = RigSpec | Model | PhysicsFit
 
-MIN_NETWORK_TIME = 20.0  # s
+MIN_NETWORK_TIME, MIN_KOOPMAN_TIME = 20.0, 5.0  # s
 MAX_LAYERS, MAX_WIDTH, MAX_MEMBERS, MAX_HORIZON = 6, 1024, 16, 10_000
 HELD_OUT = 0.1
 CHECK_TIME, CHECK_ROWS = 0.25, 20_000  # of the held-out check; longer would mostly measure an upright fall
+CHOICE_TIME = 1.0  # s, for data that mostly hangs
 USUAL_ROWS = 60_000  # more data than this earns more training
 
 
@@ -58,10 +64,6 @@ def fit_dnn(
     seed, effort = whole_number("the seed", seed, 0, MAX_SEED), number("the effort", effort, 0.001, 100)
     data = load_data(data)
     data.require(MIN_NETWORK_TIME, "training a network")
-    if not data.input_varies:
-        raise InputError(
-            "the input never changes in this data, so its effect cannot be learned. Try `qube collect`"
-        )
     if not importlib.util.find_spec("torch"):
         raise InputError('training needs torch. In the qube-rt folder, run: pip install ".[train]"')
     from qube_rt.models.network_training import train_network
@@ -76,6 +78,21 @@ def fit_dnn(
         (check,) = scoring.score("", model, held_out, [horizon])
         model.training = replace(model.training, horizon=horizon, held_out=check.rmse)
     return model
+
+
+def fit_koopman(
+    data: DataSpec, form: str = "bilinear", *, auto: bool = False, **settings: Any
+) -> KoopmanModel:
+    """`settings` are those of `Koopman` and its `Dictionary`. `auto` chooses degree, harmonics and ridge."""
+    data = load_data(data)
+    data.require(MIN_KOOPMAN_TIME, "fitting a Koopman model")
+    koopman = usual_koopman(data.plant, form, data.period, **settings)
+    hangs = data.plant == "furuta" and bool(np.cos(data.angles[:, 1]).mean() < 0)
+    centre = math.pi if hangs and form == "linear" else 0.0  # only that form is tied to one pose
+    x, u = episodes_of(data, centre, math.pi if form == "linear" else math.inf)
+    horizon = max(1, round((CHOICE_TIME if hangs else CHECK_TIME) / data.period))
+    koopman = choose_koopman(variants(koopman), x, u, horizon) if auto else koopman.fit(x, u)
+    return KoopmanModel(fit_physics(data).rig, data.period, koopman, centre, data.sources)
 
 
 def load_model(spec: ModelSpec) -> Model:

@@ -18,6 +18,7 @@ from qube_rt.catalog import (
     default_controller,
     make_controller,
     record_of,
+    trained_files,
 )
 from qube_rt.connecting import check_start, check_timing, connect
 from qube_rt.rigs import MAX_SEED, RigSpec, make_rig
@@ -105,6 +106,7 @@ def run(
             connection,
             duration,
             signals,
+            trained_files(law) if path else None,
             controller=record,
             reference=trajectory.record,
             estimator=record_of(observer),
@@ -120,7 +122,12 @@ def run(
 
 
 def describe_run(
-    rig: Rig, connection: Connection, duration: float, signals: Sequence[str] = (), **details: Any
+    rig: Rig,
+    connection: Connection,
+    duration: float,
+    signals: Sequence[str] = (),
+    files: Mapping[str, bytes] | None = None,
+    **details: Any,
 ) -> Header:
     setup, clock, model = connection.setup, connection.pacer.name, rig.simulation.model
     return Header(
@@ -133,7 +140,7 @@ def describe_run(
         clock=clock,
         driver=rig.driver,
         rig=rig_toml(rig),
-        files={"rig": Path(model).read_bytes()} if model and rig.simulated else {},
+        files={**(files or {}), **({"rig": Path(model).read_bytes()} if model and rig.simulated else {})},
         **details,
     )
 

@@ -9,12 +9,14 @@ import signal
 import subprocess
 import sys
 import time
+from pathlib import Path
 
 import numpy as np
 import psutil
 from measure import QUBE, scratch_folder
 
 PERIOD = 0.01
+IDLE = "class Idle:\n    def reset(self): ...\n    def step(self, obs): return 0.0\n"
 SUBSCRIBERS = """
 import sys, qube_rt
 clients = [qube_rt.Client(wait=30) for _ in range(int(sys.argv[1]))]
@@ -42,13 +44,15 @@ def usage(process: psutil.Process) -> np.ndarray:
     return np.array([time.perf_counter(), cpu, sum(member.memory_info().rss for member in family) / 1e6])
 
 
-def stack(label: str, seconds: float, crowd: bool = False, prefix: tuple[str, ...] = ()) -> None:
+def stack(
+    label: str, seconds: float, controller: str = "swingup", crowd: bool = False, prefix: tuple[str, ...] = ()
+) -> None:
     listeners = [
         subprocess.Popen([sys.executable, "-c", SUBSCRIBERS, count], stdout=subprocess.PIPE)
         for count in (("20", "1", "1") if crowd else ())
     ]
     time.sleep(1)
-    command = [*prefix, QUBE, "run", "--duration", str(seconds), "--json"]
+    command = [*prefix, QUBE, "run", controller, "--duration", str(seconds), "--json"]
     run = psutil.Popen(command, stdout=subprocess.PIPE, stderr=subprocess.DEVNULL)
     for listener, fate in zip(listeners[1:], (signal.SIGSTOP, signal.SIGKILL), strict=False):
         listener.stdout.readline()
@@ -73,6 +77,8 @@ if __name__ == "__main__":
     with scratch_folder():
         sleep_loop(duration)
         stack("qube run", duration)
+        Path("idle.py").write_text(IDLE)
+        stack("with a controller that does nothing", duration, "idle.py:Idle")
         stack("with 20 subscribers, one frozen and one dead", duration, crowd=True)
         if sys.platform == "linux" and os.geteuid() == 0:
             stack("without privileges", duration, prefix=("setpriv", "--bounding-set=-sys_nice,-ipc_lock"))

@@ -6,10 +6,11 @@ import sys
 import tempfile
 import time
 from collections.abc import Callable, Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from pathlib import Path
 
 import numpy as np
+import psutil
 
 import qube_rt
 
@@ -36,11 +37,14 @@ def seconds(job: Callable[..., object], *arguments: object, repeats: int = 3, **
 
 def command(*arguments: str) -> str:
     """Run `qube`. Returns its time and peak memory."""
-    start = time.perf_counter()
-    process = subprocess.Popen([QUBE, *arguments], stdout=subprocess.DEVNULL)
-    _, status, usage = os.wait4(process.pid, 0)
-    assert status == 0, arguments
-    return f"{time.perf_counter() - start:.2f} s, {usage.ru_maxrss / 1e3:.0f} MB"
+    start, peak = time.perf_counter(), 0
+    process = psutil.Popen([QUBE, *arguments], stdout=subprocess.DEVNULL)
+    while process.poll() is None:
+        with suppress(psutil.Error):
+            peak = max(peak, process.memory_info().rss)
+        time.sleep(0.005)
+    assert process.returncode == 0, arguments
+    return f"{time.perf_counter() - start:.2f} s, {peak / 1e6:.0f} MB"
 
 
 def public(split: str) -> qube_rt.Dataset:

@@ -45,7 +45,8 @@ def fit() -> None:
 
 def large() -> None:
     for rows in (600_000, 6_000_000):
-        command("collect", "--fast", "--duration", str(rows / 100), "--out", "big.mcap", "--yes")
+        signal = "mix" if rows < 1e6 else "sine"
+        command("collect", signal, "--fast", "--duration", str(rows / 100), "--out", "big.mcap", "--yes")
         data = qube_rt.load_data("big.mcap")
         table = np.column_stack([np.arange(len(data)) / 100, data.u, data.x])
         np.savetxt("big.csv", table, "%.9g", ",", header="t,u,theta,alpha,theta_dot,alpha_dot", comments="")

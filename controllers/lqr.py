@@ -6,7 +6,8 @@ from operator import mul
 
 import numpy as np
 
-from qube_rt.controllers.friction import FrictionCompensation
+from qube_rt.controllers.friction import Friction
+from qube_rt.controllers.lifted import ENGAGE, RELEASE, Lifted
 from qube_rt.models.linear import SmoothModel, with_latency
 from qube_rt.rt_core.errors import InputError, number, vector
 from qube_rt.rt_core.plant import Array
@@ -39,8 +40,8 @@ class Lqr:
         Q: Sequence[float] | Array | None = None,
         R: float = 1.0,
         K: Sequence[float] | None = None,
-        engage: float = 0.2,
-        release: float = 0.8,
+        engage: float = ENGAGE,
+        release: float = RELEASE,
     ) -> None:
         if isinstance(Q, np.ndarray) and Q.ndim == 2 and Q.shape[0] == Q.shape[1]:
             if np.any(np.diag(np.diag(Q)) != Q):
@@ -48,19 +49,19 @@ class Lqr:
             Q = np.diag(Q).tolist()
         self.Q, self.R, self.K = Q, number("R", R, 1e-9), K
         self.engage = number("engage", engage, 0)
-        self.release = max(self.engage, number("release", release, 0))
+        self.release = number("release", release, 0)
 
     def prepare(self, setup: Setup) -> None:
         states = setup.plant.states
         self._upright = [0.0] * (len(states) - 1)
-        self._waits = setup.plant.name == "furuta" and not setup.handed_over
+        self._lifted = Lifted(setup, self.engage, self.release)
         self._model: SmoothModel | None = None
         if self.K is not None:
             self.gain = vector("K", self.K, states)
             return
         weights = vector("Q", WEIGHTS[setup.plant.name] if self.Q is None else self.Q, states, low=0)
         self._model = SmoothModel(setup.plant.name, setup.parameters)
-        self._compensate = FrictionCompensation(setup.parameters)
+        self._friction = Friction.of(setup.parameters)
         a, b = with_latency(self._model.linearize([0.0, *self._upright]), setup.period, setup.latency)
         q = np.diag(weights + [0.0] * (len(a) - len(states)))
         self.gain = riccati_gain(a, b, q, self.R).tolist()
@@ -68,19 +69,17 @@ class Lqr:
     def reset(self) -> None:
         pending = len(self.gain) - len(self._upright) - 1
         self._inputs = deque([0.0] * pending, maxlen=pending)
-        self._engaged = False
+        self._lifted.reset()
 
     def step(self, obs: Observation) -> float:
         error = obs.x.tolist()
         self._inputs.appendleft(obs.last_u)
-        if self._waits:
-            self._engaged = abs(error[1]) < (self.release if self._engaged else self.engage)
-            if not self._engaged:
-                return 0.0
+        if not self._lifted(obs):
+            return 0.0
         error[0] -= obs.reference
         if not self._model:
             return -float(sum(map(mul, self.gain, error)))
         holding = self._model.input_for([obs.reference, *self._upright])
         rate = error[len(error) // 2]
         error += [u - holding for u in self._inputs]
-        return self._compensate(holding - sum(map(mul, self.gain, error)), rate)
+        return self._friction.overcome(holding - sum(map(mul, self.gain, error)), rate)

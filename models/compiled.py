@@ -15,3 +15,9 @@ def compiled(function: Callable[P, R]) -> Callable[P, R]:
 
 def inlined(function: Callable[P, R]) -> Callable[P, R]:
     return cast(Callable[P, R], njit(cache=True, error_model="numpy", inline="always")(function))
+
+
+def vectorised(function: Callable[P, R]) -> Callable[P, R]:
+    """Sums may be reordered, so that they can use the processor's vector units. NaN keeps its meaning."""
+    options = {"cache": True, "error_model": "numpy", "fastmath": {"reassoc", "contract"}}
+    return cast(Callable[P, R], njit(**options)(function))

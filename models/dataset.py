@@ -92,7 +92,7 @@ class Dataset:
         )
         return self.take(rest), self.take(out)
 
-    def require(self, seconds: float, purpose: str) -> None:
+    def require(self, seconds: float, purpose: str, driven: bool = True) -> None:
         """Refuse data that cannot teach anything."""
         if len(self) * self.period < seconds:
             raise InputError(
@@ -101,6 +101,10 @@ class Dataset:
         if max(np.ptp(self.angles[episode], axis=0).max() for episode in self.episodes) < 0.02:
             raise InputError(
                 f"{purpose} needs motion, and the rig stands still in this data. Try `qube collect`"
+            )
+        if driven and not self.input_varies:
+            raise InputError(
+                f"{purpose} needs an input that varies, and here the input never changes. Try `qube collect`"
             )
 
     @property

@@ -228,7 +228,7 @@ def _standard_errors(products: Array) -> Array:
 
 
 def fit_physics(data: Dataset, start: Rig, hold: Collection[str] = ()) -> PhysicsFit:
-    data.require(MIN_TIME, "fitting the physics")
+    data.require(MIN_TIME, "fitting the physics", driven=False)
     problem = _Problem(data, start)
     for name in set(hold) - {*NAMES[data.plant], "latency"}:
         raise unknown("parameter to hold", name, [*NAMES[data.plant], "latency"])

@@ -63,20 +63,23 @@ class StateModel(Model):
         """The next state of each row. `inputs` are newest first."""
 
     def predict(self, past: Past, u: Array) -> Array:
-        memory, joints = self.memory(past.period), past.angles.shape[2]
-        timeline = np.hstack([np.repeat(past.u[:, :1], memory - 1, axis=1), past.u, u])
-        inputs = np.lib.stride_tricks.sliding_window_view(timeline, memory, axis=1)[..., ::-1]
-        x = self._observe(past, inputs)
+        x, inputs, joints = self.observe(past), self._inputs(past, u), past.angles.shape[2]
         angles = np.empty((*u.shape, joints))
         for tick in range(u.shape[1]):
             x = self.step(x, inputs[:, past.u.shape[1] + tick], past.period)
             angles[:, tick] = x[:, :joints]
         return angles
 
-    def _observe(self, past: Past, inputs: Array) -> Array:
+    def _inputs(self, past: Past, u: Array) -> Array:
+        """[window, row, age], for the past's rows and then those of `u`."""
+        memory = self.memory(past.period)
+        timeline = np.hstack([np.repeat(past.u[:, :1], memory - 1, axis=1), past.u, u])
+        return np.lib.stride_tricks.sliding_window_view(timeline, memory, axis=1)[..., ::-1]
+
+    def observe(self, past: Past) -> Array:
         """The state at each start, by an extended Kalman filter over its past."""
         count, rows, joints = past.angles.shape
-        n = 2 * joints
+        n, inputs = 2 * joints, self._inputs(past, past.u[:, :0])
         unsure = np.diag([COUNT_NOISE] * joints + [START_RATE_SPREAD**2] * joints)
         noise = np.diag([0.0] * joints + [RATE_NOISE * past.period] * joints)
         nudges = np.vstack([np.zeros(n + self.hidden), NUDGE * np.eye(n, n + self.hidden)])

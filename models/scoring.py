@@ -54,7 +54,7 @@ def score(name: str, model: Model, data: Dataset, horizons: Sequence[int]) -> li
         for first in range(0, len(mine), BLOCK_WINDOWS):
             block = mine[first : first + BLOCK_WINDOWS]
             errors = predict(model, data, block, longest) - data.angles[around(block, 1, longest)]
-            squares = np.where(np.isfinite(errors), errors, np.inf) ** 2
+            squares = np.where(np.abs(errors) < 1e100, errors, np.inf) ** 2
             for horizon in (h for h in totals if h <= longest):
                 totals[horizon] += squares[:, :horizon].sum(axis=0)
     scores = []

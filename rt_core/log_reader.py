@@ -7,6 +7,7 @@ on a file with no footer.
 import mmap
 import struct
 import zlib
+from array import array
 from collections.abc import Iterator
 from pathlib import Path
 
@@ -17,7 +18,7 @@ from mcap.writer import MCAP0_MAGIC
 
 from qube_rt.rt_core.errors import InputError
 from qube_rt.rt_core.files import PathLike, as_path, check_format, check_readable
-from qube_rt.rt_core.plant import PLANTS, Array
+from qube_rt.rt_core.plant import PLANTS
 from qube_rt.rt_core.record import LOG_FORMAT, Event, Header, tick_columns
 from qube_rt.rt_core.result import Run
 from qube_rt.rt_core.safety import Cause
@@ -84,27 +85,28 @@ def _read(messages: Iterator[tuple[bytes, bytes]], path: Path) -> Run:
     tick = msgspec.defstruct("Tick", [(name, float | None) for name in names], rename=names, gc=False)
     decode = msgspec.json.Decoder(tick).decode_lines
 
-    def convert(ticks: list[bytes]) -> Array:
-        rows = list(map(msgspec.structs.astuple, decode(b"\n".join(ticks))))
-        return np.array(rows, dtype=np.float64).reshape(-1, len(names))
+    def convert(ticks: list[bytes]) -> None:
+        block = np.array(list(map(msgspec.structs.astuple, decode(b"\n".join(ticks)))), dtype=np.float64)
+        tally.add(block)
+        values.frombytes(block.tobytes())
+        ticks.clear()
 
-    blocks, pending, events = [], [], []
+    values, tally = array("d"), Tally(header.columns, header.period)
+    pending, events = [], []
     for topic, message in messages:
         if topic == b"tick":
             pending.append(message)
             if len(pending) == BLOCK_TICKS:
-                blocks.append(convert(pending))
-                pending.clear()
+                convert(pending)
         elif topic == b"event":
             events.append(msgspec.json.decode(message, type=Event))
-    rows = np.concatenate([*blocks, convert(pending)])
+    convert(pending)
+    rows = np.frombuffer(values).reshape(-1, len(names))
     if not events or (events[-1].kind != "end" and events[-1].cause is not Cause.KILLED):
         t = float(rows[-1, 0]) if len(rows) else 0.0
         events.append(Event(t, "stop", Cause.CUT_OFF, f"the log breaks off at {t:g} s; all before is intact"))
     elif not any(event.cause for event in events[-2:]):
         raise InputError(f"{path} is damaged: it does not say why the run ended")
-    tally = Tally(header.columns, header.period)
-    tally.add(rows)
     return Run(header, rows, events, tally, path)
 
 

@@ -82,3 +82,53 @@ def dnn(
             f"RMS error up to {model.training.horizon} ticks ahead, on held-out data: {errors_text(errors)}"
         )
     print(f"Wrote {out}")
+
+
+@app.command()
+def koopman(
+    data: options.Data,
+    out: Annotated[Path, Option(metavar="FILE", help="The model.")] = Path("koopman.npz"),
+    form: Annotated[str, Option(metavar="NAME", help="linear, bilinear or nonlinear.")] = "bilinear",
+    degree: Annotated[
+        int | None, Option(metavar="N", help="Of the monomials. 1 with no harmonics is DMD.")
+    ] = None,
+    harmonics: Annotated[int | None, Option(metavar="N", help="Sines and cosines of multiples of α.")] = None,
+    centres: Annotated[int | None, Option(metavar="N", help="Radial functions.")] = None,
+    delays: Annotated[int | None, Option(metavar="N", help="Past states in the dictionary.")] = None,
+    ridge: Annotated[float | None, Option(metavar="SIZE", help="The squared penalty.")] = None,
+    l1: Annotated[
+        float | None, Option(metavar="SIZE", help="The absolute penalty, for a sparse model.")
+    ] = None,
+    project: Annotated[bool, Option("--project", help="Apply the projection P; linear form only.")] = False,
+    auto: Annotated[
+        bool, Option("--auto", help="Choose the dictionary and ridge by held-out error.")
+    ] = False,
+    seed: options.Seed = 0,
+    yes: options.Yes = False,
+) -> None:
+    """Fit a Koopman model."""
+    from qube_rt.rt_core.files import check_writable
+    from qube_rt.scripts.report import table
+
+    check_writable(out, yes)
+    given = {
+        "degree": degree,
+        "harmonics": harmonics,
+        "centres": centres,
+        "delays": delays,
+        "ridge": ridge,
+        "l1": l1,
+    }
+    settings = {name: value for name, value in given.items() if value is not None}
+    model = qube_rt.fit_koopman(data, form, auto=auto, project=project, seed=seed, **settings)
+    model.save(out, overwrite=yes)
+    fitted = model.koopman
+    if auto:
+        rows = [
+            (str(each.dictionary.degree), str(each.dictionary.harmonics), f"{each.ridge:g}", f"{error:.3g}")
+            for each, error in fitted.ranking
+        ]
+        print(table([("degree", "harmonics", "ridge", "held-out error"), *rows]))
+    print(
+        f"Wrote {out}: a {fitted.form} model of {fitted.size} functions, {(fitted.weights != 0).mean():.0%} in use"
+    )

@@ -8,7 +8,7 @@ from contextlib import suppress
 import typer
 
 from qube_rt.rt_core.errors import InputError, QubeError
-from qube_rt.scripts import collect, ctl, export, fit, import_data, plot, run, score, watch
+from qube_rt.scripts import collect, ctl, export, fit, import_data, plot, run, score, train, watch
 
 FAILED, BAD_INPUT = 1, 2
 
@@ -25,6 +25,7 @@ for command in (run.run, watch.watch, export.export, plot.plot, collect.collect)
 app.command("import")(import_data.import_data)
 app.command(cls=score.ScoreCommand)(score.score)
 app.add_typer(fit.app, name="fit")
+app.add_typer(train.app, name="train")
 app.add_typer(ctl.app, name="ctl")
 
 

@@ -7,6 +7,7 @@ from contextlib import contextmanager
 from typing import TYPE_CHECKING
 
 from qube_rt.rt_core.result import Run
+from qube_rt.rt_core.summary import STEADY_TIME
 
 if TYPE_CHECKING:
     from qube_rt.models.coverage import Coverage
@@ -69,7 +70,7 @@ def summary_lines(run: Run, figures: bool) -> dict[str, str]:
             caught = summary.catch_time
             lines["Pendulum"] = "not upright at the end" if caught is None else f"upright from {caught:.2f} s"
             steady = f"alpha {summary.steady_alpha:.4f} rad, {steady}"
-        lines["Last 3 s"] = f"RMS {steady}"
+        lines[f"Last {min(STEADY_TIME, summary.duration):g} s"] = f"RMS {steady}"
         lines["Peaks"] = (
             f"{joint} {summary.peak_angle:.2f} rad; u clamped on {summary.clamped} of {summary.ticks} ticks"
         )

@@ -1,0 +1,113 @@
+"""Koopman fitting and the MPC, beside pykoop and OSQP: python benchmarks/koopman.py [fit] [tick] [control]"""
+
+import sys
+import time
+
+import numpy as np
+import osqp
+import pykoop
+import scipy.sparse
+from measure import scratch_folder, seconds
+
+import qube_rt
+
+FIRST_SEED = 7_000_000
+SQUARE = {"x0": [0, 0.02, 0, 0], "reference": "square:0.8,0.25", "duration": 20}
+
+
+def fit() -> None:
+    """Monomials of degree 3 in four states, and one input: the same model in both."""
+    for rows in (60_000, 600_000):
+        run = qube_rt.collect(signal="noise", amplitude=2, duration=rows / 100, fast=True)
+        x, u = run.x.copy(), run.u[:, None]
+        x[:, 1] = (run["alpha_raw"]) % (2 * np.pi) - np.pi
+        ours = qube_rt.Koopman(qube_rt.Dictionary(degree=3))
+        of_state = [("monomials", pykoop.PolynomialLiftingFn(order=3)), ("one", pykoop.ConstantLiftingFn())]
+        peer = pykoop.KoopmanPipeline([("split", pykoop.SplitPipeline(of_state))], pykoop.Edmd())
+        packed = np.hstack([x, u])
+        with pykoop.config_context(skip_validation=True):  # its fastest setting
+            mine, theirs = seconds(ours.fit, x, u), seconds(peer.fit, packed, n_inputs=1)
+            print(f"{rows:,} rows, fit: {mine:.3f} s, pykoop {theirs:.3f} s: {theirs / mine:.1f} x")
+            mine = seconds(ours.predict, x[:1], u[:-1])
+            theirs = seconds(peer.predict_trajectory, packed, relift_state=False, repeats=1)
+        print(f"  prediction: {mine:.4f} s, pykoop {theirs:.1f} s: {theirs / mine:.0f} x", flush=True)
+
+
+class Timed:
+    """Times each whole step, and with `peer` a warm OSQP on the programme that the step posed."""
+
+    def __init__(self, settings: dict[str, object], peer: bool) -> None:
+        self._mpc, self._peer = qube_rt.make_controller("koopman-mpc", settings), peer
+        self.ours: list[float] = []
+        self.theirs: list[float] = []
+
+    def prepare(self, setup: qube_rt.Setup) -> None:
+        self._mpc.prepare(setup)
+        if self._peer:
+            programme, self._osqp = self._mpc.planner.programme, osqp.OSQP()
+            hessian, rows = (
+                scipy.sparse.csc_matrix(matrix) for matrix in (programme.hessian, programme.rows)
+            )
+            self._osqp.setup(
+                hessian, np.zeros(hessian.shape[0]), rows, programme.lower, programme.upper, verbose=False
+            )
+
+    def reset(self) -> None:
+        self._mpc.reset()
+
+    def step(self, obs: qube_rt.Observation) -> float:
+        start = time.perf_counter()
+        u = self._mpc.step(obs)
+        between = time.perf_counter()
+        self.ours.append(between - start)
+        if self._peer:
+            self._osqp.update(u=self._mpc.planner.room[0], l=self._mpc.planner.room[1])
+            self._osqp.solve(raise_error=False)
+            self.theirs.append(time.perf_counter() - between)
+        return u
+
+
+def spread(times: list[float]) -> np.ndarray:
+    return np.quantile(times, [0.5, 0.99, 1]) * 1e6
+
+
+def tick() -> None:
+    np.set_printoptions(precision=1, suppress=True)
+    print("Median, p99 and worst, in us")
+    for label, limits in (("free", {}), ("limited", {"arm_limit": 0.78, "voltage": 2, "voltage_step": 0.6})):
+        timed = Timed({"form": "linear", **limits}, peer=True)
+        qube_rt.run(timed, fast=True, **SQUARE)  # loads the compiled code
+        timed.ours, timed.theirs = [], []
+        qube_rt.run(timed, fast=True, **SQUARE)
+        ours, theirs = spread(timed.ours), spread(timed.theirs)
+        print(f"linear, {label}: {ours}, OSQP {theirs}, ratios {theirs / ours}")
+    pushes = [{"at": at, "torque": 0.03} for at in range(2, 28, 3)]
+    run = qube_rt.run("koopman-mpc", qube_rt.make_rig(simulation={"pushes": pushes}), duration=30)
+    print(
+        f"bilinear, knocked down every 3 s, read to write in real time: {spread(run['busy'])}; {run.summary.cause}"
+    )
+
+
+def control() -> None:
+    for name, settings in (
+        ("lqr", {}),
+        *(("koopman-mpc", {"form": f, "arm_limit": 0.82}) for f in ("bilinear", "linear")),
+    ):
+        run = qube_rt.run(name, fast=True, settings=settings, **SQUARE)
+        error, peak = np.mean((run.x[:, 0] - run.reference) ** 2), np.abs(run.x[:, 0]).max()
+        print(f"{name} {settings}: mean squared error {error:.3f}, peak {peak:.3f} rad")
+    trials = []
+    for seed in range(FIRST_SEED, FIRST_SEED + 40):
+        rig = qube_rt.make_rig(vary=seed)
+        trained = qube_rt.train_koopman_mpc(qube_rt.collect(rig, duration=300, fast=True, seed=seed))
+        trials += qube_rt.swing_up_trial(trained, rig, trials=5, seed=5 * seed).trials
+    catch = np.median([trial.summary.catch_time or np.inf for trial in trials])
+    print(
+        f"retrained on each of 40 varied rigs: {np.mean([trial.success for trial in trials]):.1%}, catch {catch:.2f} s"
+    )
+
+
+if __name__ == "__main__":
+    with scratch_folder():
+        for part in sys.argv[1:] or ("fit", "tick", "control"):
+            {"fit": fit, "tick": tick, "control": control}[part]()

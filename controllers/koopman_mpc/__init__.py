@@ -1,0 +1,1 @@
+"""Model predictive control on a Koopman model."""

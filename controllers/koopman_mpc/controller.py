@@ -1,0 +1,121 @@
+"""koopman-mpc: model predictive control that knows its rig from data alone."""
+
+import math
+from collections.abc import Sequence
+from dataclasses import replace
+
+import numpy as np
+
+from qube_rt.controllers.koopman_mpc.kernels import dynamics_of
+from qube_rt.controllers.koopman_mpc.observer import Observer
+from qube_rt.controllers.koopman_mpc.quadratic import QuadraticPlanner
+from qube_rt.controllers.koopman_mpc.settings import DEFAULTS, Costs
+from qube_rt.controllers.koopman_mpc.swinging import SwingingPlanner
+from qube_rt.controllers.koopman_mpc.trained import TrainedMpc, form_for
+from qube_rt.controllers.lifted import Lifted
+from qube_rt.rt_core.errors import InputError, number, vector, whole_number
+from qube_rt.rt_core.protocols import Observation, Setup
+from qube_rt.rt_core.store import check_fits
+
+MAX_HORIZON = 200
+LIMIT_SHARE = 0.7  # of the rig's arm and speed limits, for the soft ones
+AMPLE_VOLTAGE, AMPLE_STEP = 8.0, 2.0  # V, and V a tick
+MAX_FAILURES = 20  # in a row, after which the safety layer takes over
+
+
+class KoopmanMpc:
+    """docs/koopman.md explains the settings. Without `trained` it takes the shipped model for the plant."""
+
+    def __init__(
+        self,
+        trained: TrainedMpc | None = None,
+        form: str | None = None,
+        horizon: int | None = None,
+        Q: Sequence[float] | None = None,
+        R: float | None = None,
+        S: float | None = None,
+        arm_limit: float | None = None,
+        speed_limit: float | None = None,
+        voltage: float | None = None,
+        voltage_step: float | None = None,
+    ) -> None:
+        if trained and form not in (None, trained.koopman.form):
+            raise InputError(
+                f"this file has the {trained.koopman.form} form. Train another with --form {form}"
+            )
+        self._given, self.form, self.horizon = trained, form, horizon
+        self.Q, self.R, self.S = Q, R, S
+        self.arm_limit, self.speed_limit = arm_limit, speed_limit
+        self.voltage, self.voltage_step = voltage, voltage_step
+
+    def prepare(self, setup: Setup) -> None:
+        plant = setup.plant.name
+        self.trained = trained = self._given or TrainedMpc.shipped(plant, form_for(plant, self.form))
+        name = str(trained.file or "this koopman-mpc") if self._given else "the shipped koopman-mpc"
+        check_fits(name, (trained.plant, trained.period), plant, setup.period)
+        koopman, costs = trained.koopman, self._costs(setup, trained.koopman.form)
+        model = dynamics_of(koopman, setup.period)
+        linear = koopman.form == "linear"
+        self._observer = Observer(model, plant, adaptive=not linear)
+        self.planner = (
+            QuadraticPlanner(koopman, costs, setup.period) if linear else SwingingPlanner(model, costs, setup)
+        )
+        self._lifted = Lifted(setup) if linear else None
+        self._voltage, self._voltage_step = costs.voltage, costs.voltage_step
+        self._references = np.zeros(costs.horizon)
+
+    def reset(self) -> None:
+        self._observer.reset()
+        if self._lifted:
+            self._lifted.reset()
+        self._failures_in_a_row, self._added = 0, 0.0
+        self.signals = {"failures": 0.0}
+
+    def step(self, obs: Observation) -> float:
+        observer, references = self._observer, self._references
+        if self._lifted and not self._lifted(obs):
+            observer.reset()
+            return 0.0
+        elapsed = observer.update(obs, obs.last_u - self._added)
+        if elapsed == 1:
+            references[:-1] = references[1:]
+            references[-1] = obs.trajectory(obs.t + len(references) * obs.period)
+        else:
+            references[:] = obs.preview(len(references))
+        u, solved = self.planner.solve(
+            observer.s, observer.errors, references, 0 if self._failures_in_a_row else elapsed
+        )
+        self._failures_in_a_row = 0 if solved else self._failures_in_a_row + 1
+        self.signals["failures"] += not solved
+        if self._failures_in_a_row > MAX_FAILURES:
+            raise RuntimeError(f"the MPC's last {MAX_FAILURES} solves failed")
+        applied = self.trained.friction.overcome(u, observer.s[len(obs.x) // 2])
+        self._added, step = applied - u, self._voltage_step
+        return float(max(-self._voltage, obs.last_u - step, min(self._voltage, obs.last_u + step, applied)))
+
+    def _costs(self, setup: Setup, form: str) -> Costs:
+        usual, states, limits = DEFAULTS[setup.plant.name, form], setup.plant.states, setup.limits
+
+        def setting(name: str, default: float, low: float, high: float = math.inf) -> float:
+            return default if getattr(self, name) is None else number(name, getattr(self, name), low, high)
+
+        if form == "bilinear" and self.speed_limit is not None:
+            raise InputError("speed_limit is for the linear form")
+        soft = [math.inf] * len(states)
+        soft[0] = setting("arm_limit", LIMIT_SHARE * limits.arm, 0.01)
+        soft[len(states) // 2] = setting("speed_limit", LIMIT_SHARE * limits.speed, 0.01)
+        voltage, ticks = setting("voltage", limits.voltage, 0.1, limits.voltage), 0.01 / setup.period
+        horizon = min(round(usual.horizon * ticks), MAX_HORIZON) if self.horizon is None else self.horizon
+        step = setting("voltage_step", 2 * voltage, 0.01)
+        # Tight limits call for gentler plans, or the pendulum is leant past saving.
+        effort, smoothness = max(1.0, AMPLE_VOLTAGE / voltage) ** 2, max(ticks, AMPLE_STEP / step) ** 2
+        return replace(
+            usual,
+            horizon=whole_number("horizon", horizon, 2, MAX_HORIZON),
+            Q=usual.Q if self.Q is None else tuple(vector("Q", self.Q, states, low=0)),
+            R=setting("R", usual.R * effort, 0),
+            S=setting("S", usual.S * smoothness, 1e-6),
+            limits=tuple(soft),
+            voltage=voltage,
+            voltage_step=step,
+        )

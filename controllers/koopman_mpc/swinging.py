@@ -1,0 +1,86 @@
+"""Planning on the bilinear model: one pass of iterative LQR a tick, from hanging to balancing."""
+
+import math
+
+import numpy as np
+
+from qube_rt.controllers.koopman_mpc import kernels
+from qube_rt.controllers.koopman_mpc.kernels import Dynamics, Goal, Plan
+from qube_rt.controllers.koopman_mpc.settings import Costs
+from qube_rt.rt_core.plant import FURUTA, Array, wrap
+from qube_rt.rt_core.protocols import Setup
+
+TERMINAL = 10.0  # the last state's weight, relative to the others'
+PUSH_TIME = 1.0  # s over which a steady error is expected to fade
+RESERVE = 0.15  # share of the voltage that the plan leaves for feedback
+OPENING_PASSES = 40
+OPENING_HERTZ = (1.2, 1.8, 2.6)
+NEARLY_UPRIGHT = 1.0  # rad
+NEARLY_HANGING = (0.6, 4.0)  # rad and rad/s
+
+
+class SwingingPlanner:
+    """One pass finds only a nearby plan, so openings from rest are worked out before the motor is on."""
+
+    def __init__(self, model: Dynamics, costs: Costs, setup: Setup) -> None:
+        self._model, self._period = model, setup.period
+        self._goal = Goal(
+            np.array(costs.Q),
+            costs.R,
+            costs.S,
+            costs.wall,
+            TERMINAL,
+            costs.limits[0],
+            costs.voltage,
+            costs.voltage_step,
+            math.exp(-setup.period / PUSH_TIME),
+            RESERVE,
+        )
+        self._horizon = costs.horizon
+        self._openings = [self._opening(side) for side in (1.0, -1.0)]
+        self._holding = self._polish(np.zeros(6), self._blank())[1]
+        self._plan = self._blank()
+
+    def solve(self, s: Array, errors: Array, references: Array, elapsed: int) -> tuple[float, bool]:
+        """The input, and whether the solve succeeded."""
+        plan = self._plan
+        if not elapsed:
+            self._begin(s)
+        cost = kernels.improve(self._model, self._goal, s, errors, references, plan, elapsed)
+        return (float(plan.u[0]), True) if math.isfinite(cost) else (0.0, False)
+
+    def _blank(self) -> Plan:
+        return Plan(np.zeros((self._horizon + 1, 6)), np.zeros(self._horizon), np.zeros((self._horizon, 6)))
+
+    def _begin(self, s: Array) -> None:
+        """With the nearest plan that is ready."""
+        source = self._blank()
+        if abs(wrap(s[1])) < NEARLY_UPRIGHT:
+            source = self._holding
+        elif abs(wrap(s[1] - math.pi)) < NEARLY_HANGING[0] and abs(s[3]) < NEARLY_HANGING[1]:
+            source = self._openings[int(s[0] > 0)]
+        for mine, theirs in zip(self._plan, source, strict=True):
+            mine[:] = theirs
+        self._plan.s[:, 1] += math.tau * round((s[1] - source.s[0, 1]) / math.tau)
+
+    def _opening(self, side: float) -> Plan:
+        rest, t = np.array([*FURUTA.rest, 0.0, 0.0]), np.arange(self._horizon) * self._period
+        tries = []
+        for hertz in OPENING_HERTZ:
+            plan = self._blank()
+            plan.u[:] = side * self._goal.voltage * np.cos(math.tau * hertz * t) * np.exp(-2 * t)
+            tries.append(self._polish(rest, plan))
+        return min(tries, key=lambda each: each[0])[1]
+
+    def _polish(self, start: Array, plan: Plan) -> tuple[float, Plan]:
+        for _ in range(OPENING_PASSES):
+            cost = kernels.improve(
+                self._model,
+                self._goal,
+                start,
+                np.zeros(2 + kernels.MISMATCHES),
+                np.zeros(self._horizon),
+                plan,
+                0,
+            )
+        return (cost if math.isfinite(cost) else math.inf), plan

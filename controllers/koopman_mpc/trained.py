@@ -1,0 +1,122 @@
+"""Training the MPC's model from data, and its file."""
+
+from dataclasses import asdict, astuple, dataclass, replace
+from importlib.resources import as_file, files
+from pathlib import Path
+
+import msgspec
+import numpy as np
+
+from qube_rt.controllers.friction import FADE_RATE, FADE_VOLTS, Friction
+from qube_rt.models.dataset import Dataset
+from qube_rt.models.koopman.estimator import Koopman
+from qube_rt.models.koopman.rig_model import (
+    INPUT_DELAYS,
+    episodes_of,
+    pack_koopman,
+    unpack_koopman,
+    usual_koopman,
+)
+from qube_rt.rt_core.errors import InputError, unknown
+from qube_rt.rt_core.files import PathLike, as_path
+from qube_rt.rt_core.plant import Array, wrap
+from qube_rt.rt_core.store import About, Stored, load_stored
+
+KIND = "koopman-mpc"
+BALANCING = 0.35  # rad of α, within which the linear form learns
+MIN_TIME = {"linear": 5.0, "bilinear": 30.0}  # s
+MIN_UPRIGHT_TIME = 5.0  # s
+RIDGE = 1e-7  # small, since the data is required to cover what the plan will do
+MAX_FRICTION = 0.6  # V
+
+
+def form_for(plant: str, form: str | None) -> str:
+    forms = ("bilinear", "linear") if plant == "furuta" else ("linear",)
+    if form is not None and form not in forms:
+        raise unknown(f"form for the {plant}:", form, forms)
+    return form or forms[0]
+
+
+@dataclass(frozen=True)
+class TrainedMpc:
+    """The model is of the rig without its `friction`. `file` is where it was read from."""
+
+    plant: str
+    period: float
+    koopman: Koopman
+    friction: Friction
+    sources: list[str]
+    file: Path | None = None
+
+    def save(self, path: PathLike, *, overwrite: bool = False) -> None:
+        settings, arrays = pack_koopman(self.koopman)
+        about = About(
+            KIND,
+            self.plant,
+            self.period,
+            {"sources": self.sources},
+            {"koopman": settings, "friction": asdict(self.friction)},
+        )
+        Stored(about, arrays).save(as_path(path), overwrite)
+
+    @classmethod
+    def from_stored(cls, stored: Stored, path: Path) -> "TrainedMpc":
+        about, koopman = stored.about, unpack_koopman(stored, str(path))
+        layout, dictionary = koopman.layout, koopman.dictionary
+        if (layout.delays, layout.input_delays, dictionary.centres, [*dictionary.angles]) != (
+            0,
+            INPUT_DELAYS,
+            0,
+            [layout.states // 2 - 1],
+        ):
+            raise InputError(f"{path} is damaged: its model is not one that the MPC can use")
+        try:
+            friction = msgspec.convert(about.details.get("friction"), Friction)
+        except msgspec.ValidationError as error:
+            raise InputError(f"{path} is damaged: {error}") from None
+        return cls(about.plant, about.period, koopman, friction, about.origin.get("sources", []), path)
+
+    @classmethod
+    def shipped(cls, plant: str, form: str) -> "TrainedMpc":
+        with as_file(files("qube_rt.controllers.shipped") / f"{KIND}-{plant}-{form}.npz") as path:
+            return cls.from_stored(load_stored(path), path)
+
+
+def train(data: Dataset, form: str | None = None) -> TrainedMpc:
+    form = form_for(data.plant, form)
+    data.require(MIN_TIME[form], "training the MPC")
+    balancing = data.plant == "furuta" and form == "linear"
+    if data.plant == "furuta":
+        sectors = np.histogram(np.abs(wrap(data.angles[:, 1])), [0, BALANCING, 1, 2, 4])[0] * data.period
+        if sectors[0] < MIN_UPRIGHT_TIME or (not balancing and sectors.min() < 1):
+            more = "" if balancing else ", and swing-ups"
+            raise InputError(
+                f"the MPC needs {MIN_UPRIGHT_TIME:g} s of balancing in its data{more}; "
+                f"this has {sectors[0]:.1f} s upright. `qube collect` gathers both"
+            )
+    koopman = usual_koopman(
+        data.plant, form, data.period, ridge=RIDGE, saturate=False, **({"harmonics": 0} if balancing else {})
+    )
+    friction = _learn_friction(data)
+    felt = replace(data, u=data.u - _directions(data) @ astuple(friction))
+    koopman.fit(*episodes_of(felt, 0.0, BALANCING if balancing else np.inf))
+    return TrainedMpc(data.plant, data.period, koopman, friction, list(data.sources))
+
+
+def _directions(data: Dataset) -> Array:
+    """The signs of the input and of the first joint's motion, for the period that follows each row."""
+    rate = data.x[:, data.angles.shape[1]]
+    motion = (rate + np.roll(rate, -1)) / 2
+    return np.column_stack([np.clip(data.u / FADE_VOLTS, -1, 1), np.clip(motion / FADE_RATE, -1, 1)])
+
+
+def _learn_friction(data: Dataset) -> Friction:
+    """No smooth dictionary holds a step, so the two signs are first fitted as further inputs of a linear model."""
+    if data.plant == "link":  # it is driven by a torque, with no amplifier
+        return Friction()
+    inputs = np.column_stack([data.u, _directions(data)])
+    linear = usual_koopman(data.plant, "linear", data.period, harmonics=0)
+    linear.fit(*episodes_of(replace(data, u=inputs), 0.0, BALANCING))
+    row = linear.weights[linear.layout.states // 2]
+    effects = row[linear.size :] + row[linear.layout.states : linear.layout.span].reshape(-1, 3).sum(axis=0)
+    return Friction(*np.clip(-effects[1:] / effects[0], 0.0, MAX_FRICTION).tolist())

@@ -1,0 +1,21 @@
+"""For controllers that only balance: waiting until the pendulum is lifted by hand."""
+
+from qube_rt.rt_core.protocols import Observation, Setup
+
+ENGAGE, RELEASE = 0.2, 0.8  # rad
+
+
+class Lifted:
+    """True from when |α| < `engage` until it passes `release`. Always true with no pendulum, or under `swingup`."""
+
+    def __init__(self, setup: Setup, engage: float = ENGAGE, release: float = RELEASE) -> None:
+        self._waits = setup.plant.name == "furuta" and not setup.handed_over
+        self._engage, self._release = engage, max(engage, release)
+        self.reset()
+
+    def reset(self) -> None:
+        self._engaged = False
+
+    def __call__(self, obs: Observation) -> bool:
+        self._engaged = not self._waits or abs(obs.x[1]) < (self._release if self._engaged else self._engage)
+        return self._engaged

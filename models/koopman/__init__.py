@@ -1,0 +1,1 @@
+"""Koopman models: linear regression on a dictionary of functions of the state."""

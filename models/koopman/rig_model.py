@@ -1,0 +1,171 @@
+"""A Koopman model of one of our rigs: its states, its file, and its place beside the other models."""
+
+import math
+from collections.abc import Sequence
+from dataclasses import asdict, replace
+from typing import Any
+
+import numpy as np
+
+from qube_rt.models.dataset import Dataset, unbroken
+from qube_rt.models.koopman.dictionary import Dictionary
+from qube_rt.models.koopman.estimator import Koopman
+from qube_rt.models.parameters import rig_from_text
+from qube_rt.models.prediction import LearnedModel, Past
+from qube_rt.rt_core.errors import InputError
+from qube_rt.rt_core.files import PathLike, as_path
+from qube_rt.rt_core.plant import PLANTS, Array, wrap
+from qube_rt.rt_core.rig import Rig
+from qube_rt.rt_core.rig_file import rig_toml
+from qube_rt.rt_core.store import About, Stored, check_fits
+
+KIND = "koopman"
+# A difference of angles spans the last period, and latency reaches into the one before.
+INPUT_DELAYS = 2
+SMOOTHING_TIME = 0.03  # s
+
+
+def usual_koopman(plant: str, form: str, period: float, **changes: Any) -> Koopman:
+    """Our settings for this plant and form, with `changes` to them or to their dictionary."""
+    shapes: dict[str, Any] = {"degree": 1, "harmonics": 0, "centres": 0}
+    if plant == "furuta":
+        shapes |= {"degree": 1, "harmonics": 2} if form == "linear" else {"degree": 2, "harmonics": 5}
+    elif plant == "link":
+        shapes["harmonics"] = 1
+    shapes |= {name: changes.pop(name) for name in list(shapes) if name in changes}
+    dictionary = Dictionary(**shapes, angles=(len(PLANTS[plant].joints) - 1,))
+    ridge = 1e-4 if plant == "furuta" and form != "linear" else 1e-7  # hundreds of functions need holding in
+    slow = 5 if plant == "link" else 1
+    settings: dict[str, Any] = {
+        "ridge": ridge,
+        "saturate": form != "linear",
+        "smoothing": min(round(slow * SMOOTHING_TIME / period), 100),
+    } | changes
+    return Koopman(dictionary, form, input_delays=max(INPUT_DELAYS, changes.get("delays", 0)), **settings)
+
+
+def variants(koopman: Koopman) -> list[Koopman]:
+    """What `--auto` chooses among: smaller and larger dictionaries, and penalties."""
+    own = koopman.dictionary
+    harmonics = sorted({own.harmonics // 2 + 1, own.harmonics}) if own.harmonics else [0]
+    dictionaries = [
+        replace(own, degree=degree, harmonics=count) for degree in (1, 2, 3) for count in harmonics
+    ]
+    return [
+        replace(koopman, dictionary=each, ridge=ridge)
+        for each in dictionaries
+        for ridge in (1e-7, 1e-5, 1e-3)
+    ]
+
+
+def with_rates(angles: Array, period: float) -> Array:
+    """Angles and their plain differences, for all rows but the first.
+
+    Unlike smoothed rates these use no future, and depend exactly on the inputs so far.
+    """
+    return np.concatenate([angles[..., 1:, :], np.diff(angles, axis=-2) / period], axis=-1)
+
+
+def episodes_of(data: Dataset, centre: float, within: float = math.inf) -> tuple[list[Array], list[Array]]:
+    """States and inputs. With `within`, only while α is that near to `centre`, and counted from there."""
+    states, inputs = [], []
+    for rows in data.episodes:
+        x, u = with_rates(data.angles[rows], data.period), data.u[rows][1:]
+        pieces = [slice(None)]
+        if within < math.inf and data.plant == "furuta":
+            x[:, 1] = wrap(x[:, 1] - centre)
+            pieces = unbroken(np.abs(x[:, 1]) < within, np.abs(np.diff(x[:, 1])) > math.pi)
+        states += [x[piece] for piece in pieces]
+        inputs += [u[piece] for piece in pieces]
+    return states, inputs
+
+
+def pack_koopman(koopman: Koopman) -> tuple[dict[str, Any], dict[str, Array]]:
+    """For a file: the settings, and the arrays."""
+    return asdict(koopman), {
+        "weights": koopman.weights,
+        "caps": koopman.caps,
+        "centres": koopman.basis.centres,
+        "widths": koopman.basis.widths,
+    }
+
+
+def unpack_koopman(stored: Stored, name: str) -> Koopman:
+    try:
+        settings, arrays = stored.about.details["koopman"], stored.arrays
+        koopman = Koopman(**settings | {"dictionary": Dictionary(**settings["dictionary"])})
+        n = len(PLANTS[stored.about.plant].states)
+        centres, widths = (
+            np.ascontiguousarray(arrays[key], dtype=np.float64) for key in ("centres", "widths")
+        )
+        koopman.arrange(n, 1, centres, widths)
+        koopman.weights = arrays["weights"].astype(np.float64)
+        koopman.caps[:] = arrays["caps"]
+        count = koopman.dictionary.centres
+        shapes = (
+            (koopman.size if koopman.form == "linear" else n, len(koopman.basis.shape)),
+            (count, n * bool(count)),
+        )
+        if (koopman.weights.shape, centres.shape) != shapes or widths.shape != centres.shape[1:]:
+            raise ValueError("its arrays do not fit its dictionary")
+    except (KeyError, TypeError, ValueError) as error:
+        raise InputError(f"{name} is damaged: {error}") from None
+    return koopman
+
+
+class KoopmanModel(LearnedModel):
+    """Its α is counted from `centre`. Its hidden states are the delayed ones, less the present one."""
+
+    def __init__(
+        self, rig: Rig, period: float, koopman: Koopman, centre: float, sources: Sequence[str]
+    ) -> None:
+        self.rig, self.plant, self.period = rig, rig.plant, period
+        self.koopman, self.centre, self.sources = koopman, centre, list(sources)
+        self._n = koopman.layout.states
+        self.hidden = koopman.layout.state_span - self._n
+
+    def memory(self, period: float) -> int:
+        check_fits("the Koopman model", (self.plant, self.period), self.plant, period)
+        return self.koopman.layout.input_delays + 1
+
+    def step(self, x: Array, inputs: Array, period: float) -> Array:
+        n, copies = self._n, self.koopman.delays
+        moved = self._roll(x, inputs[:, 1:], inputs[:, :1], afresh=True)[:, 0]
+        before = np.hstack([0 * x[:, :n], x[:, n:]])[:, : self.hidden]
+        return np.hstack([moved, before + np.tile(x[:, :n] - moved, copies)])
+
+    def predict(self, past: Past, u: Array) -> Array:
+        layout = self.koopman.layout
+        earlier = past.u[:, ::-1][:, : layout.input_delays]
+        if self.hidden:  # delays do a filter's work
+            states = with_rates(past.angles, past.period)[:, ::-1][:, : layout.delays + 1]
+            x = np.hstack([states[:, 0], (states[:, 1:] - states[:, :1]).reshape(len(u), -1)])
+        else:
+            x = self.observe(past)
+        return self._roll(x, earlier, u, afresh=False)[..., : self._n // 2]
+
+    def _roll(self, x: Array, earlier: Array, u: Array, afresh: bool) -> Array:
+        n = self._n
+        origin = np.zeros((len(x), n))
+        if self.plant == "furuta":
+            origin[:, 1] = x[:, 1] - wrap(x[:, 1] - self.centre)
+        states = np.tile(x[:, :n] - origin, self.koopman.delays + 1)
+        states[:, n:] += x[:, n:]
+        return np.asarray(
+            self.koopman.roll(np.hstack([states, earlier]), u[..., None], afresh) + origin[:, None]
+        )
+
+    def save(self, path: PathLike, *, overwrite: bool = False) -> None:
+        settings, arrays = pack_koopman(self.koopman)
+        details = {"koopman": settings, "centre": self.centre, "rig": rig_toml(self.rig)}
+        about = About(KIND, self.plant, self.period, {"sources": self.sources}, details)
+        Stored(about, arrays).save(as_path(path), overwrite)
+
+    @classmethod
+    def from_stored(cls, stored: Stored, name: str) -> "KoopmanModel":
+        about, koopman = stored.about, unpack_koopman(stored, name)
+        try:
+            rig = rig_from_text(about.details["rig"], name)
+            return cls(rig, about.period, koopman, float(about.details["centre"]), about.origin["sources"])
+        except (KeyError, TypeError, ValueError) as error:
+            raise InputError(f"{name} is damaged: {error}") from None
