@@ -78,7 +78,7 @@ def tick() -> None:
         timed = Timed({"form": "linear", **limits}, peer=True)
         qube_rt.run(timed, fast=True, **SQUARE)  # loads the compiled code
         timed.ours, timed.theirs = [], []
-        qube_rt.run(timed, fast=True, **SQUARE)
+        assert qube_rt.run(timed, fast=True, **SQUARE).summary.steady_alpha < 0.2
         ours, theirs = spread(timed.ours), spread(timed.theirs)
         print(f"linear, {label}: {ours}, OSQP {theirs}, ratios {theirs / ours}")
     pushes = [{"at": at, "torque": 0.03} for at in range(2, 28, 3)]

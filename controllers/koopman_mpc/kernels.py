@@ -221,15 +221,15 @@ def _misses(goal: Goal, s: Array, reference: float) -> tuple[float, float, float
 
 
 @inlined
-def _allowance(goal: Goal, tick: int) -> tuple[float, float]:
+def allowance(voltage: float, voltage_step: float, reserve: float, tick: int) -> tuple[float, float]:
     """The largest input and change. Later ticks hold some back, or the least model error would be past saving."""
-    share = 1 - goal.reserve * min(tick / RESERVE_TICKS, 1.0)
-    return share * goal.voltage, share**2 * goal.voltage_step
+    share = 1 - reserve * min(tick / RESERVE_TICKS, 1.0)
+    return share * voltage, share**2 * voltage_step
 
 
 @inlined
 def _bounds(goal: Goal, tick: int, last: float) -> tuple[float, float]:
-    voltage, step = _allowance(goal, tick)
+    voltage, step = allowance(goal.voltage, goal.voltage_step, goal.reserve, tick)
     return min(voltage, max(-voltage, last - step)), max(-voltage, min(voltage, last + step))
 
 
@@ -303,7 +303,7 @@ def _sweep_back(
             # The plan keeps its feedback even at a limit: the pendulum is unstable, and the reserve is for this.
             plan.gains[k, i] = -both[6, i] / both[6, 6]
             gains[i] = plan.gains[k, i] if step == wanted else 0.0
-        if step != wanted and abs(u + step) < _allowance(goal, k)[0] - 1e-9:
+        if step != wanted and abs(u + step) < allowance(goal.voltage, 0.0, goal.reserve, k)[0] - 1e-9:
             gains[4] = 1.0  # held by the limit on its change, it moves with the last input
         for i in range(6):
             value[i] = pull[i] + both[i, 6] * step + gains[i] * (pull[6] + both[6, 6] * step)

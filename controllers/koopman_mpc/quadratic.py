@@ -10,6 +10,7 @@ from typing import NamedTuple
 import daqp
 import numpy as np
 
+from qube_rt.controllers.koopman_mpc.kernels import allowance
 from qube_rt.controllers.koopman_mpc.settings import Costs
 from qube_rt.models.compiled import vectorised
 from qube_rt.models.koopman.estimator import Koopman
@@ -78,15 +79,18 @@ def condense(koopman: Koopman, costs: Costs) -> Programme:
     optimum = -np.linalg.solve(total[:horizon, :horizon], total[:horizon, horizon:])
 
     # Each constraint: its rows, its limits, and the sign of its slack.
-    kinds = [(np.array(inputs), -costs.voltage, costs.voltage, 0.0)]
+    allowed = [allowance(costs.voltage, costs.voltage_step, costs.reserve, tick) for tick in range(horizon)]
+    (voltage, step), far = np.transpose(allowed), np.full(horizon, UNBOUNDED)
+    kinds = [(np.array(inputs), -voltage, voltage, 0.0)]
     if costs.voltage_step < 2 * costs.voltage:
-        kinds.append((np.array(changes), -costs.voltage_step, costs.voltage_step, 0.0))
+        kinds.append((np.array(changes), -step, step, 0.0))
     for index, limit in enumerate(costs.limits):
         if limit < math.inf:
             rows = np.array(states)[:, index]
-            kinds += [(rows, -UNBOUNDED, limit, -1.0), (rows, -limit, UNBOUNDED, 1.0)]
+            kinds += [(rows, -far, 0 * far + limit, -1.0), (rows, 0 * far - limit, far, 1.0)]
     maps = np.vstack([kind[0] for kind in kinds])
-    lower, upper, slack = np.repeat([kind[1:] for kind in kinds], horizon, axis=0).T.copy()
+    lower, upper = np.concatenate([kind[1] for kind in kinds]), np.concatenate([kind[2] for kind in kinds])
+    slack = np.repeat([kind[3] for kind in kinds], horizon)
     hessian = np.diag(np.full(horizon + 1, costs.wall * horizon))
     hessian[:horizon, :horizon] = total[:horizon, :horizon]
     offsets = maps[:, horizon:] + maps[:, :horizon] @ optimum

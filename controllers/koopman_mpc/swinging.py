@@ -12,7 +12,6 @@ from qube_rt.rt_core.protocols import Setup
 
 TERMINAL = 10.0  # the last state's weight, relative to the others'
 PUSH_TIME = 1.0  # s over which a steady error is expected to fade
-RESERVE = 0.15  # share of the voltage that the plan leaves for feedback
 OPENING_PASSES = 40
 OPENING_HERTZ = (1.2, 1.8, 2.6)
 NEARLY_UPRIGHT = 1.0  # rad
@@ -34,7 +33,7 @@ class SwingingPlanner:
             costs.voltage,
             costs.voltage_step,
             math.exp(-setup.period / PUSH_TIME),
-            RESERVE,
+            costs.reserve,
         )
         self._horizon = costs.horizon
         self._openings = [self._opening(side) for side in (1.0, -1.0)]
