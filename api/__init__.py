@@ -41,6 +41,7 @@ if TYPE_CHECKING:
     from qube_rt.rt_core.result import Run as Run
     from qube_rt.running import run as run
     from qube_rt.sim.batch import Batch as Batch
+    from qube_rt.training import train_ddpg as train_ddpg
     from qube_rt.training import train_koopman_mpc as train_koopman_mpc
 
 _EXPORTS = {
@@ -50,7 +51,7 @@ _EXPORTS = {
     "environment": ("make_env", "make_vector_env"),
     "modelling": ("fit_dnn", "fit_koopman", "fit_physics", "load_model", "score"),
     "models.dataset": ("Dataset",),
-    "training": ("train_koopman_mpc",),
+    "training": ("train_ddpg", "train_koopman_mpc"),
     "models.koopman.estimator": ("Koopman", "choose_koopman"),
     "models.koopman.dictionary": ("Dictionary",),
     "rigs": ("make_rig",),

@@ -23,9 +23,13 @@ BUILT_IN = {
     "lqr": "qube_rt.controllers.lqr:Lqr",
     "pid": "qube_rt.controllers.pid:Pid",
     "koopman-mpc": "qube_rt.controllers.koopman_mpc.controller:KoopmanMpc",
+    "ddpg": "qube_rt.controllers.ddpg.policy:Ddpg",
 }
 # What `qube train` makes for a controller. It is that controller's argument `trained`.
-TRAINED = {"koopman-mpc": "qube_rt.controllers.koopman_mpc.trained:TrainedMpc"}
+TRAINED = {
+    "koopman-mpc": "qube_rt.controllers.koopman_mpc.trained:TrainedMpc",
+    "ddpg": "qube_rt.controllers.ddpg.policy:TrainedPolicy",
+}
 BALANCE_PREFIX = "balance."
 MAX_RECORDED_NUMBERS = 10_000
 

@@ -38,6 +38,11 @@ CHOICE_TIME = 1.0  # s, for data that mostly hangs
 USUAL_ROWS = 60_000  # more data than this earns more training
 
 
+def require_torch() -> None:
+    if not importlib.util.find_spec("torch"):
+        raise InputError('training needs torch. In the qube-rt folder, run: pip install ".[train]"')
+
+
 def fit_physics(data: DataSpec, rig: RigSpec | None = None, *, hold: Collection[str] = ()) -> PhysicsFit:
     """Fit the equations' parameters. `rig` gives the starting values, the held ones, and the limits."""
     data = load_data(data)
@@ -64,8 +69,7 @@ def fit_dnn(
     seed, effort = whole_number("the seed", seed, 0, MAX_SEED), number("the effort", effort, 0.001, 100)
     data = load_data(data)
     data.require(MIN_NETWORK_TIME, "training a network")
-    if not importlib.util.find_spec("torch"):
-        raise InputError('training needs torch. In the qube-rt folder, run: pip install ".[train]"')
+    require_torch()
     from qube_rt.models.network_training import train_network
 
     training, held_out = data.split(HELD_OUT, seed)

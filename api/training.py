@@ -1,9 +1,134 @@
 """Training controllers from data."""
 
+import dataclasses
+import logging
+import zlib
+from collections.abc import Callable
+from pathlib import Path
+from typing import Any
+
+import msgspec
+
+from qube_rt.connecting import check_timing
+from qube_rt.controllers.ddpg.policy import TrainedPolicy
+from qube_rt.controllers.ddpg.settings import DdpgSettings
 from qube_rt.controllers.koopman_mpc import trained
 from qube_rt.data import DataSpec, load_data
+from qube_rt.modelling import ModelSpec, fit_dnn, load_model, require_torch
+from qube_rt.models.dataset import Dataset
+from qube_rt.models.network import NetworkModel
+from qube_rt.models.physics import PhysicsModel
+from qube_rt.models.prediction import LearnedModel
+from qube_rt.rigs import RigSpec, make_rig
+from qube_rt.rt_core.errors import InputError, unknown
+from qube_rt.rt_core.files import PathLike, as_path, check_writable
+from qube_rt.rt_core.rig_file import amend, rig_toml
+from qube_rt.rt_core.store import About, Stored, check_fits, load_stored
+
+logger = logging.getLogger("qube_rt")
+
+MODEL_PREFIX = "model."
 
 
 def train_koopman_mpc(data: DataSpec, form: str | None = None) -> trained.TrainedMpc:
     """The result can be saved, or given to `run` as the controller."""
     return trained.train(load_data(data), form)
+
+
+def train_ddpg(
+    data: DataSpec | None = None,
+    *,
+    model: ModelSpec | None = None,
+    rig: RigSpec | None = None,
+    period: float | None = None,
+    checkpoint: PathLike | None = None,
+    fitting: Callable[[float], None] = lambda share: None,
+    report: Callable[[dict[str, float]], None] = lambda point: None,
+    **settings: Any,
+) -> TrainedPolicy:
+    """Fit a network to `data`, or take `model`, and train a swing-up policy inside it. Needs torch.
+
+    `rig` gives the limits. `settings` are those of `DdpgSettings`. An interrupt leaves `checkpoint`, from which the
+    same call goes on. `fitting` is told the fit's progress, and `report` each round's test.
+    """
+    for name in settings.keys() - DdpgSettings.__dataclass_fields__.keys():
+        raise unknown("setting", name, DdpgSettings.__dataclass_fields__)
+    plan, source = DdpgSettings(**settings), _source(data, model)
+    period = period or source.period or 0.01
+    check_fits("the model" if model else "the data", (source.plant, source.period), "furuta", period)
+    limits = make_rig(rig).limits if rig else None
+    job = zlib.crc32(repr((plan, period, limits, _fingerprint(source))).encode())
+    path = None if checkpoint is None else as_path(checkpoint)
+    saved = _unfinished(path, job)
+    require_torch()
+    from qube_rt.controllers.ddpg.training import Training
+
+    fitted = None
+    if isinstance(source, Dataset):
+        source = fitted = (
+            _saved_model(saved) if saved else fit_dnn(source, rig=rig, seed=plan.seed, progress=fitting)
+        )
+    world = amend(source.rig, {"limits": msgspec.to_builtins(limits)} if limits else {})
+    learned = source if isinstance(source, LearnedModel) else None
+    training = Training(world, learned, check_timing(world, period, fast=True), plan)
+    if saved:
+        training.restore(saved)
+        logger.warning("Going on from round %d, as saved in %s", len(training.curve), path)
+    try:
+        policy = training.run(report)
+    except KeyboardInterrupt:
+        if path:
+            _with_job(training.checkpoint, job, fitted).save(path, overwrite=True)
+            logger.warning("Saved %s. The same command goes on from there.", path)
+        raise
+    if path:
+        path.unlink(missing_ok=True)
+    return dataclasses.replace(policy, origin=policy.origin | {"model": type(source).__name__})
+
+
+def _source(data: DataSpec | None, model: ModelSpec | None) -> Dataset | PhysicsModel | LearnedModel:
+    if (data is None) == (model is None):
+        raise InputError("give either data to fit a network to, or --model with a fitted model or a rig file")
+    source = load_data(data) if data is not None else load_model(model or "")
+    if not isinstance(source, Dataset | PhysicsModel | LearnedModel):
+        raise InputError("this model only predicts, so nothing can be trained inside it")
+    return source
+
+
+def _fingerprint(source: Dataset | PhysicsModel | LearnedModel) -> object:
+    if isinstance(source, Dataset):
+        return zlib.crc32(source.angles.tobytes() + source.u.tobytes())
+    arrays = source.stored().arrays.values() if isinstance(source, LearnedModel) else ()
+    return rig_toml(source.rig), [zlib.crc32(array.tobytes()) for array in arrays]
+
+
+def _unfinished(path: Path | None, job: int) -> Stored | None:
+    if path is None or not path.exists():
+        if path:
+            check_writable(path, overwrite=False)
+        return None
+    saved = load_stored(path)
+    if saved.about.origin.get("job") != job:
+        raise InputError(
+            f"{path} is from a training with other data or settings. Delete it, or choose another --out"
+        )
+    return saved
+
+
+def _with_job(checkpoint: Stored, job: int, fitted: NetworkModel | None) -> Stored:
+    """A network that was fitted for this training is kept too."""
+    model = fitted.stored() if fitted else None
+    origin = {"job": job, "model": model and model.about}
+    layers = {MODEL_PREFIX + name: array for name, array in (model.arrays if model else {}).items()}
+    return Stored(msgspec.structs.replace(checkpoint.about, origin=origin), checkpoint.arrays | layers)
+
+
+def _saved_model(saved: Stored) -> NetworkModel:
+    layers = {
+        name.removeprefix(MODEL_PREFIX): a
+        for name, a in saved.arrays.items()
+        if name.startswith(MODEL_PREFIX)
+    }
+    return NetworkModel.from_stored(
+        Stored(msgspec.convert(saved.about.origin["model"], About), layers), "the checkpoint"
+    )

@@ -11,7 +11,6 @@ from qube_rt.models.parameters import rig_from_text
 from qube_rt.models.physics import PhysicsModel
 from qube_rt.models.prediction import LearnedModel
 from qube_rt.rt_core.errors import InputError
-from qube_rt.rt_core.files import PathLike, as_path
 from qube_rt.rt_core.plant import PLANTS, Array
 from qube_rt.rt_core.rig import Rig
 from qube_rt.rt_core.rig_file import rig_toml
@@ -103,12 +102,10 @@ class NetworkModel(LearnedModel):
 
         return np.asarray(advance(np, x, output, self._decay, period, physics if self.residual else None))
 
-    def save(self, path: PathLike, *, overwrite: bool = False) -> None:
+    def stored(self) -> Stored:
         details = {"rig": rig_toml(self.rig), "residual": self.residual}
         about = About(KIND, self.plant, self.period, vars(self.training), details)
-        Stored(about, {f"layer{i}": layer for i, layer in enumerate(self.layers)}).save(
-            as_path(path), overwrite
-        )
+        return Stored(about, {f"layer{i}": layer for i, layer in enumerate(self.layers)})
 
     @classmethod
     def from_stored(cls, stored: Stored, name: str) -> "NetworkModel":

@@ -7,8 +7,10 @@ from dataclasses import dataclass
 import numpy as np
 
 from qube_rt.models.dataset import Dataset, Rows, around
+from qube_rt.rt_core.files import PathLike, as_path
 from qube_rt.rt_core.plant import COUNTS_PER_TURN, Array
 from qube_rt.rt_core.rig import Rig
+from qube_rt.rt_core.store import Stored
 
 HISTORY = 1.5  # s of the past that a prediction may draw on
 NUDGE = 1e-3
@@ -108,3 +110,9 @@ class LearnedModel(StateModel):
 
     rig: Rig
     period: float
+
+    @abstractmethod
+    def stored(self) -> Stored: ...
+
+    def save(self, path: PathLike, *, overwrite: bool = False) -> None:
+        self.stored().save(as_path(path), overwrite)

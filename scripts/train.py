@@ -1,9 +1,10 @@
 """qube train"""
 
+from contextlib import ExitStack
 from pathlib import Path
 from typing import Annotated
 
-from typer import Option, Typer
+from typer import Argument, Option, Typer
 
 import qube_rt
 from qube_rt.scripts import options
@@ -29,3 +30,62 @@ def koopman_mpc(
     trained.save(out, overwrite=yes)
     koopman = trained.koopman
     print(f"Wrote {out}: a {koopman.form} model of {koopman.size} functions. Try it with: qube run {out}")
+
+
+@app.command()
+def ddpg(
+    data: Annotated[
+        list[Path] | None, Argument(metavar="[DATA]...", help="Logs or data sets, to fit a network to.")
+    ] = None,
+    model: Annotated[
+        str | None, Option(metavar="NAME|FILE", help="Train in this fitted model, or in a rig's equations.")
+    ] = None,
+    out: Annotated[Path, Option(metavar="FILE", help="The policy.")] = Path("ddpg.npz"),
+    rig: Annotated[str | None, Option(metavar="NAME|FILE", help="The rig whose limits apply.")] = None,
+    period: Annotated[
+        float | None, Option(metavar="S", help="With a rig's equations. By default 0.01.")
+    ] = None,
+    settings: Annotated[
+        list[str] | None, Option("--set", metavar="NAME=VALUE", help="A training setting. Repeatable.")
+    ] = None,
+    seed: options.Seed = 0,
+    plot: Annotated[Path | None, Option(metavar="FILE", help="Plot the learning curve.")] = None,
+    yes: options.Yes = False,
+) -> None:
+    """Train a swing-up policy inside a model of the rig. Needs torch. After Ctrl-C, the same command goes on."""
+    from qube_rt.rt_core import plots
+    from qube_rt.rt_core.files import check_writable
+    from qube_rt.scripts.report import progress_bar
+
+    check_writable(out, yes)
+    if plot:
+        check_writable(plot, yes, plots.SUFFIXES)
+    with ExitStack() as bar:
+        fitting = bar.enter_context(progress_bar("Fitting the network")) if data else lambda share: None
+
+        def report(point: dict[str, float]) -> None:
+            bar.close()
+            figures = "reward {reward:.3f}, caught {success:4.0%}, steady u {steady_u:.2f} V".format(**point)
+            print(
+                f"Round {point['round']:2} of {point['rounds']}: {figures}  {'#' * round(30 * point['reward'])}",
+                flush=True,
+            )
+
+        policy = qube_rt.train_ddpg(
+            data or None,
+            model=model,
+            rig=rig,
+            period=period,
+            checkpoint=out.with_name(f"{out.name}.unfinished"),
+            fitting=fitting,
+            report=report,
+            **{"seed": seed} | options.parse_settings(settings),
+        )
+    policy.save(out, overwrite=yes)
+    if plot:
+        plots.save_figure(policy.plot(), plot, yes)
+    kept = policy.origin["round"]
+    caught = policy.curve[kept - 1]["success"]
+    print(
+        f"Wrote {out}: round {kept}, which caught {caught:.0%} inside the model. Try it with: qube run {out}"
+    )

@@ -8,20 +8,21 @@ from numpy.typing import ArrayLike, NDArray
 from qube_rt.models import dynamics
 from qube_rt.models.brake import ModelBrake
 from qube_rt.models.parameters import pack
+from qube_rt.models.prediction import LearnedModel
 from qube_rt.rt_core.errors import InputError
 from qube_rt.rt_core.estimator import RateFilter
 from qube_rt.rt_core.plant import PLANTS, Array
 from qube_rt.rt_core.protocols import Setup
 from qube_rt.rt_core.rig import Rig
 from qube_rt.rt_core.safety import excess
-from qube_rt.sim.learned import LearnedMotion
+from qube_rt.sim.learned import learned_motion
 from qube_rt.sim.sensing import quantise
 
 
 class Batch:
     """One row a rig. All share the first one's plant, limits and encoder; pushes and faults are left out."""
 
-    def __init__(self, rigs: Sequence[Rig], period: float = 0.01) -> None:
+    def __init__(self, rigs: Sequence[Rig], period: float = 0.01, model: LearnedModel | None = None) -> None:
         if (
             len(
                 {(rig.plant, rig.simulation.model) if isinstance(rig, Rig) else None for rig in rigs} - {None}
@@ -37,7 +38,7 @@ class Batch:
         self._latency = np.array([rig.true_latency for rig in rigs], dtype=np.float64)
         self._offsets = (0.0, np.array([rig.simulation.alpha_offset for rig in rigs]))
         self._inputs = np.zeros((len(rigs), dynamics.input_memory(self._latency.max(), period)))
-        self._learned = LearnedMotion(rigs[0], period, len(rigs)) if rigs[0].simulation.model else None
+        self._learned = learned_motion(rigs[0], period, len(rigs), model)
         if self._learned:
             self._inputs = self._learned.inputs
         self._estimator = RateFilter[Array]()
@@ -68,7 +69,7 @@ class Batch:
         limits, u = self.setup.limits, np.asarray(u, dtype=np.float64)
         if u.ndim != 2 or len(u) != len(self.state) or not np.isfinite(u).all():
             raise InputError(f"u needs a row of finite voltages for each of the {len(self.state)} rigs")
-        u = np.clip(u, -limits.voltage, limits.voltage, order="C")
+        u = np.ascontiguousarray(self.felt(np.clip(u, -limits.voltage, limits.voltage)))
         if self._learned:
             states = np.empty((*u.shape, self.state.shape[1]))
             for tick, volts in enumerate(u.T):
@@ -88,6 +89,10 @@ class Batch:
         )
         self.touched_hard_stop |= touched > 0
         return states
+
+    def felt(self, u: Array) -> Array:
+        """What the rigs get of the voltages that are applied."""
+        return u
 
     def would_stop(self, x: Array, u: ArrayLike) -> NDArray[np.bool_]:
         """For which rigs the loop would stop, given the estimated states `x` and the requests `u`."""

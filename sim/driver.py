@@ -15,7 +15,7 @@ from qube_rt.rt_core.plant import PLANTS
 from qube_rt.rt_core.protocols import Reading, Setup, Status
 from qube_rt.rt_core.rig import Rig
 from qube_rt.rt_core.safety import MAX_SILENCE
-from qube_rt.sim.learned import LearnedMotion
+from qube_rt.sim.learned import learned_motion
 from qube_rt.sim.sensing import quantise
 
 _STATUS = {"amplifier": Status.AMPLIFIER_FAULT, "stall": Status.STALL}
@@ -34,7 +34,7 @@ class SimulatedDriver:
         self._inputs = np.zeros(dynamics.input_memory(self._latency, period))
         self._offsets = (0.0, rig.simulation.alpha_offset)[: len(self.state) // 2]
         self._patience = math.inf if rig.simulation.strict_timing else max(MAX_SILENCE, period)
-        self._learned = LearnedMotion(rig, period, 1) if rig.simulation.model else None
+        self._learned = learned_motion(rig, period, 1)
         self._enabled = self._started = False
         self._ticks = 0
         self._reading: Reading | None = None

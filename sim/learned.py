@@ -6,6 +6,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from qube_rt.models.loading import load_learned
+from qube_rt.models.prediction import LearnedModel
 from qube_rt.rt_core.plant import Array
 from qube_rt.rt_core.rig import Rig
 from qube_rt.rt_core.store import check_fits
@@ -16,11 +17,9 @@ MAX_RATE = 1000.0  # rad/s: far from its data a model may run away
 class LearnedMotion:
     """Moves `count` rigs. The data holds no blows against the hard stops, so those simply halt the arm."""
 
-    def __init__(self, rig: Rig, period: float, count: int) -> None:
-        self._model = load_learned(Path(rig.simulation.model))
-        check_fits(rig.simulation.model, (self._model.plant, self._model.period), rig.plant, period)
-        self._period, self._hard_stop = period, rig.limits.hard_stop
-        self.inputs = np.zeros((count, self._model.memory(period)))
+    def __init__(self, model: LearnedModel, hard_stop: float, count: int) -> None:
+        self._model, self._period, self._hard_stop = model, model.period, hard_stop
+        self.inputs = np.zeros((count, self._model.memory(model.period)))
         self.hidden = np.zeros((count, self._model.hidden))
 
     def step(self, state: Array, u: Array | float) -> NDArray[np.bool_]:
@@ -35,3 +34,14 @@ class LearnedMotion:
         if touched.any():
             state[touched, 0], state[touched, n // 2] = np.copysign(self._hard_stop, state[touched, 0]), 0.0
         return touched
+
+
+def learned_motion(
+    rig: Rig, period: float, count: int, model: LearnedModel | None = None
+) -> LearnedMotion | None:
+    """On `model`, or else on the one that the rig names, if any."""
+    if not (model or rig.simulation.model):
+        return None
+    model = model or load_learned(Path(rig.simulation.model))
+    check_fits(rig.simulation.model or "the model", (model.plant, model.period), rig.plant, period)
+    return LearnedMotion(model, rig.limits.hard_stop, count)

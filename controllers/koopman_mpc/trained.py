@@ -1,13 +1,13 @@
 """Training the MPC's model from data, and its file."""
 
 from dataclasses import asdict, astuple, dataclass, replace
-from importlib.resources import as_file, files
 from pathlib import Path
 
 import msgspec
 import numpy as np
 
 from qube_rt.controllers.friction import FADE_RATE, FADE_VOLTS, Friction
+from qube_rt.controllers.shipped import load_shipped
 from qube_rt.models.dataset import Dataset
 from qube_rt.models.koopman.estimator import Koopman
 from qube_rt.models.koopman.rig_model import (
@@ -20,7 +20,7 @@ from qube_rt.models.koopman.rig_model import (
 from qube_rt.rt_core.errors import InputError, unknown
 from qube_rt.rt_core.files import PathLike, as_path
 from qube_rt.rt_core.plant import Array, wrap
-from qube_rt.rt_core.store import About, Stored, load_stored
+from qube_rt.rt_core.store import About, Stored
 
 KIND = "koopman-mpc"
 BALANCING = 0.35  # rad of α, within which the linear form learns
@@ -78,8 +78,7 @@ class TrainedMpc:
 
     @classmethod
     def shipped(cls, plant: str, form: str) -> "TrainedMpc":
-        with as_file(files("qube_rt.controllers.shipped") / f"{KIND}-{plant}-{form}.npz") as path:
-            return cls.from_stored(load_stored(path), path)
+        return cls.from_stored(*load_shipped(f"{KIND}-{plant}-{form}"))
 
 
 def train(data: Dataset, form: str | None = None) -> TrainedMpc:

@@ -13,7 +13,6 @@ from qube_rt.models.koopman.estimator import Koopman
 from qube_rt.models.parameters import rig_from_text
 from qube_rt.models.prediction import LearnedModel, Past
 from qube_rt.rt_core.errors import InputError
-from qube_rt.rt_core.files import PathLike, as_path
 from qube_rt.rt_core.plant import PLANTS, Array, wrap
 from qube_rt.rt_core.rig import Rig
 from qube_rt.rt_core.rig_file import rig_toml
@@ -155,11 +154,11 @@ class KoopmanModel(LearnedModel):
             self.koopman.roll(np.hstack([states, earlier]), u[..., None], afresh) + origin[:, None]
         )
 
-    def save(self, path: PathLike, *, overwrite: bool = False) -> None:
+    def stored(self) -> Stored:
         settings, arrays = pack_koopman(self.koopman)
         details = {"koopman": settings, "centre": self.centre, "rig": rig_toml(self.rig)}
         about = About(KIND, self.plant, self.period, {"sources": self.sources}, details)
-        Stored(about, arrays).save(as_path(path), overwrite)
+        return Stored(about, arrays)
 
     @classmethod
     def from_stored(cls, stored: Stored, name: str) -> "KoopmanModel":

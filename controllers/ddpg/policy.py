@@ -1,0 +1,141 @@
+"""ddpg: the trained policy, compiled, and its file."""
+
+import math
+from dataclasses import dataclass, field
+from pathlib import Path
+from typing import TYPE_CHECKING, Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+from qube_rt.controllers.shipped import load_shipped
+from qube_rt.models.compiled import compiled, inlined, vectorised
+from qube_rt.rt_core.errors import InputError, number
+from qube_rt.rt_core.files import PathLike, as_path
+from qube_rt.rt_core.plant import Array
+from qube_rt.rt_core.protocols import Observation, Setup
+from qube_rt.rt_core.store import About, Stored, check_fits
+
+if TYPE_CHECKING:
+    from matplotlib.figure import Figure
+
+Singles = NDArray[np.float32]
+
+KIND = "ddpg"
+FEATURES, WIDTH = 11, 64
+ODD = 10  # the features that change sign in a mirror come first
+SHAPES = ((FEATURES, WIDTH), (WIDTH,), (WIDTH, WIDTH), (WIDTH,), (WIDTH, 1))
+MAX_REFERENCE = 1.0  # rad: what it is trained for
+
+
+@inlined
+def _see(x: Array, reference: float, last_action: float, out: Singles) -> None:
+    """Two scales of the same signals: a coarse one for swinging, and a fine one for balancing."""
+    theta, alpha, theta_rate, alpha_rate = x[0], x[1], x[2], x[3]
+    upright = 1 / (1 + 4 * alpha**2)
+    out[0], out[1], out[2] = theta, theta_rate / 8, alpha_rate / 12
+    out[3], out[4] = math.sin(alpha), math.sin(alpha / 2)  # the second picks a side when hanging
+    out[5], out[6] = last_action, 2 * (theta - reference) * upright
+    out[7], out[8], out[9] = 8 * alpha * upright**2, theta_rate * upright / 3, alpha_rate * upright / 3
+    out[10] = math.cos(alpha)
+
+
+@compiled
+def see(x: Array, references: Array, last_actions: Array) -> Singles:
+    """The features of a batch."""
+    seen = np.empty((len(x), FEATURES), np.float32)
+    for row in range(len(x)):
+        _see(x[row], references[row], last_actions[row], seen[row])
+    return seen
+
+
+@vectorised
+def act(layers: Singles, x: Array, reference: float, last_action: float) -> float:
+    """tanh(f(s) − f(mirrored s)), so that it treats both sides alike. `layers` is all of SHAPES, end to end."""
+    work = np.zeros(FEATURES + 4 * WIDTH, np.float32)
+    _see(x, reference, last_action, work)
+    one, other = work[FEATURES : FEATURES + WIDTH], work[FEATURES + WIDTH : FEATURES + 2 * WIDTH]
+    deep_one, deep_other = work[FEATURES + 2 * WIDTH : FEATURES + 3 * WIDTH], work[FEATURES + 3 * WIDTH :]
+    for i in range(FEATURES):
+        weights, value = layers[i * WIDTH : (i + 1) * WIDTH], work[i]
+        mirrored = -value if i < ODD else value
+        for j in range(WIDTH):
+            one[j] += weights[j] * value
+            other[j] += weights[j] * mirrored
+    zero, rest = np.float32(0), layers[FEATURES * WIDTH :]
+    for i in range(WIDTH):
+        weights = rest[(i + 1) * WIDTH : (i + 2) * WIDTH]
+        value, mirrored = max(one[i] + rest[i], zero), max(other[i] + rest[i], zero)
+        for j in range(WIDTH):
+            deep_one[j] += weights[j] * value
+            deep_other[j] += weights[j] * mirrored
+    total, rest = 0.0, rest[(WIDTH + 1) * WIDTH :]
+    for j in range(WIDTH):
+        total += rest[WIDTH + j] * (max(deep_one[j] + rest[j], zero) - max(deep_other[j] + rest[j], zero))
+    return math.tanh(total)
+
+
+@dataclass(frozen=True)
+class TrainedPolicy:
+    """`curve` has a dict for each round of its training. `file` is where it was read from."""
+
+    period: float
+    voltage: float
+    layers: Singles
+    origin: dict[str, Any] = field(default_factory=dict)
+    curve: list[dict[str, float]] = field(default_factory=list, repr=False)
+    file: Path | None = None
+
+    def save(self, path: PathLike, *, overwrite: bool = False) -> None:
+        about = About(
+            KIND, "furuta", self.period, self.origin, {"voltage": self.voltage, "curve": self.curve}
+        )
+        Stored(about, {"layers": self.layers}).save(as_path(path), overwrite)
+
+    @classmethod
+    def from_stored(cls, stored: Stored, path: Path) -> "TrainedPolicy":
+        about, layers = stored.about, stored.arrays.get("layers", np.zeros(0)).astype(np.float32)
+        if layers.shape != (sum(map(math.prod, SHAPES)),):
+            raise InputError(f"{path} is damaged: its layers have the wrong size")
+        voltage = number(f"the voltage in {path}", about.details.get("voltage"), 0.1)
+        return cls(about.period, voltage, layers, about.origin, about.details.get("curve", []), path)
+
+    def plot(self) -> "Figure":
+        """The learning curve, as tested inside the model."""
+        import matplotlib.pyplot as plt
+
+        labels = {"reward": "mean reward", "success": "share caught", "steady_u": "steady u (V RMS)"}
+        figure, grid = plt.subplots(len(labels), sharex=True, figsize=(8, 6), layout="constrained")
+        rounds = range(1, len(self.curve) + 1)
+        for axes, (name, label) in zip(grid, labels.items(), strict=True):
+            axes.plot(rounds, [point[name] for point in self.curve], ".-")
+            axes.axvline(self.origin["round"], color="tab:green", label="the checkpoint that was kept")
+            axes.set_ylabel(label)
+            axes.grid(True, alpha=0.3)
+        grid[0].legend()
+        grid[-1].set_xlabel("round")
+        return figure
+
+
+class Ddpg:
+    """Swings up and balances by itself. Without `trained` it takes the shipped policy."""
+
+    def __init__(self, trained: TrainedPolicy | None = None) -> None:
+        self._name = str(trained.file or "this policy") if trained else "the shipped ddpg"
+        self.trained = trained or TrainedPolicy.from_stored(*load_shipped(KIND))
+
+    def prepare(self, setup: Setup) -> None:
+        check_fits(self._name, ("furuta", self.trained.period), setup.plant.name, setup.period)
+        self._layers, self._voltage = self.trained.layers, self.trained.voltage
+        if setup.limits.voltage < self._voltage:
+            limits = f"±{self._voltage:g} V, and this rig allows ±{setup.limits.voltage:g}"
+            raise InputError(f"{self._name} was trained for {limits}. Train one with this rig as --rig")
+
+    def reset(self) -> None:
+        pass
+
+    def step(self, obs: Observation) -> float:
+        reference = obs.reference
+        if abs(reference) > MAX_REFERENCE:
+            reference = math.copysign(MAX_REFERENCE, reference)
+        return self._voltage * act(self._layers, obs.x, reference, obs.last_u / self._voltage)

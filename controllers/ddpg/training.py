@@ -1,0 +1,121 @@
+"""The training, round by round. It is seeded by round, so that resuming gives what an unbroken run gives."""
+
+from collections.abc import Callable
+from dataclasses import asdict
+from typing import Any
+
+import numpy as np
+import torch
+from threadpoolctl import threadpool_limits
+
+from qube_rt.controllers.ddpg.agent import Agent
+from qube_rt.controllers.ddpg.policy import Singles, TrainedPolicy
+from qube_rt.controllers.ddpg.replay import Replay
+from qube_rt.controllers.ddpg.settings import DdpgSettings
+from qube_rt.controllers.ddpg.world import World
+from qube_rt.models.prediction import LearnedModel
+from qube_rt.rt_core.plant import Array, wrap
+from qube_rt.rt_core.rig import Rig
+from qube_rt.rt_core.store import About, Stored
+from qube_rt.rt_core.summary import UPRIGHT
+
+NOISES = (0.02, 0.6)  # each rig explores with its own size of noise, between these
+NOISE_MEMORY = 0.7
+WARM_UP_TICKS = 15
+TEST_RIGS, TEST_TIME, STEADY_TIME = 128, 3.0, 0.7
+
+
+class Training:
+    def __init__(self, rig: Rig, model: LearnedModel | None, period: float, settings: DdpgSettings) -> None:
+        self._settings, self._period, self._voltage = settings, period, rig.limits.voltage
+        self._world = World(rig, model, period, settings.rigs, settings.uncertainty)
+        self._test_world = World(rig, model, period, TEST_RIGS, settings.uncertainty)
+        self._agent, self._replay = Agent(settings), Replay(settings.memory_ticks, settings.rigs)
+        self._best = self._agent.export()
+        self.curve: list[dict[str, float]] = []
+        self.checkpoint = self._snapshot()
+
+    def run(self, report: Callable[[dict[str, float]], None]) -> TrainedPolicy:
+        """If this is interrupted, `checkpoint` is as of the last whole round."""
+        threads = torch.get_num_threads()
+        torch.set_num_threads(1)  # on networks this small, threads cost more than they give
+        try:
+            with threadpool_limits(1):
+                while len(self.curve) < self._settings.rounds:
+                    self._practise(len(self.curve))
+                    self.curve.append(point := test(self._test_world, self._averaged_actor, self._period))
+                    if _merit(point) >= max(map(_merit, self.curve)):
+                        self._best = self._agent.export()
+                    self.checkpoint = self._snapshot()
+                    report({"round": len(self.curve), "rounds": self._settings.rounds, **point})
+        finally:
+            torch.set_num_threads(threads)
+        kept = max(range(len(self.curve)), key=lambda index: (_merit(self.curve[index]), index))
+        origin = {"settings": asdict(self._settings), "round": kept + 1}
+        return TrainedPolicy(self._period, self._voltage, self._best, origin, self.curve)
+
+    def _averaged_actor(self, seen: Singles) -> Array:
+        return self._agent.act(seen, averaged=True)
+
+    def _practise(self, round_index: int) -> None:
+        settings, agent, replay, world = self._settings, self._agent, self._replay, self._world
+        generator = np.random.default_rng([settings.seed, round_index])
+        agent.set_pace(min(1.0, 1.5 * (1 - round_index / settings.rounds) + 0.02))
+        sizes, noise = np.geomspace(*NOISES, settings.rigs), np.zeros(settings.rigs)
+        seen = world.begin(generator)
+        for tick in range(settings.round_ticks):
+            noise = NOISE_MEMORY * noise + (1 - NOISE_MEMORY**2) ** 0.5 * generator.standard_normal(
+                settings.rigs
+            )
+            actions = np.clip(agent.act(seen) + sizes * noise, -1, 1)
+            following, rewards, stopped, ended, seen_next = world.step(actions)
+            replay.add(seen, actions, following, rewards, stopped, ended | (tick + 1 == settings.round_ticks))
+            seen = seen_next
+            for update in range(settings.updates if replay.ticks > WARM_UP_TICKS else 0):
+                sample = replay.sample(generator, settings.batch, settings.n_step, settings.discount)
+                agent.update(
+                    sample, generator, (tick * settings.updates + update) % settings.actor_delay == 0
+                )
+
+    def _snapshot(self) -> Stored:
+        details = {"curve": list(self.curve), "ticks": self._replay.ticks}
+        arrays: dict[str, Any] = {
+            **self._agent.snapshot(),
+            "best": self._best,
+            "replay": self._replay.rows.copy(),
+        }
+        return Stored(About("unfinished training", "furuta", self._period, details=details), arrays)
+
+    def restore(self, checkpoint: Stored) -> None:
+        self._agent.restore(checkpoint.arrays)
+        self._best, self._replay.rows[:] = checkpoint.arrays["best"], checkpoint.arrays["replay"]
+        self.curve, self._replay.ticks = (
+            list(checkpoint.about.details["curve"]),
+            checkpoint.about.details["ticks"],
+        )
+        self.checkpoint = checkpoint
+
+
+def test(world: World, actor: Callable[[Singles], Array], period: float) -> dict[str, float]:
+    """Swing-ups inside the model, on the same uncertain rigs each time."""
+    seen = world.begin(np.random.default_rng(0), testing=True)
+    ticks, steady = round(TEST_TIME / period), round(STEADY_TIME / period)
+    safe, upright = np.ones(world.count, bool), np.ones(world.count, bool)
+    reward, power = 0.0, np.zeros(world.count)
+    for tick in range(ticks):
+        actions = actor(seen)
+        seen, rewards, stopped, _, _ = world.step(actions)
+        safe &= ~stopped
+        reward += float(np.mean(rewards * safe)) / ticks
+        if tick >= ticks - steady:
+            upright &= np.abs(wrap(world.batch.state[:, 1])) < UPRIGHT
+            power += (actions * world.batch.setup.limits.voltage) ** 2 / steady
+    return {
+        "reward": reward,
+        "success": float(np.mean(safe & upright)),
+        "steady_u": float(np.median(power) ** 0.5),
+    }
+
+
+def _merit(point: dict[str, float]) -> float:
+    return point["reward"] + point["success"]

@@ -1,0 +1,77 @@
+"""Where the policy practises and is tested: the model, made uncertain. The true rig plays no part."""
+
+import math
+
+import numpy as np
+from numpy.typing import NDArray
+
+from qube_rt.controllers.ddpg.policy import MAX_REFERENCE, Singles, see
+from qube_rt.models.prediction import LearnedModel
+from qube_rt.rt_core.plant import FURUTA, Array, wrap
+from qube_rt.rt_core.rig import Rig
+from qube_rt.sim.uncertain import UncertainBatch
+from qube_rt.sim.variation import START_SPREAD
+
+Mask = NDArray[np.bool_]
+
+EPISODE_TIME = 2.5  # s
+WEIGHTS = dict(alpha=30.0, arm=12.0, rate=0.05, u=0.1, du=0.5, c0=1.0, wall=300.0)
+SOFT_SHARE = 0.7  # of the arm's limit
+
+
+class World:
+    def __init__(
+        self, rig: Rig, model: LearnedModel | None, period: float, count: int, uncertainty: float
+    ) -> None:
+        self.batch = UncertainBatch(rig, model, period, count, uncertainty)
+        self.count, self._period, self._limits = count, period, rig.limits
+        self.references, self._actions = np.zeros(count), np.zeros(count)
+        self._ticks_left = np.zeros(count, dtype=int)
+
+    def begin(self, generator: np.random.Generator, testing: bool = False) -> Singles:
+        """Draw all the rigs anew. A test starts each one as the trial does, and never restarts it."""
+        self._random, self._testing = generator, testing
+        self._x = self.batch.reset()
+        self._restart(np.ones(self.count, bool))
+        return see(self._x, self.references, self._actions)
+
+    def step(self, actions: Array) -> tuple[Singles, Array, Mask, Mask, Singles]:
+        """What followed, the reward, who was stopped, whose episode ended, and what each sees now."""
+        u = actions * self._limits.voltage
+        stopped = self.batch.would_stop(self._x, u)
+        self._x = self.batch.step(u)
+        rewards = self._reward(u, u - self._actions * self._limits.voltage) * ~stopped
+        self._actions = actions.copy()
+        following = seen = see(self._x, self.references, self._actions)
+        self._ticks_left -= 1
+        ended = stopped | (self._ticks_left <= 0)
+        if ended.any() and not self._testing:
+            self._restart(ended)
+            seen = see(self._x, self.references, self._actions)
+        return following, rewards, stopped, ended, seen
+
+    def _reward(self, u: Array, change: Array) -> Array:
+        """The logarithm of a quadratic cost: halving the sway counts as much as halving the height that is left."""
+        theta, alpha, theta_rate, alpha_rate = self.batch.state.T
+        w = WEIGHTS
+        beyond = np.maximum(np.abs(theta) - SOFT_SHARE * self._limits.arm, 0)
+        cost = (
+            w["alpha"] * wrap(alpha) ** 2 + w["arm"] * (theta - self.references) ** 2 + w["wall"] * beyond**2
+        )
+        cost += w["rate"] * (theta_rate**2 + alpha_rate**2) + w["u"] * u**2 + w["du"] * change**2
+        return np.asarray(np.maximum(1 - np.log1p(cost / w["c0"]) / math.log(2000 / w["c0"]), 0))
+
+    def _restart(self, which: Mask) -> None:
+        """Hanging, nearly upright or anywhere, in equal shares."""
+        count, random = int(which.sum()), self._random
+        kinds = np.zeros(count, int) if self._testing else random.integers(3, size=count)
+        spreads = np.array([[START_SPREAD, 0, 0, 0], [0.8, 0.25, 1.5, 1.5], [1.0, math.pi, 5, 12]])[kinds]
+        spreads[kinds == 1] *= random.random((np.count_nonzero(kinds == 1), 1))
+        starts = spreads * random.uniform(-1, 1, (count, 4)) + np.outer(kinds == 0, FURUTA.rest)
+        self.references[which] = random.uniform(-MAX_REFERENCE, MAX_REFERENCE, count) * (
+            random.random(count) < 0.5
+        )
+        starts[:, 0] += (kinds == 1) * self.references[which] / 2
+        self.batch.redraw(which, random)
+        self._x[which], self._actions[which] = self.batch.restart(which, starts), 0.0
+        self._ticks_left[which] = random.uniform(0.6, 1.4, count) * EPISODE_TIME / self._period

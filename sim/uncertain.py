@@ -1,0 +1,64 @@
+"""Many rigs that each differ from one model, of any kind, in ways that the model cannot tell."""
+
+import math
+
+import numpy as np
+from numpy.typing import ArrayLike, NDArray
+
+from qube_rt.models.linear import SmoothModel
+from qube_rt.models.prediction import LearnedModel
+from qube_rt.rt_core.plant import COUNTS_PER_TURN, Array
+from qube_rt.rt_core.rig import Rig
+from qube_rt.sim.batch import Batch
+
+# Whatever differs about the motor or the arm acts like an extra voltage. These are the ranges of its terms.
+RANGES = {
+    "strength": (-0.2, 0.27),  # share of the voltage
+    "lightness": (-0.4, 0.4),  # share of the arm's last acceleration, in the volts that would cause it
+    "delay": (-0.15, 0.45),  # periods
+    "bias": (-0.2, 0.2),  # V
+    "spring": (-0.3, 0.2),  # V/rad
+    "damping": (-0.04, 0.02),  # V s/rad
+    "dead_band": (-0.05, 0.12),  # V
+    "friction": (-0.03, 0.07),  # V
+    "zero": (-2 * math.tau / COUNTS_PER_TURN, 2 * math.tau / COUNTS_PER_TURN),  # rad, of α
+}
+
+
+class UncertainBatch(Batch):
+    """A learned model has no parameters to vary, so this varies what it is fed. `spread` scales the ranges."""
+
+    def __init__(
+        self, rig: Rig, model: LearnedModel | None, period: float, count: int, spread: float
+    ) -> None:
+        self._terms, self._spread = np.zeros((len(RANGES), count)), spread
+        self._last_u, self._last_rate = np.zeros(count), np.zeros(count)
+        super().__init__([rig] * count, period, model)
+        self._offsets = (0.0, self._terms[-1])
+        plant = self.setup.plant
+        self._rate_per_volt = period * SmoothModel(plant.name, rig.parameters).drift_and_gain(plant.rest)[1]
+
+    def redraw(self, which: NDArray[np.bool_], generator: np.random.Generator) -> None:
+        low, high = np.array(list(RANGES.values())).T[..., None]
+        self._terms[:, which] = self._spread * generator.uniform(low, high, (len(RANGES), int(which.sum())))
+
+    def restart(self, which: NDArray[np.bool_], x0: ArrayLike) -> Array:
+        x = super().restart(which, x0)
+        self._last_u[which], self._last_rate[which] = 0.0, self.state[which, self.state.shape[1] // 2]
+        return x
+
+    def felt(self, u: Array) -> Array:
+        u, angle, rate = u[:, 0], self.state[:, 0], self.state[:, self.state.shape[1] // 2].copy()
+        gained = (rate - self._last_rate) / self._rate_per_volt
+        signals = (
+            u,
+            gained,
+            self._last_u - u,
+            np.ones(len(u)),
+            angle,
+            rate,
+            -np.tanh(10 * u),
+            -np.tanh(5 * rate),
+        )
+        self._last_u, self._last_rate = u.copy(), rate
+        return np.asarray(u + np.einsum("ij,ij->j", self._terms[:-1], signals))[:, None]
