@@ -22,8 +22,8 @@ if TYPE_CHECKING:
 Singles = NDArray[np.float32]
 
 KIND = "ddpg"
-FEATURES, WIDTH = 11, 64
-ODD = 10  # the features that change sign in a mirror come first
+FEATURES, WIDTH = 13, 64
+ODD = 12  # the features that change sign in a mirror come first
 SHAPES = ((FEATURES, WIDTH), (WIDTH,), (WIDTH, WIDTH), (WIDTH,), (WIDTH, 1))
 MAX_REFERENCE = 1.0  # rad: what it is trained for
 
@@ -37,7 +37,9 @@ def _see(x: Array, reference: float, last_action: float, out: Singles) -> None:
     out[3], out[4] = math.sin(alpha), math.sin(alpha / 2)  # the second picks a side when hanging
     out[5], out[6] = last_action, 2 * (theta - reference) * upright
     out[7], out[8], out[9] = 8 * alpha * upright**2, theta_rate * upright / 3, alpha_rate * upright / 3
-    out[10] = math.cos(alpha)
+    # Friction, and the last counts of sway.
+    out[10], out[11] = theta_rate / (0.3 + abs(theta_rate)) / 2, upright * alpha / (0.02 + abs(alpha))
+    out[12] = math.cos(alpha)
 
 
 @compiled

@@ -43,7 +43,7 @@ class Training:
             with threadpool_limits(1):
                 while len(self.curve) < self._settings.rounds:
                     self._practise(len(self.curve))
-                    self.curve.append(point := test(self._test_world, self._averaged_actor, self._period))
+                    self.curve.append(point := try_out(self._test_world, self._averaged_actor, self._period))
                     if _merit(point) >= max(map(_merit, self.curve)):
                         self._best = self._agent.export()
                     self.checkpoint = self._snapshot()
@@ -96,7 +96,7 @@ class Training:
         self.checkpoint = checkpoint
 
 
-def test(world: World, actor: Callable[[Singles], Array], period: float) -> dict[str, float]:
+def try_out(world: World, actor: Callable[[Singles], Array], period: float) -> dict[str, float]:
     """Swing-ups inside the model, on the same uncertain rigs each time."""
     seen = world.begin(np.random.default_rng(0), testing=True)
     ticks, steady = round(TEST_TIME / period), round(STEADY_TIME / period)

@@ -15,7 +15,9 @@ from qube_rt.sim.variation import START_SPREAD
 Mask = NDArray[np.bool_]
 
 EPISODE_TIME = 2.5  # s
-WEIGHTS = dict(alpha=30.0, arm=12.0, rate=0.05, u=0.1, du=0.5, c0=1.0, wall=300.0)
+# The cost's weights, in SI units.
+ALPHA, ARM, WALL, RATES, VOLTS, VOLT_CHANGE = 100.0, 20.0, 300.0, 0.05, 0.1, 0.15
+SMALL_COST, HOPELESS_COST = 0.7, 2500.0  # the reward is linear below the first, and 0 from the second
 SOFT_SHARE = 0.7  # of the arm's limit
 
 
@@ -53,13 +55,12 @@ class World:
     def _reward(self, u: Array, change: Array) -> Array:
         """The logarithm of a quadratic cost: halving the sway counts as much as halving the height that is left."""
         theta, alpha, theta_rate, alpha_rate = self.batch.state.T
-        w = WEIGHTS
         beyond = np.maximum(np.abs(theta) - SOFT_SHARE * self._limits.arm, 0)
-        cost = (
-            w["alpha"] * wrap(alpha) ** 2 + w["arm"] * (theta - self.references) ** 2 + w["wall"] * beyond**2
+        cost = ALPHA * wrap(alpha) ** 2 + ARM * (theta - self.references) ** 2 + WALL * beyond**2
+        cost += RATES * (theta_rate**2 + alpha_rate**2) + VOLTS * u**2 + VOLT_CHANGE * change**2
+        return np.asarray(
+            np.maximum(1 - np.log1p(cost / SMALL_COST) / math.log(HOPELESS_COST / SMALL_COST), 0)
         )
-        cost += w["rate"] * (theta_rate**2 + alpha_rate**2) + w["u"] * u**2 + w["du"] * change**2
-        return np.asarray(np.maximum(1 - np.log1p(cost / w["c0"]) / math.log(2000 / w["c0"]), 0))
 
     def _restart(self, which: Mask) -> None:
         """Hanging, nearly upright or anywhere, in equal shares."""

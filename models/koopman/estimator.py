@@ -192,7 +192,8 @@ def choose_koopman(
     Every fifth block or episode is held out. The result's `ranking` lists each candidate with its error, best first.
     """
     episodes = _episodes(x, u)
-    kept, held = [], []
+    kept: list[tuple[Array, Array]] = []
+    held: list[tuple[Array, Array]] = []
     for index, (states, inputs) in enumerate(episodes):
         blocks = max(FOLDS, len(states) // (BLOCK_HORIZONS * horizon))
         if len(states) < 2 * FOLDS * horizon and len(episodes) >= FOLDS:

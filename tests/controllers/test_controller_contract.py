@@ -10,7 +10,7 @@ from parts import Law
 import qube_rt
 from qube_rt.catalog import BUILT_IN
 
-PENDULUM_ONLY = {"swingup"}
+PENDULUM_ONLY = {"swingup", "ddpg"}
 CASES = [
     (name, f"sim:{plant}")
     for name in BUILT_IN
