@@ -19,11 +19,14 @@ if TYPE_CHECKING:
     from qube_rt.environment import make_env as make_env
     from qube_rt.environment import make_vector_env as make_vector_env
     from qube_rt.modelling import fit_dnn as fit_dnn
+    from qube_rt.modelling import fit_gp as fit_gp
     from qube_rt.modelling import fit_koopman as fit_koopman
     from qube_rt.modelling import fit_physics as fit_physics
     from qube_rt.modelling import load_model as load_model
     from qube_rt.modelling import score as score
     from qube_rt.models.dataset import Dataset as Dataset
+    from qube_rt.models.gp.process import GaussianProcess as GaussianProcess
+    from qube_rt.models.gp.process import Kernel as Kernel
     from qube_rt.models.koopman.dictionary import Dictionary as Dictionary
     from qube_rt.models.koopman.estimator import Koopman as Koopman
     from qube_rt.models.koopman.estimator import choose_koopman as choose_koopman
@@ -42,6 +45,7 @@ if TYPE_CHECKING:
     from qube_rt.running import run as run
     from qube_rt.sim.batch import Batch as Batch
     from qube_rt.training import train_ddpg as train_ddpg
+    from qube_rt.training import train_gp_fl as train_gp_fl
     from qube_rt.training import train_koopman_mpc as train_koopman_mpc
 
 _EXPORTS = {
@@ -49,11 +53,12 @@ _EXPORTS = {
     "catalog": ("make_controller",),
     "data": ("collect", "import_data", "load_data"),
     "environment": ("make_env", "make_vector_env"),
-    "modelling": ("fit_dnn", "fit_koopman", "fit_physics", "load_model", "score"),
+    "modelling": ("fit_dnn", "fit_gp", "fit_koopman", "fit_physics", "load_model", "score"),
     "models.dataset": ("Dataset",),
-    "training": ("train_ddpg", "train_koopman_mpc"),
+    "training": ("train_ddpg", "train_gp_fl", "train_koopman_mpc"),
     "models.koopman.estimator": ("Koopman", "choose_koopman"),
     "models.koopman.dictionary": ("Dictionary",),
+    "models.gp.process": ("GaussianProcess", "Kernel"),
     "rigs": ("make_rig",),
     "rt_core.client": ("Client",),
     "rt_core.contract": ("ContractError",),

@@ -24,11 +24,13 @@ BUILT_IN = {
     "pid": "qube_rt.controllers.pid:Pid",
     "koopman-mpc": "qube_rt.controllers.koopman_mpc.controller:KoopmanMpc",
     "ddpg": "qube_rt.controllers.ddpg.policy:Ddpg",
+    "gp-fl": "qube_rt.controllers.gp_fl.controller:GpFl",
 }
 # What `qube train` makes for a controller. It is that controller's argument `trained`.
 TRAINED = {
     "koopman-mpc": "qube_rt.controllers.koopman_mpc.trained:TrainedMpc",
     "ddpg": "qube_rt.controllers.ddpg.policy:TrainedPolicy",
+    "gp-fl": "qube_rt.controllers.gp_fl.controller:TrainedGp",
 }
 BALANCE_PREFIX = "balance."
 MAX_RECORDED_NUMBERS = 10_000
@@ -66,7 +68,11 @@ def record_of(thing: object, given: Mapping[str, Any] | None = None) -> dict[str
     name = next((name for name, home in BUILT_IN.items() if home == _home(thing)), type(thing).__name__)
     slots = {name: getattr(thing, name, None) for name in getattr(thing, "__slots__", ())}
     attributes = {**vars(type(thing)), **slots, **getattr(thing, "__dict__", {})}
-    plain = {key: _plain(value) for key, value in attributes.items() if key[0] != "_" and key != "signals"}
+    plain = {
+        key: _plain(value)
+        for key, value in attributes.items()
+        if key[0] != "_" and key not in ("signals", "is_balancing")
+    }
     settings = {key: value for key, value in plain.items() if value is not None}
     asked = {
         key: repr(value) if _plain(value) is None else _plain(value) for key, value in (given or {}).items()

@@ -13,6 +13,8 @@ from qube_rt.data import DataSpec, load_data
 from qube_rt.models import fitting, scoring
 from qube_rt.models.dataset import Dataset
 from qube_rt.models.fitting import PhysicsFit
+from qube_rt.models.gp.arm import learn_arm
+from qube_rt.models.gp.rig_model import GpModel
 from qube_rt.models.koopman.estimator import choose_koopman
 from qube_rt.models.koopman.rig_model import KoopmanModel, episodes_of, usual_koopman, variants
 from qube_rt.models.loading import load_learned
@@ -97,6 +99,13 @@ def fit_koopman(
     horizon = max(1, round((CHOICE_TIME if hangs else CHECK_TIME) / data.period))
     koopman = choose_koopman(variants(koopman), x, u, horizon) if auto else koopman.fit(x, u)
     return KoopmanModel(fit_physics(data).rig, data.period, koopman, centre, data.sources)
+
+
+def fit_gp(data: DataSpec, *, points: int = 400, seed: int = 0) -> GpModel:
+    """Learn the first joint's acceleration, f + g u, from this many well-spread points."""
+    data = load_data(data)
+    arm = learn_arm(data, points, whole_number("the seed", seed, 0, MAX_SEED))
+    return GpModel(fit_physics(data).rig, arm)
 
 
 def load_model(spec: ModelSpec) -> Model:

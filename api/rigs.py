@@ -116,9 +116,17 @@ def _check(rig: Rig) -> None:
     if not rig.simulated:
         name, most = ("hard_stop", MAX_TRAVEL) if rig.plant == "furuta" else ("speed", MAX_SPEED)
         number(f"on hardware, limits.{name}", getattr(rig.limits, name), 0, most)
-    elif rig.simulation.model and (rig.simulation.pushes or rig.simulation.parameters):
+    elif rig.simulation.model and (
+        rig.simulation.pushes or rig.simulation.parameters or rig.simulation.changes
+    ):
         raise InputError(
             "a learned model takes no pushes or true parameters: it knows only what it was shown"
         )
     check_parameters(rig.plant, rig.parameters)
     check_parameters(rig.plant, rig.true_parameters)
+    for _, changed in rig.changed_parameters:
+        for name in changed.keys() - rig.parameters.keys():
+            raise unknown("parameter in a change:", name, rig.parameters)
+        check_parameters(rig.plant, changed)
+    if rig.simulation.equations != "own" and rig.plant != "link":
+        raise InputError("only the link's equations can be replaced")

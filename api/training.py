@@ -12,15 +12,17 @@ import msgspec
 from qube_rt.connecting import check_timing
 from qube_rt.controllers.ddpg.policy import TrainedPolicy
 from qube_rt.controllers.ddpg.settings import DdpgSettings
+from qube_rt.controllers.gp_fl.controller import TrainedGp
 from qube_rt.controllers.koopman_mpc import trained
 from qube_rt.data import DataSpec, load_data
 from qube_rt.modelling import ModelSpec, fit_dnn, load_model, require_torch
 from qube_rt.models.dataset import Dataset
+from qube_rt.models.gp.arm import learn_arm
 from qube_rt.models.network import NetworkModel
 from qube_rt.models.physics import PhysicsModel
 from qube_rt.models.prediction import LearnedModel
-from qube_rt.rigs import RigSpec, make_rig
-from qube_rt.rt_core.errors import InputError, unknown
+from qube_rt.rigs import MAX_SEED, RigSpec, make_rig
+from qube_rt.rt_core.errors import InputError, unknown, whole_number
 from qube_rt.rt_core.files import PathLike, as_path, check_writable
 from qube_rt.rt_core.rig_file import amend, rig_toml
 from qube_rt.rt_core.store import About, Stored, check_fits, load_stored
@@ -33,6 +35,11 @@ MODEL_PREFIX = "model."
 def train_koopman_mpc(data: DataSpec, form: str | None = None) -> trained.TrainedMpc:
     """The result can be saved, or given to `run` as the controller."""
     return trained.train(load_data(data), form)
+
+
+def train_gp_fl(data: DataSpec, *, points: int = 400, seed: int = 0) -> TrainedGp:
+    """The result can be saved, or given to `run` as the controller."""
+    return TrainedGp(learn_arm(load_data(data), points, whole_number("the seed", seed, 0, MAX_SEED)))
 
 
 def train_ddpg(

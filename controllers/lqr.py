@@ -6,8 +6,8 @@ from operator import mul
 
 import numpy as np
 
-from qube_rt.controllers.friction import Friction
 from qube_rt.controllers.lifted import ENGAGE, RELEASE, Lifted
+from qube_rt.models.friction import Friction
 from qube_rt.models.linear import SmoothModel, with_latency
 from qube_rt.rt_core.errors import InputError, number, vector
 from qube_rt.rt_core.plant import Array

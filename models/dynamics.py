@@ -12,7 +12,7 @@ import numpy as np
 from qube_rt.models.compiled import compiled, inlined
 from qube_rt.rt_core.plant import Array
 
-FURUTA, DISK, LINK = range(3)
+FURUTA, DISK, LINK, UMLAUFT = range(4)
 GRAVITY = 9.81
 MAX_SUBSTEP = 0.0025
 STICKING_TIME = 0.004  # dry friction halts a slow joint within about this long, and then holds it
@@ -36,7 +36,7 @@ def _with_dry_friction(torque: float, inertia: float, rate: float, coulomb: floa
 
 @compiled
 def motor_current(kind: int, p: Array, u: float, rate: float) -> float:
-    return 0.0 if kind == LINK else _current(p[0], p[1], p[2], u, rate)
+    return 0.0 if kind >= LINK else _current(p[0], p[1], p[2], u, rate)
 
 
 @inlined
@@ -44,6 +44,9 @@ def accelerations(
     kind: int, p: Array, q0: float, q1: float, v0: float, v1: float, u: float, push0: float, push1: float
 ) -> tuple[float, float]:
     """Of both joints, from angles `q`, rates `v` and outside torques. One-joint plants ignore the second."""
+    if kind == UMLAUFT:
+        drift = 1 - math.sin(q0) + 0.5 / (1 + math.exp(-v0 / 10))
+        return drift + (1 + 0.5 * math.sin(v0 / 2)) * u + push0, 0.0
     if kind == LINK:
         inertia, mass, length, damping = p[0], p[1], p[2], p[3]
         return (u + push0 - mass * GRAVITY * length * math.sin(q0) - damping * v0) / inertia, 0.0

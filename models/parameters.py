@@ -44,6 +44,12 @@ def pack(plant: str, parameters: Mapping[str, float]) -> tuple[int, Array]:
     return list(NAMES).index(plant), np.array([parameters[name] for name in NAMES[plant]], dtype=np.float64)
 
 
+def pack_truth(rig: Rig, changed: Mapping[str, float] | None = None) -> tuple[int, Array]:
+    """What a simulated rig really is."""
+    kind, p = pack(rig.plant, {**rig.true_parameters, **(changed or {})})
+    return (len(NAMES) if rig.simulation.equations == "umlauft" else kind), p
+
+
 def check_parameters(plant: str, p: Mapping[str, float]) -> None:
     """Refuse values that no rig can have."""
     for name in NAMES[plant]:

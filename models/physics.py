@@ -5,7 +5,7 @@ import math
 import numpy as np
 
 from qube_rt.models import dynamics
-from qube_rt.models.parameters import pack
+from qube_rt.models.parameters import pack_truth
 from qube_rt.models.prediction import StateModel
 from qube_rt.rt_core.plant import Array
 from qube_rt.rt_core.rig import Rig
@@ -16,7 +16,7 @@ class PhysicsModel(StateModel):
 
     def __init__(self, rig: Rig) -> None:
         self.rig, self.plant, self.period = rig, rig.plant, None
-        self._kind, self._p = pack(rig.plant, rig.true_parameters)
+        self._kind, self._p = pack_truth(rig)
 
     def memory(self, period: float) -> int:
         return dynamics.input_memory(self.rig.true_latency, period)

@@ -8,13 +8,9 @@ from qube_rt.rt_core.plant import Array
 REACH = 0.02
 
 
-def _reach(period: float) -> int:
-    return max(1, round(REACH / period))
-
-
-def margin(period: float) -> int:
-    """The rows at each end of an episode that have too few neighbours."""
-    return _reach(period)
+def margin(period: float, reach: float = REACH) -> int:
+    """The reach in rows: so many at each end of an episode have too few neighbours."""
+    return max(1, round(reach / period))
 
 
 def _convolve(values: Array, kernel: Array) -> Array:
@@ -26,7 +22,7 @@ def _convolve(values: Array, kernel: Array) -> Array:
 
 def rates(angles: Array, period: float) -> Array:
     """The slope of a local cubic."""
-    reach = _reach(period)
+    reach = margin(period)
     powers = np.vander(np.arange(-reach, reach + 1.0), min(4, 2 * reach + 1), increasing=True)
     return _convolve(angles, np.linalg.pinv(powers)[1] / period)
 
@@ -36,15 +32,15 @@ def triangle(reach: int) -> Array:
     return np.asarray((reach - np.abs(np.arange(1.0 - reach, reach))) / reach**2)
 
 
-def accelerations(angles: Array, period: float) -> Array:
-    return _convolve(angles, np.convolve(triangle(_reach(period)), [1, -2, 1]) / period**2)
+def accelerations(angles: Array, period: float, reach: float = REACH) -> Array:
+    return _convolve(angles, np.convolve(triangle(margin(period, reach)), [1, -2, 1]) / period**2)
 
 
-def like_accelerations(values: Array, period: float, held: bool = False) -> Array:
+def like_accelerations(values: Array, period: float, held: bool = False, reach: float = REACH) -> Array:
     """`values` through the filter that `accelerations` implies, so that the two can be compared.
 
     `held` is for an input that stays constant from each row to the next.
     """
     return _convolve(
-        values, np.convolve(triangle(_reach(period)), [0.5, 0.5, 0] if held else [1 / 6, 2 / 3, 1 / 6])
+        values, np.convolve(triangle(margin(period, reach)), [0.5, 0.5, 0] if held else [1 / 6, 2 / 3, 1 / 6])
     )

@@ -60,6 +60,16 @@ class Fault(Table, frozen=True):
         number("a fault's at", self.at, 0)
 
 
+class Change(Table, frozen=True):
+    """New true parameters for a simulated rig, from time `at`."""
+
+    at: float
+    parameters: dict[str, float]
+
+    def __post_init__(self) -> None:
+        number("a change's at", self.at, 0)
+
+
 class Simulation(Table, frozen=True):
     """What is true of a simulated rig and is never told to a controller."""
 
@@ -71,6 +81,8 @@ class Simulation(Table, frozen=True):
     model: str = ""  # a learned model's file, which then stands in for the equations
     pushes: tuple[Push, ...] = ()
     faults: tuple[Fault, ...] = ()
+    changes: tuple[Change, ...] = ()
+    equations: Literal["own", "umlauft"] = "own"  # the second is a paper's plant, in the link's place
 
     def __post_init__(self) -> None:
         if self.latency is not None:
@@ -104,6 +116,14 @@ class Rig(Table, frozen=True):
     @property
     def true_parameters(self) -> dict[str, float]:
         return self.parameters | self.simulation.parameters
+
+    @property
+    def changed_parameters(self) -> list[tuple[float, dict[str, float]]]:
+        """All the true parameters after each change, in order of time."""
+        history = [(0.0, self.true_parameters)]
+        for change in sorted(self.simulation.changes, key=lambda change: change.at):
+            history.append((change.at, history[-1][1] | change.parameters))
+        return history[1:]
 
     @property
     def true_latency(self) -> float:

@@ -132,3 +132,28 @@ def koopman(
     print(
         f"Wrote {out}: a {fitted.form} model of {fitted.size} functions, {(fitted.weights != 0).mean():.0%} in use"
     )
+
+
+@app.command()
+def gp(
+    data: options.Data,
+    out: Annotated[Path, Option(metavar="FILE", help="The model.")] = Path("gp.npz"),
+    plot: Annotated[
+        Path | None, Option(metavar="FILE", help="The plot. By default a PNG beside the model.")
+    ] = None,
+    points: options.Points = 400,
+    seed: options.Seed = 0,
+    yes: options.Yes = False,
+) -> None:
+    """Learn the first joint's acceleration, f + g u, and plot f and g with their bands."""
+    from qube_rt.rt_core import plots
+    from qube_rt.rt_core.files import check_writable
+
+    plot = plot or out.with_name(f"{out.stem}{'-plot' if out.suffix.lower() == '.png' else ''}.png")
+    check_writable(out, yes)
+    check_writable(plot, yes, plots.SUFFIXES)
+    model = qube_rt.fit_gp(data, points=points, seed=seed)
+    model.save(out, overwrite=yes)
+    plots.save_figure(model.plot(), plot, yes)
+    arm = model.arm
+    print(f"Wrote {out} and {plot}: {arm.gp.count} points, sigma {arm.sigma:.3g} rad/s2 on 95% of the data")

@@ -23,6 +23,7 @@ Rig = Annotated[
 ]
 Data = Annotated[list[Path], Argument(metavar="DATA...", help="Logs, data sets, or folders of them.")]
 Seed = Annotated[int, Option(metavar="N", help="For the random numbers.")]
+Points = Annotated[int, Option(metavar="N", help="How many points the Gaussian process keeps.")]
 Period = Annotated[float, Option(metavar="S", help="The loop's period.")]
 Fast = Annotated[bool, Option("--fast", help="Virtual time; simulated rigs only.")]
 Yes = Annotated[bool, Option("--yes", "-y", help="Replace files that exist.")]

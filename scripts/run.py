@@ -22,7 +22,7 @@ def run(
         str | None,
         Argument(
             metavar="[CONTROLLER]",
-            help="swingup (on disk and link, pid), lqr, pid, koopman-mpc, ddpg, a trained file or FILE.py:Class.",
+            help="swingup, lqr, pid, gp-fl, koopman-mpc, ddpg, a trained file or FILE.py:Class.",
         ),
     ] = None,
     rig: options.Rig = "sim:furuta",

@@ -89,3 +89,29 @@ def ddpg(
     print(
         f"Wrote {out}: round {kept}, which caught {caught:.0%} inside the model. Try it with: qube run {out}"
     )
+
+
+@app.command("gp-fl")
+def gp_fl(
+    data: options.Data,
+    out: Annotated[Path, Option(metavar="FILE", help="The controller.")] = Path("gp-fl.npz"),
+    points: options.Points = 400,
+    seed: options.Seed = 0,
+    yes: options.Yes = False,
+) -> None:
+    """Fit the Gaussian process that feedback linearisation cancels."""
+    from qube_rt.controllers.gp_fl.controller import BETA, RATES
+    from qube_rt.rt_core.files import check_writable
+
+    check_writable(out, yes)
+    trained = qube_rt.train_gp_fl(data, points=points, seed=seed)
+    trained.save(out, overwrite=yes)
+    arm = trained.arm
+    print(f"{arm.gp.count} points; sigma is under {arm.sigma:.3g} rad/s2 on 95% of the data.")
+    if rate := RATES.get(arm.plant):
+        print(
+            f"There the error's ultimate bound is {BETA * arm.sigma / rate**2:.2g} rad, for beta = {BETA:g}."
+        )
+    print(
+        f"Wrote {out}. Try it with: qube run {out}{'' if arm.plant == 'furuta' else f' --rig sim:{arm.plant}'}"
+    )

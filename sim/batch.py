@@ -7,7 +7,7 @@ from numpy.typing import ArrayLike, NDArray
 
 from qube_rt.models import dynamics
 from qube_rt.models.brake import ModelBrake
-from qube_rt.models.parameters import pack
+from qube_rt.models.parameters import pack_truth
 from qube_rt.models.prediction import LearnedModel
 from qube_rt.rt_core.errors import InputError
 from qube_rt.rt_core.estimator import RateFilter
@@ -20,7 +20,7 @@ from qube_rt.sim.sensing import quantise
 
 
 class Batch:
-    """One row a rig. All share the first one's plant, limits and encoder; pushes and faults are left out."""
+    """One row a rig. All share the first one's plant, limits and encoder; pushes, faults and changes are left out."""
 
     def __init__(self, rigs: Sequence[Rig], period: float = 0.01, model: LearnedModel | None = None) -> None:
         if (
@@ -33,8 +33,8 @@ class Batch:
         self.setup = Setup.of(rigs[0], period)
         self._brake = ModelBrake(self.setup)
         self._counts = rigs[0].simulation.counts_per_turn
-        self._kind = pack(rigs[0].plant, rigs[0].parameters)[0]
-        self._p = np.array([pack(rig.plant, rig.true_parameters)[1] for rig in rigs])
+        self._kind = pack_truth(rigs[0])[0]
+        self._p = np.array([pack_truth(rig)[1] for rig in rigs])
         self._latency = np.array([rig.true_latency for rig in rigs], dtype=np.float64)
         self._offsets = (0.0, np.array([rig.simulation.alpha_offset for rig in rigs]))
         self._inputs = np.zeros((len(rigs), dynamics.input_memory(self._latency.max(), period)))

@@ -7,7 +7,7 @@ import numpy as np
 
 from qube_rt.models import dynamics
 from qube_rt.models.brake import ModelBrake
-from qube_rt.models.parameters import pack
+from qube_rt.models.parameters import pack_truth
 from qube_rt.rt_core.connection import Connection
 from qube_rt.rt_core.errors import DeviceError
 from qube_rt.rt_core.pacing import DeadlinePacer, VirtualPacer
@@ -30,7 +30,8 @@ class SimulatedDriver:
         self.u = 0.0
         self._simulation, self._period, self._latency = rig.simulation, period, rig.true_latency
         self._hard_stop = rig.limits.hard_stop
-        self._kind, self._p = pack(rig.plant, rig.true_parameters)
+        self._kind, self._p = pack_truth(rig)
+        self._changes = [(at, pack_truth(rig, changed)[1]) for at, changed in rig.changed_parameters]
         self._inputs = np.zeros(dynamics.input_memory(self._latency, period))
         self._offsets = (0.0, rig.simulation.alpha_offset)[: len(self.state) // 2]
         self._patience = math.inf if rig.simulation.strict_timing else max(MAX_SILENCE, period)
@@ -84,6 +85,8 @@ class SimulatedDriver:
     def _integrate(self) -> None:
         on_arm = on_pendulum = 0.0
         start = self._ticks * self._period
+        while self._changes and start > self._changes[0][0] - 1e-9:
+            self._p = self._changes.pop(0)[1]
         for push in self._simulation.pushes:
             overlap = min(start + self._period, push.at + push.duration) - max(start, push.at)
             torque = push.torque * max(overlap, 0.0) / self._period

@@ -1,14 +1,15 @@
 """Training the MPC's model from data, and its file."""
 
-from dataclasses import asdict, astuple, dataclass, replace
+from dataclasses import asdict, dataclass
 from pathlib import Path
 
 import msgspec
 import numpy as np
 
-from qube_rt.controllers.friction import FADE_RATE, FADE_VOLTS, Friction
 from qube_rt.controllers.shipped import load_shipped
 from qube_rt.models.dataset import Dataset
+from qube_rt.models.friction import Friction
+from qube_rt.models.friction_fit import without_friction
 from qube_rt.models.koopman.estimator import Koopman
 from qube_rt.models.koopman.rig_model import (
     INPUT_DELAYS,
@@ -19,7 +20,7 @@ from qube_rt.models.koopman.rig_model import (
 )
 from qube_rt.rt_core.errors import InputError, unknown
 from qube_rt.rt_core.files import PathLike, as_path
-from qube_rt.rt_core.plant import Array, wrap
+from qube_rt.rt_core.plant import wrap
 from qube_rt.rt_core.store import About, Stored
 
 KIND = "koopman-mpc"
@@ -27,7 +28,6 @@ BALANCING = 0.35  # rad of α, within which the linear form learns
 MIN_TIME = {"linear": 5.0, "bilinear": 30.0}  # s
 MIN_UPRIGHT_TIME = 5.0  # s
 RIDGE = 1e-7  # small, since the data is required to cover what the plan will do
-MAX_FRICTION = 0.6  # V
 
 
 def form_for(plant: str, form: str | None) -> str:
@@ -96,26 +96,6 @@ def train(data: Dataset, form: str | None = None) -> TrainedMpc:
     koopman = usual_koopman(
         data.plant, form, data.period, ridge=RIDGE, saturate=False, **({"harmonics": 0} if balancing else {})
     )
-    friction = _learn_friction(data)
-    felt = replace(data, u=data.u - _directions(data) @ astuple(friction))
+    felt, friction = without_friction(data)
     koopman.fit(*episodes_of(felt, 0.0, BALANCING if balancing else np.inf))
     return TrainedMpc(data.plant, data.period, koopman, friction, list(data.sources))
-
-
-def _directions(data: Dataset) -> Array:
-    """The signs of the input and of the first joint's motion, for the period that follows each row."""
-    rate = data.x[:, data.angles.shape[1]]
-    motion = (rate + np.roll(rate, -1)) / 2
-    return np.column_stack([np.clip(data.u / FADE_VOLTS, -1, 1), np.clip(motion / FADE_RATE, -1, 1)])
-
-
-def _learn_friction(data: Dataset) -> Friction:
-    """No smooth dictionary holds a step, so the two signs are first fitted as further inputs of a linear model."""
-    if data.plant == "link":  # it is driven by a torque, with no amplifier
-        return Friction()
-    inputs = np.column_stack([data.u, _directions(data)])
-    linear = usual_koopman(data.plant, "linear", data.period, harmonics=0)
-    linear.fit(*episodes_of(replace(data, u=inputs), 0.0, BALANCING))
-    row = linear.weights[linear.layout.states // 2]
-    effects = row[linear.size :] + row[linear.layout.states : linear.layout.span].reshape(-1, 3).sum(axis=0)
-    return Friction(*np.clip(-effects[1:] / effects[0], 0.0, MAX_FRICTION).tolist())

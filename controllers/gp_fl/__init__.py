@@ -1,0 +1,1 @@
+"""Feedback linearisation with a Gaussian process."""

@@ -1,0 +1,146 @@
+"""gp-fl: cancel the learned f and g, and ask the first joint for an acceleration."""
+
+import math
+from dataclasses import dataclass
+from operator import mul
+from pathlib import Path
+
+import numpy as np
+
+from qube_rt.controllers.gp_fl.law import wanted_rate
+from qube_rt.controllers.gp_fl.online import OnlineLearner
+from qube_rt.controllers.lqr import WEIGHTS, riccati_gain
+from qube_rt.controllers.pumping import Pumping
+from qube_rt.controllers.shipped import load_shipped
+from qube_rt.models.gp.arm import ArmModel, inputs_of
+from qube_rt.models.linear import StateSpace, discretize
+from qube_rt.rt_core.errors import InputError, number
+from qube_rt.rt_core.files import PathLike, as_path
+from qube_rt.rt_core.protocols import Observation, Setup
+from qube_rt.rt_core.store import Stored, check_fits
+
+KIND = "gp-fl"
+RATES = {"disk": 15.0, "link": 5.0}  # 1/s: the default kc and lam
+GAIN_RANGE = (0.25, 4.0)  # ĝ is kept within these multiples of its prior mean
+BETA = 3.0
+SHARP = 0.1
+BALANCE_EFFORT = 1.0  # the LQR's R, for the input that an acceleration takes
+
+
+@dataclass(frozen=True)
+class TrainedGp:
+    """`file` is where it was read from."""
+
+    arm: ArmModel
+    file: Path | None = None
+
+    def save(self, path: PathLike, *, overwrite: bool = False) -> None:
+        self.arm.stored(KIND).save(as_path(path), overwrite)
+
+    @classmethod
+    def from_stored(cls, stored: Stored, path: Path) -> "TrainedGp":
+        return cls(ArmModel.from_stored(stored, str(path)), path)
+
+
+class GpFl:
+    """docs/gp.md explains the settings. Without `trained` it takes the shipped process for the plant."""
+
+    def __init__(
+        self,
+        trained: TrainedGp | None = None,
+        kc: float | None = None,
+        lam: float | None = None,
+        beta: float = BETA,
+        online: bool = False,
+        prior: bool = False,
+    ) -> None:
+        self._given, self.beta = trained, number("beta", beta, 0)
+        self.kc, self.lam = (
+            None if rate is None else number(name, rate, 1e-3) for name, rate in (("kc", kc), ("lam", lam))
+        )
+        if not isinstance(online, bool) or not isinstance(prior, bool):
+            raise InputError("online and prior are true or false")
+        self.online, self.prior = online, prior
+
+    def prepare(self, setup: Setup) -> None:
+        plant = setup.plant.name
+        self.trained = self._given or TrainedGp.from_stored(*load_shipped(f"{KIND}-{plant}"))
+        self._arm = arm = self.trained.arm
+        check_fits(str(self.trained.file or "this gp-fl"), (arm.plant, arm.period), plant, setup.period)
+        self._learner = OnlineLearner(arm) if self.online else None
+        self._pumping = Pumping() if plant == "furuta" else None
+        if not self._pumping:
+            self._kc, self._lam = self.kc or RATES[plant], self.lam or RATES[plant]
+            return
+        if self.kc or self.lam:
+            raise InputError(
+                "kc and lam are for the disk and the link; the pendulum's outer law sets its own gains"
+            )
+        gravity, coupling, damping = arm.pendulum
+        if gravity <= 0 or coupling <= 0:
+            raise InputError(
+                "this gp-fl's data shows no pendulum that can be balanced. Check its signs and zero"
+            )
+        self._pumping.tune(setup, math.sqrt(gravity))
+        a = np.array([[0, 0, 1, 0], [0, 0, 0, 1], [0, 0, 0, 0], [0, gravity, 0, -damping]])
+        model = discretize(StateSpace(a, np.array([[0, 0, 1, coupling]]).T, a[:0], a[:0]), setup.period)
+        effort = BALANCE_EFFORT / self._estimate([0.0] * 4)[1] ** 2
+        self._gain = riccati_gain(model.A, model.B, np.diag(WEIGHTS[plant]), effort).tolist()
+
+    def reset(self) -> None:
+        self._added = self._largest_sigma = 0.0
+        self.signals = {"f": 0.0, "g": 0.0, "sigma": 0.0, "balancing" if self._pumping else "bound": 0.0}
+        if self._learner:
+            self._learner.reset()
+        if self._pumping:
+            self._pumping.restart()
+
+    def step(self, obs: Observation) -> float:
+        x, felt, signals = obs.x.tolist(), obs.last_u - self._added, self.signals
+        if self._learner:
+            self._learner.update(obs, felt)
+        if self._pumping:
+            where, wanted = self._outer_law(self._pumping, x, obs.reference, felt)
+        else:
+            # The estimated rate is half a period old, and so must its reference be.
+            top = obs.reference_acceleration
+            errors = x[0] - obs.reference, x[1] - obs.reference_rate + top * obs.period / 2
+            where, wanted = x, wanted_rate(errors, top, (self._lam,), self._kc)
+        signals["f"], signals["g"] = f, g = self._estimate(where)
+        u, limit = (wanted - f) / g, obs.limits.voltage
+        signals["sigma"] = sigma = self._sigma(max(-limit, min(limit, u)))
+        rate, fade = x[-2], 1.0
+        if not self._pumping:
+            # A slow disk needs hundredths of a volt, so the correction is sharp, and goes by the rate that is wanted.
+            rate, fade = obs.reference_rate - self._lam * errors[0], SHARP
+            self._largest_sigma = max(self._largest_sigma, sigma)
+            signals["bound"] = self.beta * self._largest_sigma / (self._kc * self._lam)
+        applied = self._arm.friction.overcome(u, rate, fade)
+        self._added = applied - u
+        return applied
+
+    def _outer_law(
+        self, pumping: Pumping, x: list[float], reference: float, felt: float
+    ) -> tuple[list[float], float]:
+        pumping.hands_over(x)
+        self.signals["balancing"] = float(pumping.is_balancing)
+        if pumping.is_balancing:
+            return x, self._gain[0] * reference - sum(map(mul, self._gain, x))
+        f, g = self._estimate(x)
+        return pumping.swing(
+            x, f + g * felt, float(self._arm.pendulum_acceleration(x[1], x[2], x[3], f + g * felt))
+        )
+
+    def _estimate(self, x: list[float]) -> tuple[float, float]:
+        """Far from the data both fall back to the prior, which leaves plain linear feedback."""
+        gp, point = self._arm.gp, inputs_of(self._arm.plant, np.array(x))
+        f, g = (0.0, gp.b) if self.prior else gp.at(point)
+        if self._learner:
+            f += self._learner.gp.at(point)[0]
+        return f, max(GAIN_RANGE[0] * gp.b, min(GAIN_RANGE[1] * gp.b, g))
+
+    def _sigma(self, u: float) -> float:
+        gp = self._arm.gp
+        assert gp.f and gp.g  # noqa: PT018
+        variance = gp.f.scale**2 + (gp.g.scale * u) ** 2 if self.prior else gp.variance(u)
+        return math.sqrt(variance + (self._learner.gp.variance() if self._learner else 0.0))

@@ -1,0 +1,54 @@
+"""Learning inside the loop: a small process, over the last few seconds, of what the trained one gets wrong.
+
+Adding to the trained process instead would pit each new point against hundreds of outdated ones.
+"""
+
+import numpy as np
+
+from qube_rt.models import smoothing
+from qube_rt.models.gp.arm import INPUTS, REACH, ArmModel, inputs_of
+from qube_rt.models.gp.process import GaussianProcess, Kernel
+from qube_rt.rt_core.plant import Array
+from qube_rt.rt_core.protocols import Observation
+
+POINTS, SPACING = 60, 0.05  # so it remembers 3 s
+CHANGE = 0.3  # how large a change is expected, as a share of f's size
+
+
+class OnlineLearner:
+    def __init__(self, arm: ArmModel) -> None:
+        assert arm.gp.f and arm.gp.noise  # noqa: PT018
+        self._arm, self._every = arm, max(1, round(SPACING / arm.period))
+        x, y, _ = arm.gp.points
+        lengths = np.minimum(arm.gp.f.lengths, 3 * x.std(axis=0) + 1e-3)
+        self.gp = GaussianProcess(Kernel(tuple(lengths), CHANGE * float(y.std())), noise=arm.gp.noise)
+        self.gp.fit(np.zeros((1, INPUTS[arm.plant])), [0.0], optimise=False, room=POINTS)
+        # The smoother, as weights on a window's rows, for its middle one.
+        reach = REACH[arm.plant]
+        middle = smoothing.margin(arm.period, reach) + 1
+        rows = np.eye(2 * middle + 1)
+        self._acceleration = smoothing.accelerations(rows, arm.period, reach)[middle]
+        self._state, self._input = (
+            smoothing.like_accelerations(rows, arm.period, held, reach)[middle] for held in (False, True)
+        )
+        self._rate = smoothing.rates(rows, arm.period)
+        self._window = np.zeros((len(rows), 3 if arm.plant == "furuta" else 2))
+        for _ in range(POINTS + 1):  # loads the compiled code for adding and for dropping
+            self.gp.add(x[0].copy(), 0.0)
+        self.reset()
+
+    def reset(self) -> None:
+        self.gp.clear()
+        self._filled = 0
+
+    def update(self, obs: Observation, felt: float) -> None:
+        """`felt` is the input since the last tick, less friction."""
+        window = self._window
+        window[:-1] = window[1:]
+        window[-2, 0], window[-1, 1:] = felt, obs.reading.angles
+        self._filled = self._filled + 1 if obs.reading.dt < 1.5 * obs.period else 1
+        if self._filled > len(window) and self._filled % self._every == 0:
+            angles: Array = window[:, 1:]
+            point = self._state @ inputs_of(self._arm.plant, np.hstack([angles, self._rate @ angles]))
+            f, g = self._arm.gp.at(point)
+            self.gp.add(point, self._acceleration @ angles[:, 0] - f - g * (self._input @ window[:, 0]))

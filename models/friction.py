@@ -1,0 +1,34 @@
+"""The amplifier's dead band and the arm's dry friction."""
+
+from collections.abc import Mapping
+from dataclasses import dataclass
+
+import numpy as np
+
+from qube_rt.rt_core.plant import Array
+
+# The corrections fade in over these spans, so that encoder noise does not flip them outright.
+FADE_VOLTS, FADE_RATE = 0.03, 0.2
+
+
+@dataclass(frozen=True)
+class Friction:
+    """Both in volts. Left alone they make a balanced arm stick and slip, which doubles the pendulum's sway."""
+
+    dead_band: float = 0.0
+    dry: float = 0.0
+
+    @classmethod
+    def of(cls, p: Mapping[str, float]) -> "Friction":
+        return cls(p["dead_band"], p["coulomb"] * p["Rm"] / p["km"]) if "km" in p else cls()
+
+    def felt(self, u: Array, rate: Array) -> Array:
+        """What they leave of each voltage."""
+        return np.asarray(
+            u - u.clip(-self.dead_band, self.dead_band) - self.dry * (rate / FADE_RATE).clip(-1, 1)
+        )
+
+    def overcome(self, u: float, rate: float, fade: float = 1.0) -> float:
+        """The voltage that has the effect that `u` would have without them. `fade` scales the spans."""
+        u += self.dry * max(-1.0, min(1.0, rate / (fade * FADE_RATE)))
+        return u + self.dead_band * max(-1.0, min(1.0, u / (fade * FADE_VOLTS)))

@@ -1,0 +1,158 @@
+"""The first joint's acceleration, q'' = f(x) + g(x) u, learned from a data set."""
+
+import math
+from dataclasses import asdict, dataclass
+from typing import Any
+
+import msgspec
+import numpy as np
+
+from qube_rt.models import smoothing
+from qube_rt.models.dataset import Dataset
+from qube_rt.models.friction import Friction
+from qube_rt.models.friction_fit import without_friction
+from qube_rt.models.gp.process import GaussianProcess, Kernel
+from qube_rt.models.prediction import COUNT_NOISE
+from qube_rt.rt_core.errors import InputError, whole_number
+from qube_rt.rt_core.plant import Array
+from qube_rt.rt_core.store import About, Stored
+
+# s to each side, over which accelerations are smoothed: the slower the plant, the longer.
+REACH = {"furuta": 0.02, "disk": 0.05, "link": 0.12}
+INPUTS = {"furuta": 5, "disk": 1, "link": 3}
+MAX_DELAY = 0.01  # s
+MIN_TIME = 10.0  # s
+MAX_POINTS, CANDIDATES, TUNING_POINTS = 2000, 6000, 500
+SWING_RATES = (16.0, 27.0)  # rad/s: no swing-up is faster, so no point is spent beyond
+UPRIGHT, CALM_SHARE = (
+    0.35,
+    0.25,
+)  # calm is within this many rad of upright, or else this share of the slowest rows
+CALM_POINTS = {"furuta": 0.25, "disk": 0.7, "link": 0.25}
+MIN_FREE_SHARE = 0.02  # of the input's variance that the state must leave unexplained
+
+
+def inputs_of(plant: str, x: Array) -> Array:
+    """What f and g may depend on, for one state or for rows of them."""
+    if plant == "disk":
+        return x[..., 1:]
+    angle = x[..., -3 if plant == "furuta" else 0][..., None]
+    return np.concatenate([x[..., :-3], np.sin(angle), np.cos(angle), x[..., x.shape[-1] // 2 :]], axis=-1)
+
+
+@dataclass(frozen=True)
+class ArmModel:
+    """It is of the rig without its `friction`.
+
+    The pendulum follows the arm: α'' = gravity sin α + coupling cos α θ'' + sin α cos α θ'² − damping α'.
+    `sigma` is the standard deviation of f + g u that 95 % of the data's rows stay under.
+    """
+
+    plant: str
+    period: float
+    gp: GaussianProcess
+    friction: Friction
+    sigma: float
+    pendulum: tuple[float, float, float] = (0.0, 0.0, 0.0)
+
+    def pendulum_acceleration(self, alpha: Any, theta_rate: Any, alpha_rate: Any, arm: Any) -> Any:
+        (gravity, coupling, damping), s, c = self.pendulum, np.sin(alpha), np.cos(alpha)
+        return gravity * s + coupling * c * arm + s * c * theta_rate**2 - damping * alpha_rate
+
+    def stored(self, kind: str, **more: Any) -> Stored:
+        gp = self.gp
+        details = _Details(gp.f, gp.g, gp.noise, gp.b, self.friction, self.sigma, self.pendulum)  # type: ignore[arg-type]
+        about = About(kind, self.plant, self.period, details=asdict(details) | more)
+        return Stored(about, dict(zip("xyu", gp.points, strict=True)))
+
+    @classmethod
+    def from_stored(cls, stored: Stored, name: str) -> "ArmModel":
+        about = stored.about
+        try:
+            own = msgspec.convert(about.details, _Details)
+            x, y, u = (stored.arrays[key] for key in "xyu")
+            if x.shape[1:] != (INPUTS[about.plant],):
+                raise ValueError("its points do not fit its plant")
+            gp = GaussianProcess(own.f, own.g, own.noise, own.b).fit(x, y, u, optimise=False)
+        except (KeyError, ValueError, msgspec.ValidationError) as error:
+            raise InputError(f"{name} is damaged: {error}") from None
+        return cls(about.plant, about.period, gp, own.friction, own.sigma, own.pendulum)
+
+
+@dataclass
+class _Details:
+    f: Kernel
+    g: Kernel
+    noise: float
+    b: float
+    friction: Friction
+    sigma: float
+    pendulum: tuple[float, float, float]
+
+
+def learn_arm(data: Dataset, points: int, seed: int = 0) -> ArmModel:
+    points = whole_number("the number of points", points, 10, MAX_POINTS)
+    data.require(MIN_TIME, "fitting a Gaussian process")
+    plant, period, reach = data.plant, data.period, REACH[data.plant]
+    felt, friction = without_friction(data)
+    rows = data.starts(margin := 2 * smoothing.margin(period, reach), margin)
+    if plant == "furuta":
+        rows = rows[(np.abs(data.x[rows, 2:]) < SWING_RATES).all(axis=1)]
+    if len(rows) < 10 * INPUTS[plant]:
+        raise InputError(f"fitting a Gaussian process needs episodes of over {4 * reach + 0.2:g} s")
+    generator = np.random.default_rng(seed)
+    rows = generator.permutation(rows)[:CANDIDATES]
+
+    def matched(values: Array, held: bool = False) -> Array:
+        return smoothing.like_accelerations(values, period, held, reach)[rows]
+
+    x, u, raw_u = matched(inputs_of(plant, data.x)), matched(felt.u, held=True), matched(data.u, held=True)
+    accelerations = smoothing.accelerations(data.angles, period, reach)[rows]
+    y = accelerations[:, 0]
+    # Latency makes the last period's input act for a share of this one. Left in, it would pass for a rough f.
+    step = matched(np.roll(felt.u, 1), held=True) - u
+    now, late = np.linalg.lstsq(np.column_stack([u, step, x, np.ones(len(x))]), y, rcond=None)[0][:2]
+    u = u + step * np.clip(late / now if now else 0.0, 0, MAX_DELAY / period)
+    b = _prior_gain(x, y, raw_u, math.sqrt(6 * COUNT_NOISE) / reach**2)
+    gp = GaussianProcess(b=b).fit(x[:TUNING_POINTS], y[:TUNING_POINTS], u[:TUNING_POINTS])
+    # Left to itself the choice would go to the extremes, while precision matters most in the calm.
+    speed = np.abs(x[:, -1])
+    calm = x[:, 2] > math.cos(UPRIGHT) if plant == "furuta" else speed < np.quantile(speed, CALM_SHARE)
+    kept = min(round(CALM_POINTS[plant] * points), int(calm.sum()))
+    groups = (np.flatnonzero(calm), kept), (np.flatnonzero(~calm), points - kept)
+    picked = np.concatenate(
+        [group[gp.most_informative(x[group], u[group], count)] for group, count in groups]
+    )
+    gp.fit(x[picked], y[picked], u[picked], optimise=False)
+    sigmas = [
+        math.sqrt(gp.variance(volts))
+        for point, volts in zip(x[:1000], u, strict=False)
+        if gp.at(point.copy())
+    ]
+    sigma = float(np.quantile(sigmas, 0.95))
+    if plant != "furuta":
+        return ArmModel(plant, period, gp, friction, sigma)
+    alpha, theta_rate = data.x[:, 1], data.x[:, 2]
+    terms = np.column_stack([x[:, 1], x[:, 2] * y, -x[:, 4]])
+    swirl = matched(np.sin(alpha) * np.cos(alpha) * theta_rate**2)
+    gravity, coupling, damping = np.linalg.lstsq(terms, accelerations[:, 1] - swirl, rcond=None)[0].tolist()
+    return ArmModel(plant, period, gp, friction, sigma, (gravity, coupling, damping))
+
+
+def _prior_gain(x: Array, y: Array, u: Array, count_noise: float) -> float:
+    """The mean effect of that part of u which the state does not explain. Without such a part, g cannot be found."""
+    half = min(TUNING_POINTS, len(x)) // 2
+    of_state = GaussianProcess().fit(x[:half], u[:half])
+    free = (u - of_state.mean(x, 0 * u))[half:]
+    share = float(np.mean(np.minimum(free**2, np.quantile(free**2, 0.9))) / u.var())
+    gain = float(np.linalg.lstsq(np.column_stack([u, x, np.ones(len(x))]), y, rcond=None)[0][0])
+    if share < MIN_FREE_SHARE or abs(gain) * math.sqrt(share * u.var()) < count_noise:
+        raise InputError(
+            "this data cannot tell f from g: the input is almost a function of the state, as under feedback alone, "
+            "so its own effect never shows. Add dither, as `qube collect` does"
+        )
+    if gain < 0:
+        raise InputError(
+            "in this data a positive input turns the joint backwards. Check its signs with `qube import`"
+        )
+    return gain
