@@ -3,6 +3,7 @@
 import logging
 import os
 from collections.abc import Iterable, Iterator, Sequence
+from dataclasses import replace
 from pathlib import Path
 from typing import Any, TypeAlias
 
@@ -76,6 +77,9 @@ def _expand(source: PathLike) -> Iterator[Path]:
     if not path.is_dir():
         yield path
     elif files := sorted(file for file in path.iterdir() if file.suffix.lower() in DATA_SUFFIXES):
+        for other in sorted(set(path.glob("*.*")) - set(files)):
+            if other.suffix.lower() in (".txt", ".dat", ".log", ".xlsx", ".npy"):
+                logger.warning("Left out %s. Name it if it is a recording.", other)
         yield from files
     else:
         raise InputError(f"the folder {path} holds no {', '.join(DATA_SUFFIXES)} file")
@@ -101,10 +105,10 @@ def _from_run(result: Run, name: str) -> Dataset:
 
 
 def _imported(paths: Sequence[Path], options: ImportOptions, check: bool) -> Dataset:
-    tables = [
-        _load(path).as_table() if is_stored(path) or is_log(path) else read_source(path) for path in paths
-    ]
-    return _converted(tables, options, check)
+    ours = {path: _load(path) for path in paths if is_stored(path) or is_log(path)}
+    tables = [ours[path].as_table() if path in ours else read_source(path) for path in paths]
+    plant = options.plant or next((data.plant for data in ours.values()), None)
+    return _converted(tables, replace(options, plant=plant), check)
 
 
 def _converted(tables: Sequence[Table], options: ImportOptions, check: bool) -> Dataset:

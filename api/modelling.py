@@ -1,6 +1,7 @@
 """Fitting models to data, and scoring them."""
 
 import importlib.util
+import logging
 import math
 import os
 from collections.abc import Callable, Collection, Iterable, Sequence
@@ -30,6 +31,8 @@ from qube_rt.rt_core.store import check_fits
 if TYPE_CHECKING:
     from matplotlib.figure import Figure
 
+logger = logging.getLogger("qube_rt")
+
 ModelSpec: TypeAlias = RigSpec | Model | PhysicsFit
 
 MIN_NETWORK_TIME, MIN_KOOPMAN_TIME = 20.0, 5.0  # s
@@ -37,6 +40,7 @@ MAX_LAYERS, MAX_WIDTH, MAX_MEMBERS, MAX_HORIZON = 6, 1024, 16, 10_000
 HELD_OUT = 0.1
 CHECK_TIME, CHECK_ROWS = 0.25, 20_000  # of the held-out check; longer would mostly measure an upright fall
 CHOICE_TIME = 1.0  # s, for data that mostly hangs
+POOR_FIT = 0.15  # rad RMS; real recordings give under half of it
 USUAL_ROWS = 60_000  # more data than this earns more training
 
 
@@ -50,7 +54,12 @@ def fit_physics(data: DataSpec, rig: RigSpec | None = None, *, hold: Collection[
     data = load_data(data)
     start = make_rig(rig or f"sim:{data.plant}")
     check_fits("the rig", (start.plant, None), data.plant, data.period)
-    return fitting.fit_physics(data, start, [hold] if isinstance(hold, str) else hold)
+    fit = fitting.fit_physics(data, start, [hold] if isinstance(hold, str) else hold)
+    if max(fit.residual.values()) > POOR_FIT:
+        logger.warning(
+            "The equations fit this data poorly. Check its voltage, times and signs before you use the result."
+        )
+    return fit
 
 
 def fit_dnn(
@@ -92,6 +101,8 @@ def fit_koopman(
     """`settings` are those of `Koopman` and its `Dictionary`. `auto` chooses degree, harmonics and ridge."""
     data = load_data(data)
     data.require(MIN_KOOPMAN_TIME, "fitting a Koopman model")
+    if auto and (chosen := sorted(settings.keys() & {"degree", "ridge"})):
+        raise InputError(f"--auto chooses the {chosen[0]} itself. Give one or the other")
     koopman = usual_koopman(data.plant, form, data.period, **settings)
     hangs = data.plant == "furuta" and bool(np.cos(data.angles[:, 1]).mean() < 0)
     centre = math.pi if hangs and form == "linear" else 0.0  # only that form is tied to one pose
@@ -137,7 +148,7 @@ def score(
     models: ModelSpec | Iterable[ModelSpec], data: DataSpec, horizons: int | Sequence[int] = 100
 ) -> Scores:
     """How well each model predicts the data's angles, `horizons` ticks ahead, from the inputs alone."""
-    ticks = [horizons] if isinstance(horizons, int) else horizons
+    ticks = horizons if isinstance(horizons, Iterable) else [horizons]
     ticks = sorted({whole_number("the horizon", horizon, 1, MAX_HORIZON) for horizon in ticks})
     named: dict[str, Model] = {}
     for spec in [models] if isinstance(models, str | os.PathLike | Rig | Model | PhysicsFit) else models:

@@ -18,13 +18,14 @@ from qube_rt.rt_core.bus import ANY_PORT, Bus
 from qube_rt.rt_core.companion import Companion, receive, serve
 from qube_rt.rt_core.connection import Connection
 from qube_rt.rt_core.episode import Episode, Outputs
+from qube_rt.rt_core.errors import DeviceError
 from qube_rt.rt_core.estimator import RateFilter
 from qube_rt.rt_core.reference import make_reference
 from qube_rt.rt_core.rig import Rig
 from qube_rt.rt_core.rig_file import parse_rig, rig_toml
 from qube_rt.rt_core.safety import MAX_SILENCE, Cause
 from qube_rt.running import describe_run
-from qube_rt.sim.stepping import Frame, SteppedLoop
+from qube_rt.sim.stepping import MAY_GO_ON, Frame, SteppedLoop
 
 LATE = "step() came over {:.0f} ms after the reading. Train between episodes, not during them"
 
@@ -35,12 +36,21 @@ class RemoteSession:
     def __init__(self, rig: Rig, period: float, duration: float) -> None:
         self._settings = {"rig": rig_toml(rig), "period": period, "duration": duration}
         self._process: Companion | None = None
+        self._halted = ""
 
     def reset(self, seed: int) -> Frame:
+        if self._halted:
+            raise DeviceError(
+                f"the rig stays off after {self._halted}. Check it, then make a new environment"
+            )
         return self._ask(None)
 
     def step(self, u: float) -> Frame:
-        return self._ask(u)
+        frame = self._ask(u)
+        if frame.cause and frame.cause not in MAY_GO_ON:
+            self._halted = f"{frame.cause} ({frame.detail})"
+            self.close()
+        return frame
 
     def close(self) -> None:
         if process := self._process:

@@ -8,6 +8,7 @@ from qube_rt.models.loading import load_learned
 from qube_rt.models.parameters import check_parameters, default_rig
 from qube_rt.rt_core.errors import InputError, number, unknown, whole_number
 from qube_rt.rt_core.files import PathLike, as_path
+from qube_rt.rt_core.log_reader import is_log
 from qube_rt.rt_core.plant import PLANTS
 from qube_rt.rt_core.rig import Rig
 from qube_rt.rt_core.rig_file import amend, read_rig_file
@@ -92,6 +93,9 @@ def _built_in(name: object, plant: object) -> Rig:
 
 
 def _from_file(path: Path, driver: str | None) -> Rig:
+    if is_log(path) or is_stored(path):
+        what = "a log" if is_log(path) else "a trained file or a data set"
+        raise InputError(f"{path} is {what}, where a rig file is needed. `qube fit physics` makes one")
     settings = read_rig_file(path)
     own_driver, plant = str(settings.pop("driver", "sim")), settings.pop("plant", None)
     try:

@@ -3,7 +3,7 @@
 import dataclasses
 import logging
 import zlib
-from collections.abc import Callable
+from collections.abc import Callable, Iterable
 from pathlib import Path
 from typing import Any
 
@@ -22,7 +22,7 @@ from qube_rt.models.network import NetworkModel
 from qube_rt.models.physics import PhysicsModel
 from qube_rt.models.prediction import LearnedModel
 from qube_rt.rigs import MAX_SEED, RigSpec, make_rig
-from qube_rt.rt_core.errors import InputError, unknown, whole_number
+from qube_rt.rt_core.errors import InputError, number, unknown, whole_number
 from qube_rt.rt_core.files import PathLike, as_path, check_writable
 from qube_rt.rt_core.rig_file import amend, rig_toml
 from qube_rt.rt_core.store import About, Stored, check_fits, load_stored
@@ -58,12 +58,12 @@ def train_ddpg(
     `rig` gives the limits. `settings` are those of `DdpgSettings`. An interrupt leaves `checkpoint`, from which the
     same call goes on. `fitting` is told the fit's progress, and `report` each round's test.
     """
-    for name in settings.keys() - DdpgSettings.__dataclass_fields__.keys():
-        raise unknown("setting", name, DdpgSettings.__dataclass_fields__)
+    check_ddpg_settings(settings)
     plan, source = DdpgSettings(**settings), _source(data, model)
-    period = period or source.period or 0.01
+    period = (source.period or 0.01) if period is None else period
     check_fits("the model" if model else "the data", (source.plant, source.period), "furuta", period)
-    limits = make_rig(rig).limits if rig else None
+    limits = None if rig is None else make_rig(rig).limits
+    check_fits("--rig", (make_rig(rig or "sim:furuta").plant, None), "furuta", period)
     job = zlib.crc32(repr((plan, period, limits, _fingerprint(source))).encode())
     path = None if checkpoint is None else as_path(checkpoint)
     saved = _unfinished(path, job)
@@ -76,6 +76,7 @@ def train_ddpg(
             _saved_model(saved) if saved else fit_dnn(source, rig=rig, seed=plan.seed, progress=fitting)
         )
     world = amend(source.rig, {"limits": msgspec.to_builtins(limits)} if limits else {})
+    number("the arm's limit", world.limits.arm)
     learned = source if isinstance(source, LearnedModel) else None
     training = Training(world, learned, check_timing(world, period, fast=True), plan)
     if saved:
@@ -91,6 +92,11 @@ def train_ddpg(
     if path:
         path.unlink(missing_ok=True)
     return dataclasses.replace(policy, origin=policy.origin | {"model": type(source).__name__})
+
+
+def check_ddpg_settings(names: Iterable[str]) -> None:
+    for name in set(names) - DdpgSettings.__dataclass_fields__.keys():
+        raise unknown("setting", name, DdpgSettings.__dataclass_fields__)
 
 
 def _source(data: DataSpec | None, model: ModelSpec | None) -> Dataset | PhysicsModel | LearnedModel:

@@ -37,6 +37,7 @@ class Excitation:
             raise unknown("signal", signal, SIGNALS)
         self.signal, self.seed = signal, seed
         self.amplitude = AMPLITUDES[signal] if amplitude is None else number("the amplitude", amplitude, 0.01)
+        self._most = math.inf if amplitude is None else self.amplitude
 
     def prepare(self, setup: Setup) -> None:
         number("the amplitude", self.amplitude, 0.01, max(setup.limits.voltage, AMPLITUDES[self.signal]))
@@ -63,11 +64,12 @@ class Excitation:
         whirling = self._pendulum and abs(obs.x[3]) > WHIRLING
         self._calm_from = obs.t + CALMING_TIME if whirling else self._calm_from
         u = 0.0 if self._resting or obs.t < self._calm_from else self._law(obs, obs.t - self._began)
-        # The pendulum's pull can happen to balance the motor, which would pass for a frozen encoder.
-        self._stuck_for = 0.0 if obs.reading.angles[0] != self._angle else self._stuck_for + obs.period
-        self._angle = obs.reading.angles[0]
-        if self._pendulum and self._stuck_for > FROZEN_TIME / 3 and abs(u) > FROZEN_VOLTS:
-            u = math.copysign(abs(u) + 3.0, u) if abs(u) < 5.0 else 0.0
+        u = max(-self._most, min(self._most, u))
+        # The pendulum's pull can happen to balance the motor, which would pass for a frozen encoder. A blip frees it.
+        stuck = obs.reading.angles[0] == self._angle and abs(obs.last_u) > FROZEN_VOLTS
+        self._angle, self._stuck_for = obs.reading.angles[0], self._stuck_for + obs.period if stuck else 0.0
+        if self._pendulum and self._stuck_for > FROZEN_TIME / 4:
+            u = 0.0
         return self._keep_clear(obs.x.tolist(), obs.last_u, u)
 
     def _plan(self) -> Iterator[tuple[float, Law]]:

@@ -7,7 +7,7 @@ from dataclasses import dataclass, replace
 import numpy as np
 from numpy.typing import NDArray
 
-from qube_rt.models.columns import ColumnSpec, assign, listing
+from qube_rt.models.columns import HEADINGS, ColumnSpec, assign, listing
 from qube_rt.models.dataset import MAX_ROWS, MIN_EPISODE_ROWS, Dataset, combine, unbroken
 from qube_rt.rt_core.errors import InputError, number, unknown
 from qube_rt.rt_core.plant import PLANTS, Array, wrap
@@ -37,6 +37,7 @@ class ImportOptions:
     time_unit: str | None = None
     resample: float | None = None
     skip: float = 0.0
+    clip: float | None = None
 
     def __post_init__(self) -> None:
         for what, value, choices in (
@@ -48,6 +49,7 @@ class ImportOptions:
             if value is not None and value not in choices:
                 raise unknown(what, value, choices)
         number("--delay", self.delay, -1000, 1000)
+        number("--clip", 1.0 if self.clip is None else self.clip, 0.01)
         number("--skip", self.skip, 0)
         for name in ("period", "resample"):
             if getattr(self, name) is not None:
@@ -64,6 +66,14 @@ class Recording:
     u: Array
     angles: Array
     episode: Array
+    notes: tuple[str, ...] = ()
+
+    @property
+    def elapsed(self) -> Array:
+        """Time since the first row, through any restart of the clock."""
+        return np.asarray(
+            np.cumsum(np.nan_to_num(np.diff(self.t, prepend=self.t[0]), posinf=0.0).clip(min=0))
+        )
 
     @property
     def sample_time(self) -> float:
@@ -82,6 +92,14 @@ def read_recording(tables: Sequence[Table], options: ImportOptions) -> Recording
     home, _ = roles["u"]
     if len(tables) > 1 and any(len(table.values) != len(home.values) for table in tables):
         raise InputError(f"{name}: joined files must have the same number of rows")
+    clocks = [
+        table.column(index)
+        for table in tables[: len(tables) * (len(tables) > 1)]
+        if (index := table.find(*HEADINGS["t"])) is not None
+    ]
+    if any(not np.allclose(clock, clocks[0], rtol=0, atol=1e-4, equal_nan=True) for clock in clocks):
+        raise InputError(f"{name}: joined files must have the same times, row for row")
+    notes = [f"left out a signal: {remark}" for table in tables for remark in table.left_out]
 
     def signal(role: str, scale: float | None = None) -> Array:
         table, index = roles[role]
@@ -105,17 +123,20 @@ def read_recording(tables: Sequence[Table], options: ImportOptions) -> Recording
         signals[role] = -signals[role]
     if options.alpha_zero == "down" and "alpha" in signals:
         signals["alpha"] = signals["alpha"] + math.pi
-    if "t" in roles and options.period is None:
-        t = signal("t", TIME_UNITS.get(options.time_unit or ""))
-    else:
-        t = np.arange(len(home.values), dtype=np.float64) * (options.period or 0.0)
+    t = signal("t", TIME_UNITS.get(options.time_unit or "")) if "t" in roles else np.zeros(len(home.values))
+    # A time column that agrees with the period still shows where rows are missing.
+    if options.period and not (len(t) > 1 and np.mean(np.abs(np.diff(t) / options.period - 1) < 0.02) > 0.5):
+        notes += ["its time column disagrees with --period, and is ignored"] if "t" in roles else []
+        t = np.arange(len(t), dtype=np.float64) * options.period
+    if options.clip:
+        signals["u"] = signals["u"].clip(-options.clip, options.clip)
     episode = np.nan_to_num(signal("episode")) if "episode" in roles else np.zeros(len(t))
     for role, (table, index) in roles.items():
         if role != "episode" and (bad := np.mean(~np.isfinite(table.values[:, index]))) > MAX_BAD_SHARE:
             first = table.remarks.get(index, "they are NaN")
             raise InputError(f"{name}: {bad:.0%} of the rows have no number for {role}: {first}")
     recording = Recording(
-        name, plant, t, signals["u"], np.column_stack([signals[j] for j in joints]), episode
+        name, plant, t, signals["u"], np.column_stack([signals[j] for j in joints]), episode, tuple(notes)
     )
     _check_scales(recording)
     return recording
@@ -155,9 +176,10 @@ def _check_scales(recording: Recording) -> None:
             f"{name}: its rows are {step:g} s apart. Give --time-unit, or --period for the true spacing"
         )
     peak = np.nanquantile(np.abs(recording.u), 0.99)
-    if PLANTS[recording.plant].input_unit == "V" and peak > 2 * AMPLIFIER_VOLTS:
+    if PLANTS[recording.plant].input_unit == "V" and peak > AMPLIFIER_VOLTS:
         raise InputError(
-            f"{name}: u reaches {peak:g}, so it is not the applied voltage in V. Check --columns"
+            f"{name}: u reaches {peak:g}, so it is not the applied voltage in V. "
+            "Check --columns; if it is the command before saturation, give --clip with the limit"
         )
 
 
@@ -167,10 +189,12 @@ def to_dataset(recording: Recording, options: ImportOptions) -> Dataset:
     if len(t) * step / period > MAX_ROWS:
         raise InputError(f"{name}: at {period:g} s it would be over the limit of {MAX_ROWS:,} rows")
     numeric = np.isfinite(t + recording.u + recording.angles.sum(axis=1))
+    if PLANTS[recording.plant].input_unit == "V":
+        numeric &= np.abs(recording.u) <= 2 * AMPLIFIER_VOLTS  # such as 9999, for a missing value
     repeated = np.r_[False, (np.diff(t) == 0) & (np.diff(recording.angles, axis=0) == 0).all(axis=1)]
-    if options.skip > np.nanmax(t) - np.nanmin(t):
+    if options.skip > recording.elapsed[-1]:
         raise InputError(f"{name} is shorter than --skip")
-    kept = numeric & ~repeated & (t >= t[numeric][:1].sum() + options.skip - 1e-9 if options.skip else True)
+    kept = numeric & ~repeated & (recording.elapsed >= options.skip - 1e-9)
     t, u, angles = t[kept], recording.u[kept], recording.angles[kept]
     steps = np.diff(t)
     gaps = (steps > GAP * max(step, period)) | (steps <= 0) | (np.diff(recording.episode[kept]) != 0)
@@ -180,7 +204,7 @@ def to_dataset(recording: Recording, options: ImportOptions) -> Dataset:
     parts = [part for part in parts if len(part) >= MIN_EPISODE_ROWS]
     if not parts:
         raise InputError(
-            f"{name} has no unbroken stretch of {MIN_EPISODE_ROWS} rows with numbers for every signal"
+            f"{name} has no unbroken stretch of {MIN_EPISODE_ROWS} rows. If its time stamps are coarse, give --period"
         )
     first_bad = f", the first at data row {np.argmin(numeric) + 1}"
     repairs = {
@@ -191,6 +215,7 @@ def to_dataset(recording: Recording, options: ImportOptions) -> Dataset:
         "rows in stretches too short to use left out": len(t) - sum(s.stop - s.start for s in pieces),
     }
     notes = [f"{name}: {count} {repair}" for repair, count in repairs.items() if count]
+    notes += [f"{name}: {note}" for note in recording.notes]
     if not _on_grid(steps[~gaps], period):
         notes.append(f"{name}: resampled from about {step * 1e3:.3g} ms to {period * 1e3:g} ms")
     return replace(combine(parts), sources=(name,), notes=tuple(notes))

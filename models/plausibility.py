@@ -26,6 +26,7 @@ STANDSTILL = 0.004  # rad: RMS acceleration times the averaging time squared
 MAX_SHIFT = 0.06  # s
 CLEARLY_BETTER = 0.75  # a mend must leave less than this share of what was unexplained
 HOPELESS = 0.6  # share unexplained
+GRAVITY_RANGE = (0.5, 1.9)
 WAY_OUT = "If you are sure of it as it is, pass --no-check"
 
 
@@ -44,6 +45,15 @@ def check_physics(tables: Sequence[Table], options: ImportOptions) -> None:
             best, evidence, least = mended, other, share
     if not evidence:
         return  # converting it will say what is wrong
+    if (
+        not GRAVITY_RANGE[0] < (gravity := evidence.gravity()) < GRAVITY_RANGE[1]
+        and gravity > 0
+        and least < 0.9
+    ):
+        raise InputError(
+            f"{recording.name}: the pendulum swings too {'fast' if gravity > 1 else 'slowly'} for its time base. "
+            f"Its rows seem to be about {recording.sample_time * gravity**0.5:.1g} s apart: check --period. {WAY_OUT}"
+        )
     if least > HOPELESS:
         raise InputError(
             f"{recording.name} does not move like a {recording.plant}, whatever its signs and units. "
@@ -59,7 +69,7 @@ def check_physics(tables: Sequence[Table], options: ImportOptions) -> None:
 def _liveliest(tables: Sequence[Table], options: ImportOptions) -> list[Table]:
     """The stretch in which the angles change most."""
     recording = read_recording(tables, options)
-    first = int(np.argmax(recording.t >= np.nanmin(recording.t) + options.skip))
+    first = int(np.argmax(recording.elapsed >= options.skip))
     motion = np.cumsum(np.minimum(np.nan_to_num(np.abs(np.diff(recording.angles[first:], axis=0))), 1).sum(1))
     if len(motion) > SAMPLE_ROWS:
         first += int(np.argmax(motion[SAMPLE_ROWS:] - motion[:-SAMPLE_ROWS]))
@@ -107,6 +117,7 @@ class _Evidence:
         self._gain = dynamics.accelerations_along(kind, p, data.x, 1.0) - drift
         self._drift = smoothing.like_accelerations(drift, data.period)
         self._u = smoothing.like_accelerations(data.u, data.period, held=True)[:, None]
+        self._x = data.x
         self._measured = smoothing.accelerations(data.angles, data.period)
 
     @classmethod
@@ -133,6 +144,17 @@ class _Evidence:
     def unexplained(self) -> float:
         """Slow motion only, which a voltage that is a row or two off does not upset."""
         return self._share(*(self._slow(part) for part in self._parts(0)))
+
+    def gravity(self) -> float:
+        """The pendulum's own pull, relative to the default rig's. It goes with the square of the time base."""
+        if not self._pendulum:
+            return 1.0
+        _, alpha, theta_rate, _ = self._x.T
+        s, c, (arm, pendulum) = np.sin(alpha), np.cos(alpha), self._measured.T
+        pull, *terms = self._slow(np.column_stack([pendulum - s * c * theta_rate**2, s, c * arm])).T
+        p = default_rig("furuta").parameters
+        usual = p["mp"] * dynamics.GRAVITY * p["l"] / p["Jp"]
+        return float(np.linalg.lstsq(np.column_stack(terms), pull, rcond=None)[0][0] / usual)
 
     def best_shift(self) -> int:
         """Rows by which the input should be delayed. Fast motion only, which wrong parameters do not upset."""

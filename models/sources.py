@@ -19,7 +19,9 @@ MAX_COLUMNS = 1000
 def read_source(path: Path) -> Table:
     suffix = path.suffix.lower()
     if suffix == ".npz":
-        return _table(path, read_npz(path))
+        return _table(path, read_npz(path, numbers_only=True))
+    if suffix == ".npy":
+        raise InputError(f"{path} is a bare array. Save it again with numpy.savez")
     if suffix == ".mat":
         return _table(path, _read_mat(path))
     if suffix in (".xlsx", ".xls", ".ods"):
@@ -52,11 +54,13 @@ def _table(path: Path, variables: Mapping[str, Any]) -> Table:
     if len(signals) > MAX_COLUMNS:
         raise InputError(f"{path} holds over {MAX_COLUMNS} signals")
     lengths = [len(values) for _, values in signals]
-    length = max(lengths, key=lambda length: length * lengths.count(length))
+    length = max(lengths, key=lambda length: length * (lengths.count(length) + lengths.count(length - 1)))
     names: list[str] = []
     columns: list[Array] = []
     left_out = []
     for name, values in signals:
+        if len(values) == length - 1:  # inputs, beside states that have one row more
+            values = np.append(values, values[-1])
         if len(values) != length:
             left_out.append(f"{name} has {len(values)} rows, not {length}")
         elif name not in names or not np.array_equal(values, columns[names.index(name)]):

@@ -47,7 +47,12 @@ class Bus:
             ) from None
         self.address = self._telemetry.getsockopt_string(zmq.LAST_ENDPOINT)
         self._entry = announce(title, self.address, self._commands.getsockopt_string(zmq.LAST_ENDPOINT))
-        self._starting, self._early_stop = True, cast(Stop | None, None)
+        self._early_stop: Stop | None = None
+        self.listen()
+
+    def listen(self) -> None:
+        """Take commands until the next `begin`."""
+        self._starting = True
         self._listener = threading.Thread(target=self._listen, daemon=True)
         self._listener.start()
 

@@ -92,6 +92,7 @@ class Episode:
             self._open_log(stack)
             if bus:
                 recorder.sinks.append(bus)
+                stack.callback(bus.listen)
                 if stop := bus.begin(recorder.header):
                     loop.ask_to_stop(stop)
             if loop.interrupted_by:

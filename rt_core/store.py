@@ -4,6 +4,7 @@ import json
 import math
 import zipfile
 import zlib
+from contextlib import nullcontext, suppress
 from dataclasses import dataclass, field
 from importlib.metadata import version
 from pathlib import Path
@@ -53,14 +54,20 @@ def is_stored(path: Path) -> bool:
     return start.startswith(b"PK") and f"{METADATA}.npy".encode() in start
 
 
-def read_npz(path: Path) -> dict[str, NDArray[Any]]:
+def read_npz(path: Path, numbers_only: bool = False) -> dict[str, NDArray[Any]]:
     check_readable(path, MAX_BYTES)
     try:
         with zipfile.ZipFile(path) as archive:
             if sum(entry.file_size for entry in archive.infolist()) > MAX_BYTES:
                 raise ValueError(f"it unpacks to more than {MAX_BYTES / 1e9:g} GB")
         with np.load(path, allow_pickle=False) as arrays:
-            return dict(arrays)
+            found = {}
+            for name in arrays:
+                with (
+                    suppress(ValueError) if numbers_only else nullcontext()
+                ):  # a pickled object, such as a dict
+                    found[name] = arrays[name]
+            return found
     except (zipfile.BadZipFile, zlib.error, ValueError, EOFError, NotImplementedError, MemoryError) as error:
         raise InputError(f"{path} is damaged, or is not an npz file of numbers: {error}") from None
 

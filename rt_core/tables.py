@@ -51,7 +51,9 @@ class Table:
         names = [bare_name(name) for name in self.names]
         for alias in map(bare_name, aliases):
             if names.count(alias) > 1:
-                raise InputError(f"{self.origin} has more than one column named {alias!r}")
+                raise InputError(
+                    f"several columns are named {alias!r}. Pick by number, as in --columns t=1,u=2"
+                )
             if alias in names:
                 return names.index(alias)
         return None

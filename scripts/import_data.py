@@ -33,6 +33,9 @@ def import_data(
         float | None, Option(metavar="S", help="The data set's period. By default 0.01.")
     ] = None,
     skip: Annotated[float, Option(metavar="S", help="Leave out the start of each file.")] = 0.0,
+    clip: Annotated[
+        float | None, Option(metavar="V", help="The limit, if u is from before saturation.")
+    ] = None,
     join: Annotated[bool, Option("--join", help="The files are the signals of one recording.")] = False,
     unchecked: Annotated[
         bool, Option("--no-check", help="Do not check the data against the physics.")
@@ -57,6 +60,7 @@ def import_data(
         time_unit=time_unit,
         resample=resample,
         skip=skip,
+        clip=clip,
         join=join,
         check=not unchecked,
     )

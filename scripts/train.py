@@ -56,8 +56,10 @@ def ddpg(
     from qube_rt.rt_core import plots
     from qube_rt.rt_core.files import check_writable
     from qube_rt.scripts.report import progress_bar
+    from qube_rt.training import check_ddpg_settings
 
     check_writable(out, yes)
+    check_ddpg_settings(chosen := options.parse_settings(settings))
     if plot:
         check_writable(plot, yes, plots.SUFFIXES)
     with ExitStack() as bar:
@@ -79,7 +81,7 @@ def ddpg(
             checkpoint=out.with_name(f"{out.name}.unfinished"),
             fitting=fitting,
             report=report,
-            **{"seed": seed} | options.parse_settings(settings),
+            **{"seed": seed} | chosen,
         )
     policy.save(out, overwrite=yes)
     if plot:

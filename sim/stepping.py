@@ -8,7 +8,9 @@ from typing import NamedTuple, Protocol
 from qube_rt.rt_core.connection import Connection
 from qube_rt.rt_core.estimator import RateFilter
 from qube_rt.rt_core.loop import Loop
-from qube_rt.rt_core.safety import Cause, Mode
+from qube_rt.rt_core.safety import LIMIT_TRIPS, Cause, Mode
+
+MAY_GO_ON = (Cause.FINISHED, Cause.LATE, *LIMIT_TRIPS)  # after any other, a real rig is not powered again
 
 
 class Frame(NamedTuple):
@@ -59,14 +61,15 @@ class SteppedLoop:
         first = self._loop is None
         loop = self._loop = self._loop or self._episode.enter_context(self._begin(self._rig))
         with loop.surviving_the_device():
-            if first:
-                self._episode.enter_context(loop.powered())
-                loop.sense()
-            loop.act(u)
-            applied = loop.safety.applied
-            self._frame = Frame(loop.sense().x.tolist(), applied)
-            if loop.safety.mode is not Mode.CONTROL:
-                loop.act(math.nan)
+            if loop.safety.mode is Mode.CONTROL:  # a stop may have come between episodes
+                if first:
+                    self._episode.enter_context(loop.powered())
+                    loop.sense()
+                loop.act(u)
+                applied = loop.safety.applied
+                self._frame = Frame(loop.sense().x.tolist(), applied)
+                if loop.safety.mode is not Mode.CONTROL:
+                    loop.act(math.nan)
         if loop.safety.mode is not Mode.CONTROL:
             self.stop(Cause.FINISHED, "")
         return self._frame
@@ -77,8 +80,9 @@ class SteppedLoop:
             loop.safety.stop(cause, detail)
             with loop.surviving_the_device():
                 self._episode.close()
-            cause, detail = loop.safety.stops[0]
+            # The first fault, if there was one.
+            cause, detail = min(loop.safety.stops, key=lambda stop: stop.cause in MAY_GO_ON)
             self._frame = self._frame._replace(cause=str(cause), detail=detail)
 
     def close(self) -> None:
-        self.stop(Cause.STOP_COMMAND, "the environment was reset or closed")
+        self.stop(Cause.FINISHED, "the environment was reset or closed")

@@ -83,6 +83,7 @@ class TrainedPolicy:
 
     period: float
     voltage: float
+    arm: float
     layers: Singles
     origin: dict[str, Any] = field(default_factory=dict)
     curve: list[dict[str, float]] = field(default_factory=list, repr=False)
@@ -90,7 +91,11 @@ class TrainedPolicy:
 
     def save(self, path: PathLike, *, overwrite: bool = False) -> None:
         about = About(
-            KIND, "furuta", self.period, self.origin, {"voltage": self.voltage, "curve": self.curve}
+            KIND,
+            "furuta",
+            self.period,
+            self.origin,
+            {"voltage": self.voltage, "arm": self.arm, "curve": self.curve},
         )
         Stored(about, {"layers": self.layers}).save(as_path(path), overwrite)
 
@@ -99,8 +104,10 @@ class TrainedPolicy:
         about, layers = stored.about, stored.arrays.get("layers", np.zeros(0)).astype(np.float32)
         if layers.shape != (sum(map(math.prod, SHAPES)),):
             raise InputError(f"{path} is damaged: its layers have the wrong size")
-        voltage = number(f"the voltage in {path}", about.details.get("voltage"), 0.1)
-        return cls(about.period, voltage, layers, about.origin, about.details.get("curve", []), path)
+        voltage, arm = (
+            number(f"{name} in {path}", about.details.get(name), 0.01) for name in ("voltage", "arm")
+        )
+        return cls(about.period, voltage, arm, layers, about.origin, about.details.get("curve", []), path)
 
     def plot(self) -> "Figure":
         """The learning curve, as tested inside the model."""
@@ -129,9 +136,10 @@ class Ddpg:
     def prepare(self, setup: Setup) -> None:
         check_fits(self._name, ("furuta", self.trained.period), setup.plant.name, setup.period)
         self._layers, self._voltage = self.trained.layers, self.trained.voltage
-        if setup.limits.voltage < self._voltage:
-            limits = f"±{self._voltage:g} V, and this rig allows ±{setup.limits.voltage:g}"
-            raise InputError(f"{self._name} was trained for {limits}. Train one with this rig as --rig")
+        for name, unit in (("voltage", "V"), ("arm", "rad")):
+            if (allowed := getattr(setup.limits, name)) < (needed := getattr(self.trained, name)):
+                limits = f"±{needed:g} {unit}, and this rig allows ±{allowed:g}"
+                raise InputError(f"{self._name} was trained for {limits}. Train one with this rig as --rig")
 
     def reset(self) -> None:
         pass

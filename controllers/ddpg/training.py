@@ -27,7 +27,7 @@ TEST_RIGS, TEST_TIME, STEADY_TIME = 128, 3.0, 0.7
 
 class Training:
     def __init__(self, rig: Rig, model: LearnedModel | None, period: float, settings: DdpgSettings) -> None:
-        self._settings, self._period, self._voltage = settings, period, rig.limits.voltage
+        self._settings, self._period, self._limits = settings, period, rig.limits
         self._world = World(rig, model, period, settings.rigs, settings.uncertainty)
         self._test_world = World(rig, model, period, TEST_RIGS, settings.uncertainty)
         self._agent, self._replay = Agent(settings), Replay(settings.memory_ticks, settings.rigs)
@@ -52,7 +52,9 @@ class Training:
             torch.set_num_threads(threads)
         kept = max(range(len(self.curve)), key=lambda index: (_merit(self.curve[index]), index))
         origin = {"settings": asdict(self._settings), "round": kept + 1}
-        return TrainedPolicy(self._period, self._voltage, self._best, origin, self.curve)
+        return TrainedPolicy(
+            self._period, self._limits.voltage, self._limits.arm, self._best, origin, self.curve
+        )
 
     def _averaged_actor(self, seen: Singles) -> Array:
         return self._agent.act(seen, averaged=True)

@@ -136,11 +136,12 @@ class GpFl:
         gp, point = self._arm.gp, inputs_of(self._arm.plant, np.array(x))
         f, g = (0.0, gp.b) if self.prior else gp.at(point)
         if self._learner:
-            f += self._learner.gp.at(point)[0]
+            more_f, more_g = self._learner.gp.at(point)
+            f, g = f + more_f, g + more_g
         return f, max(GAIN_RANGE[0] * gp.b, min(GAIN_RANGE[1] * gp.b, g))
 
     def _sigma(self, u: float) -> float:
         gp = self._arm.gp
         assert gp.f and gp.g  # noqa: PT018
         variance = gp.f.scale**2 + (gp.g.scale * u) ** 2 if self.prior else gp.variance(u)
-        return math.sqrt(variance + (self._learner.gp.variance() if self._learner else 0.0))
+        return math.sqrt(variance + (self._learner.gp.variance(u) if self._learner else 0.0))

@@ -11,8 +11,8 @@ from qube_rt.models.gp.process import GaussianProcess, Kernel
 from qube_rt.rt_core.plant import Array
 from qube_rt.rt_core.protocols import Observation
 
-POINTS, SPACING = 60, 0.05  # so it remembers 3 s
-CHANGE = 0.3  # how large a change is expected, as a share of f's size
+POINTS, SPACING = 150, 0.02  # so it remembers 3 s
+CHANGE, GAIN_CHANGE = 1.0, 0.2  # how large a change is expected, as shares of the acceleration and of g
 
 
 class OnlineLearner:
@@ -21,7 +21,7 @@ class OnlineLearner:
         self._arm, self._every = arm, max(1, round(SPACING / arm.period))
         x, y, _ = arm.gp.points
         lengths = np.minimum(arm.gp.f.lengths, 3 * x.std(axis=0) + 1e-3)
-        self.gp = GaussianProcess(Kernel(tuple(lengths), CHANGE * float(y.std())), noise=arm.gp.noise)
+        self.gp = GaussianProcess(Kernel(tuple(lengths), CHANGE * float(y.std())), Kernel(tuple(3 * lengths), GAIN_CHANGE * arm.gp.b), arm.gp.noise)
         self.gp.fit(np.zeros((1, INPUTS[arm.plant])), [0.0], optimise=False, room=POINTS)
         # The smoother, as weights on a window's rows, for its middle one.
         reach = REACH[arm.plant]
@@ -51,4 +51,5 @@ class OnlineLearner:
             angles: Array = window[:, 1:]
             point = self._state @ inputs_of(self._arm.plant, np.hstack([angles, self._rate @ angles]))
             f, g = self._arm.gp.at(point)
-            self.gp.add(point, self._acceleration @ angles[:, 0] - f - g * (self._input @ window[:, 0]))
+            u = float(self._input @ window[:, 0])
+            self.gp.add(point, self._acceleration @ angles[:, 0] - f - g * u, u)

@@ -117,6 +117,8 @@ def test_the_command_fits_trains_and_goes_on_after_ctrl_c(start):
     ("options", "message"),
     [
         ({}, "either data"),
+        ({"model": "datasheet", "rig": "sim:disk"}, "made for the disk"),
+        ({"model": "datasheet", "period": 0}, "period"),
         ({"model": "sim:disk"}, "made for the disk"),
         ({"model": "sim:furuta", "round": 3}, "Did you mean 'rounds'"),
         ({"model": "sim:furuta", "discount": 2}, "discount"),
@@ -131,6 +133,8 @@ def test_refusals(options, message):
 def test_a_rig_that_it_was_not_trained_for_is_refused():
     with pytest.raises(qube_rt.InputError, match="trained for ±8 V"):
         qube_rt.run("ddpg", qube_rt.make_rig(limits={"voltage": 5}), fast=True)
+    with pytest.raises(qube_rt.InputError, match=r"trained for ±1\.92 rad"):
+        qube_rt.run("ddpg", qube_rt.make_rig(limits={"arm": 0.8}), fast=True)
     with pytest.raises(qube_rt.InputError, match="made for the furuta"):
         qube_rt.run("ddpg", "sim:disk", fast=True)
 

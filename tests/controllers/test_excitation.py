@@ -55,3 +55,13 @@ def test_after_a_limit_trip_it_rests_unpowered_and_goes_on():
 def test_a_fault_ends_it_for_good():
     rig = qube_rt.make_rig(simulation={"faults": [{"at": 5, "kind": "frozen_encoder"}]})
     assert causes(qube_rt.collect(rig, fast=True)) == ["frozen_encoder"]
+
+
+def test_free_swings_go_on_from_rest():
+    run = qube_rt.collect(qube_rt.make_rig(parameters={"bp": 1e-4}), "free", duration=60, fast=True)
+    assert np.abs(run.u[-800:]).max() > 2
+
+
+@pytest.mark.parametrize("signal", SIGNALS)
+def test_a_given_amplitude_is_a_cap(signal):
+    assert 0 < np.abs(qube_rt.collect(signal=signal, amplitude=0.3, duration=20, fast=True).u).max() <= 0.3

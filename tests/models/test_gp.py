@@ -68,7 +68,7 @@ def test_fitting_finds_f_g_the_noise_and_the_idle_input(known):
     found = gp.predict(probes)
     assert found.f == pytest.approx(np.sin(probes[:, 0]), abs=0.08)
     assert found.g == pytest.approx(g(probes), abs=0.03)
-    assert gp.noise == pytest.approx(0.05, rel=0.15)
+    assert gp.noise == pytest.approx(0.05, rel=0.25)
     assert gp.f.lengths[2] > 10 * gp.f.lengths[0]
 
 

@@ -193,3 +193,52 @@ def test_the_public_layouts(recordings):
         qube_rt.import_data(recordings / "layouts/servo3-position", columns="t,_,q")
     scopes = recordings / "layouts/simulink-scopes"
     assert len(qube_rt.import_data(scopes, join=True, columns="q=measured,u=data_vm", plant="disk")) == 501
+
+
+@pytest.mark.parametrize("period", [0.005, 0.02])
+def test_a_wrong_time_base_is_refused(period):
+    with pytest.raises(qube_rt.InputError, match=r"time base|does not move like"):
+        qube_rt.import_data(write(recorded()[:, 1:], NAMES[1:]), period=period)
+
+
+def test_period_keeps_the_gaps_of_a_time_column_that_agrees_and_states_one_that_does_not():
+    assert len(qube_rt.import_data(write(np.delete(recorded(), 700, axis=0)), period=0.01).episodes) == 2
+    coarse = recorded().copy()
+    coarse[:, 0] = coarse[:, 0] // 0.0156 * 0.0156
+    data = qube_rt.import_data(write(coarse), period=0.01)
+    assert_holds(data, recorded())
+    assert "disagrees" in data.notes[0]
+
+
+def test_a_command_from_before_saturation_needs_clip():
+    rows = recorded().copy()
+    rows[:, 1] *= 1 + 2 * (np.abs(rows[:, 1]) == 8)
+    with pytest.raises(qube_rt.InputError, match="--clip"):
+        qube_rt.import_data(write(rows))
+    assert_holds(qube_rt.import_data("a.csv", clip=8), recorded())
+
+
+def test_skip_drops_only_the_start_when_the_clock_restarts():
+    rows = recorded().copy()
+    rows[:700, 0] += 100
+    assert len(qube_rt.import_data(write(rows), skip=1)) == 1400
+
+
+def test_joined_files_must_share_their_times():
+    rows = recorded()
+    files = write(rows[:, :2], NAMES[:2]), write(rows[:, [0, 2, 3]] + [5, 0, 0], ("t", *NAMES[2:]), "b.csv")
+    with pytest.raises(qube_rt.InputError, match="same times"):
+        qube_rt.import_data(files, join=True)
+
+
+def test_arrays_of_other_lengths_and_kinds():
+    t, u, theta, alpha = (rows := recorded()).T
+    np.savez("a.npz", t=t, u=u[:-1], theta=theta, alpha=alpha, meta={"by": "me"}, other=np.arange(99.0))
+    data = qube_rt.import_data("a.npz")
+    assert_holds(data.take([slice(0, 1499)]), rows[:-1])
+    assert "other has 99 rows" in data.notes[0]
+
+
+def test_a_data_set_keeps_its_plant_when_resampled():
+    qube_rt.import_data(write(recorded("disk"), ("t", "u", "q")), plant="disk").save("disk.npz")
+    assert qube_rt.import_data("disk.npz", resample=0.02).plant == "disk"

@@ -69,3 +69,24 @@ def test_a_missing_card_is_reported(plug_in):
     plug_in(real_time=1, absent=1)
     with pytest.raises(qube_rt.DeviceError, match="no Qube was found"):
         qube_rt.make_env("qube2").reset()
+
+
+@pytest.mark.parametrize("cause", ["stall", "stop_command"])
+def test_a_training_loop_cannot_power_a_real_rig_again_after_a_fault_or_a_stop(plug_in, cause):
+    device = plug_in(real_time=1)
+    env = qube_rt.make_env("qube2", duration=0.1)
+    try:
+        play(env, 0.0)
+        env.reset()
+        if cause == "stall":
+            device.stall_at = 0.0
+        else:
+            with qube_rt.Client() as client:
+                client.stop()
+        assert env.step([0.1])[4]["cause"] == cause
+        with pytest.raises(qube_rt.DeviceError, match="stays off"):
+            env.reset()
+    finally:
+        env.close()
+    assert device.times_enabled == 1 + (cause == "stall")
+    assert device.is_off
