@@ -45,10 +45,10 @@ def seeds() -> None:
 
 
 def cycle() -> None:
-    """It starts from poor data: half a minute of the sine, which never balances."""
+    """It starts from too little data: 25 s."""
     rig = qube_rt.make_rig(vary=FIRST_SEED)
-    data = [qube_rt.collect(rig, "sine", duration=30, fast=True)]
-    for turn in range(3):
+    data = [qube_rt.collect(rig, duration=25, fast=True)]
+    for turn in range(2):
         policy = qube_rt.train_ddpg(data)
         print(f"{len(qube_rt.load_data(data)) / 100:.0f} s of data: {judged(policy, rig)}", flush=True)
         options = {"fast": True, "reference": "square:0.5,0.5"}

@@ -32,9 +32,10 @@ def perceptron(layers: Sequence[Tensor], z: Tensor) -> Tensor:
 
 
 def features(xp: Any, x: Tensor, inputs: Tensor, joints: int) -> Tensor:
-    """Sines and cosines, since a wrapped angle jumps; then the rest of the state, and the inputs."""
+    """Sines and cosines, since a wrapped angle jumps; then the rest of the state, the inputs, and the signs that friction follows."""
     angles = x[..., :joints]
-    return xp.concatenate([xp.sin(angles), xp.cos(angles), x[..., joints:], inputs], -1)
+    signs = xp.tanh(xp.concatenate([x[..., joints : joints + 1] / 0.2, inputs[..., :2] / 0.1], -1))
+    return xp.concatenate([xp.sin(angles), xp.cos(angles), x[..., joints:], inputs, signs], -1)
 
 
 def creep_decay(plant: str, period: float) -> Array:

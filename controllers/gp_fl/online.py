@@ -21,7 +21,11 @@ class OnlineLearner:
         self._arm, self._every = arm, max(1, round(SPACING / arm.period))
         x, y, _ = arm.gp.points
         lengths = np.minimum(arm.gp.f.lengths, 3 * x.std(axis=0) + 1e-3)
-        self.gp = GaussianProcess(Kernel(tuple(lengths), CHANGE * float(y.std())), Kernel(tuple(3 * lengths), GAIN_CHANGE * arm.gp.b), arm.gp.noise)
+        self.gp = GaussianProcess(
+            Kernel(tuple(lengths), CHANGE * float(y.std())),
+            Kernel(tuple(3 * lengths), GAIN_CHANGE * arm.gp.b),
+            arm.gp.noise,
+        )
         self.gp.fit(np.zeros((1, INPUTS[arm.plant])), [0.0], optimise=False, room=POINTS)
         # The smoother, as weights on a window's rows, for its middle one.
         reach = REACH[arm.plant]

@@ -20,6 +20,7 @@ MISMATCHES = 3
 MAX_MISMATCH = 0.6
 DOUBTFUL_RATE, DOUBTFUL_INPUT = 6.0, 5.0  # rad/s and V, at which the model's variance has doubled
 RESERVE_TICKS = 5
+BRAKING_GAIN, BRAKING_SHARE = 0.6, 0.62  # of the rate, each tick; of the voltage, which is counted on
 LINE_SEARCH = (1.0, 0.5, 0.2, 0.05)
 
 
@@ -203,6 +204,7 @@ class Goal(NamedTuple):
     voltage_step: float
     fade: float
     reserve: float
+    lead: float
 
 
 class Plan(NamedTuple):
@@ -215,9 +217,10 @@ class Plan(NamedTuple):
 
 @inlined
 def _misses(goal: Goal, s: Array, reference: float) -> tuple[float, float, float]:
-    """The arm's error, the pendulum's, and how far the arm is past its limit."""
+    """The arm's error, the pendulum's, and how far past its limit the arm is heading."""
     alpha = s[1] - math.tau * math.floor(s[1] / math.tau + 0.5)
-    return s[0] - reference, alpha, s[0] - min(goal.arm_limit, max(-goal.arm_limit, s[0]))
+    heading = s[0] + goal.lead * s[2]
+    return s[0] - reference, alpha, heading - min(goal.arm_limit, max(-goal.arm_limit, heading))
 
 
 @inlined
@@ -282,8 +285,10 @@ def _sweep_back(
             value[i] += scale * w[i] * error
             curvature[i, i] += scale * w[i]
         if past:
-            value[0] += goal.wall * past
-            curvature[0, 0] += goal.wall
+            for i, slope in ((0, 1.0), (2, goal.lead)):
+                value[i] += goal.wall * past * slope
+                curvature[i, 0] += goal.wall * slope
+                curvature[i, 2] += goal.wall * slope * goal.lead
         _transition(slopes[k], period, transition)
         _sandwich(transition, curvature, half, both)
         pull[:] = 0.0
@@ -335,3 +340,24 @@ def improve(
             return tried
     plan.s[:], plan.u[:] = base.s, base.u
     return cost
+
+
+@compiled
+def keep_clear(
+    model: Dynamics, goal: Goal, start: Array, errors: Array, u: float, travel: float, ticks: int
+) -> float:
+    """`u`, or a braking input if the arm could not be halted within `travel` after it.
+
+    A plan will dash for a catch that is nearly lost. Turning back in time leaves another try.
+    """
+    s, none, gain = (
+        start.copy(),
+        np.empty((0, 0)),
+        BRAKING_GAIN * min(model.period / 0.01, 1.0) / model.top_gain,
+    )
+    weak = BRAKING_SHARE * goal.voltage
+    for tick in range(ticks):
+        advance(model, s, min(weak, max(-weak, -gain * s[2])) if tick else u, errors, s, none)
+        if abs(s[0]) > travel:
+            return float(min(goal.voltage, max(-goal.voltage, -gain * start[2])))
+    return u

@@ -20,7 +20,7 @@ class Costs:
 
 # For 10 ms. R is zero in the linear form, where it would leave an offset against gravity or the cable.
 DEFAULTS = {
-    ("furuta", "bilinear"): Costs(60, (25.0, 25.0, 0.25, 0.1), 0.2, 0.5, 2000.0, reserve=0.15),
+    ("furuta", "bilinear"): Costs(60, (25.0, 25.0, 0.25, 0.1), 0.2, 0.5, 2000.0, reserve=0.1),
     ("furuta", "linear"): Costs(40, (30.0, 30.0, 0.3, 0.3), 0.0, 3.0, reserve=0.4),
     ("disk", "linear"): Costs(20, (30.0, 0.02), 0.0, 3.0),
     ("link", "linear"): Costs(50, (100.0, 2.0), 0.0, 0.1),

@@ -12,6 +12,8 @@ from qube_rt.rt_core.protocols import Setup
 
 TERMINAL = 10.0  # the last state's weight, relative to the others'
 PUSH_TIME = 1.0  # s over which a steady error is expected to fade
+LEAD = 0.05  # s: the arm's limit applies to where it is heading, or the safety layer would step in first
+TRAVEL, FORESIGHT = 0.92, 0.35  # share of the arm's limit; s
 OPENING_PASSES = 40
 OPENING_HERTZ = (1.2, 1.8, 2.6)
 NEARLY_UPRIGHT = 1.0  # rad
@@ -34,7 +36,9 @@ class SwingingPlanner:
             costs.voltage_step,
             math.exp(-setup.period / PUSH_TIME),
             costs.reserve,
+            LEAD,
         )
+        self._travel, self._foresight = TRAVEL * setup.limits.arm, round(FORESIGHT / setup.period)
         self._horizon = costs.horizon
         self._openings = [self._opening(side) for side in (1.0, -1.0)]
         self._holding = self._polish(np.zeros(6), self._blank())[1]
@@ -46,7 +50,11 @@ class SwingingPlanner:
         if not elapsed:
             self._begin(s)
         cost = kernels.improve(self._model, self._goal, s, errors, references, plan, elapsed)
-        return (float(plan.u[0]), True) if math.isfinite(cost) else (0.0, False)
+        if not math.isfinite(cost):
+            return 0.0, False
+        return kernels.keep_clear(
+            self._model, self._goal, s, errors, plan.u[0], self._travel, self._foresight
+        ), True
 
     def _blank(self) -> Plan:
         return Plan(np.zeros((self._horizon + 1, 6)), np.zeros(self._horizon), np.zeros((self._horizon, 6)))

@@ -88,4 +88,4 @@ def test_format_1_still_opens():
     data = qube_rt.load_data(FIXTURES / "data-1.npz")
     assert (data.plant, data.period, data.angles.shape) == ("furuta", 0.01, (200, 2))
     (score,) = qube_rt.score(FIXTURES / "dnn-1.npz", data, 20).rows
-    assert score.rmse == pytest.approx({"theta": 0.003229, "alpha": 0.00144}, rel=1e-3)
+    assert score.rmse == pytest.approx({"theta": 0.003322, "alpha": 0.001421}, rel=1e-3)
