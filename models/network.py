@@ -20,6 +20,7 @@ KIND = "dnn"
 # The encoder cable creeps: it pulls the arm towards where it lately was. So the pendulum's network
 # also sees how far the arm is from its own recent averages, over these times in s.
 CREEP_TIMES = (0.2, 0.7)
+SIGN_RATE, SIGN_VOLTS = 0.2, 0.1  # over which the signs of the arm's rate and of the inputs turn
 
 Tensor = Any  # a numpy array or a torch tensor; `xp` is its module
 
@@ -32,9 +33,11 @@ def perceptron(layers: Sequence[Tensor], z: Tensor) -> Tensor:
 
 
 def features(xp: Any, x: Tensor, inputs: Tensor, joints: int) -> Tensor:
-    """Sines and cosines, since a wrapped angle jumps; then the rest of the state, the inputs, and the signs that friction follows."""
+    """Sines and cosines, since a wrapped angle jumps; the other states; the inputs; and friction's signs."""
     angles = x[..., :joints]
-    signs = xp.tanh(xp.concatenate([x[..., joints : joints + 1] / 0.2, inputs[..., :2] / 0.1], -1))
+    signs = xp.tanh(
+        xp.concatenate([x[..., joints : joints + 1] / SIGN_RATE, inputs[..., :2] / SIGN_VOLTS], -1)
+    )
     return xp.concatenate([xp.sin(angles), xp.cos(angles), x[..., joints:], inputs, signs], -1)
 
 

@@ -88,7 +88,7 @@ class GpFl:
         self._gain = riccati_gain(model.A, model.B, np.diag(WEIGHTS[plant]), effort).tolist()
 
     def reset(self) -> None:
-        self._added = self._largest_sigma = 0.0
+        self._added = 0.0
         self.signals = {"f": 0.0, "g": 0.0, "sigma": 0.0, "balancing" if self._pumping else "bound": 0.0}
         if self._learner:
             self._learner.reset()
@@ -101,20 +101,19 @@ class GpFl:
             self._learner.update(obs, felt)
         if self._pumping:
             where, wanted = self._outer_law(self._pumping, x, obs.reference, felt)
+            rate, fade = x[2], 1.0
         else:
             # The estimated rate is half a period old, and so must its reference be.
-            top = obs.reference_acceleration
-            errors = x[0] - obs.reference, x[1] - obs.reference_rate + top * obs.period / 2
+            top, speed = obs.reference_acceleration, obs.reference_rate
+            errors = x[0] - obs.reference, x[1] - speed + top * obs.period / 2
             where, wanted = x, wanted_rate(errors, top, (self._lam,), self._kc)
+            # A slow disk needs hundredths of a volt, so friction is met sharply, and by the rate that is wanted.
+            rate, fade = speed - self._lam * errors[0], SHARP
         signals["f"], signals["g"] = f, g = self._estimate(where)
         u, limit = (wanted - f) / g, obs.limits.voltage
         signals["sigma"] = sigma = self._sigma(max(-limit, min(limit, u)))
-        rate, fade = x[-2], 1.0
         if not self._pumping:
-            # A slow disk needs hundredths of a volt, so the correction is sharp, and goes by the rate that is wanted.
-            rate, fade = obs.reference_rate - self._lam * errors[0], SHARP
-            self._largest_sigma = max(self._largest_sigma, sigma)
-            signals["bound"] = self.beta * self._largest_sigma / (self._kc * self._lam)
+            signals["bound"] = max(signals["bound"], self.beta * sigma / (self._kc * self._lam))
         applied = self._arm.friction.overcome(u, rate, fade)
         self._added = applied - u
         return applied

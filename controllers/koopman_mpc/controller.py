@@ -6,7 +6,7 @@ from dataclasses import replace
 
 import numpy as np
 
-from qube_rt.controllers.koopman_mpc.kernels import dynamics_of
+from qube_rt.controllers.koopman_mpc.model import dynamics_of
 from qube_rt.controllers.koopman_mpc.observer import Observer
 from qube_rt.controllers.koopman_mpc.quadratic import QuadraticPlanner
 from qube_rt.controllers.koopman_mpc.settings import DEFAULTS, Costs

@@ -10,7 +10,7 @@ from typing import NamedTuple
 import daqp
 import numpy as np
 
-from qube_rt.controllers.koopman_mpc.kernels import allowance
+from qube_rt.controllers.koopman_mpc.ilqr import allowance
 from qube_rt.controllers.koopman_mpc.settings import Costs
 from qube_rt.models.compiled import vectorised
 from qube_rt.models.koopman.estimator import Koopman

@@ -4,8 +4,8 @@ import math
 
 import numpy as np
 
-from qube_rt.controllers.koopman_mpc import kernels
-from qube_rt.controllers.koopman_mpc.kernels import Dynamics, Goal, Plan
+from qube_rt.controllers.koopman_mpc.ilqr import Goal, Plan, improve, keep_clear
+from qube_rt.controllers.koopman_mpc.model import MISMATCHES, Dynamics
 from qube_rt.controllers.koopman_mpc.settings import Costs
 from qube_rt.rt_core.plant import FURUTA, Array, wrap
 from qube_rt.rt_core.protocols import Setup
@@ -49,12 +49,10 @@ class SwingingPlanner:
         plan = self._plan
         if not elapsed:
             self._begin(s)
-        cost = kernels.improve(self._model, self._goal, s, errors, references, plan, elapsed)
+        cost = improve(self._model, self._goal, s, errors, references, plan, elapsed)
         if not math.isfinite(cost):
             return 0.0, False
-        return kernels.keep_clear(
-            self._model, self._goal, s, errors, plan.u[0], self._travel, self._foresight
-        ), True
+        return keep_clear(self._model, self._goal, s, errors, plan.u[0], self._travel, self._foresight), True
 
     def _blank(self) -> Plan:
         return Plan(np.zeros((self._horizon + 1, 6)), np.zeros(self._horizon), np.zeros((self._horizon, 6)))
@@ -81,11 +79,11 @@ class SwingingPlanner:
 
     def _polish(self, start: Array, plan: Plan) -> tuple[float, Plan]:
         for _ in range(OPENING_PASSES):
-            cost = kernels.improve(
+            cost = improve(
                 self._model,
                 self._goal,
                 start,
-                np.zeros(2 + kernels.MISMATCHES),
+                np.zeros(2 + MISMATCHES),
                 np.zeros(self._horizon),
                 plan,
                 0,

@@ -10,7 +10,9 @@ import scipy.sparse
 from parts import qube
 
 import qube_rt
-from qube_rt.controllers.koopman_mpc import kernels, quadratic
+from qube_rt.controllers.koopman_mpc import quadratic
+from qube_rt.controllers.koopman_mpc.model import advance as step
+from qube_rt.controllers.koopman_mpc.model import dynamics_of
 from qube_rt.controllers.koopman_mpc.settings import Costs
 from qube_rt.controllers.koopman_mpc.trained import TrainedMpc
 
@@ -143,11 +145,11 @@ def test_condensing_gives_the_optimum_of_the_stated_cost():
 
 def test_the_compiled_model_is_the_fitted_one_and_its_slopes_are_right():
     koopman = TrainedMpc.shipped("furuta", "bilinear").koopman
-    model, none = kernels.dynamics_of(koopman, 0.01), np.empty((0, 0))
+    model, none = dynamics_of(koopman, 0.01), np.empty((0, 0))
 
     def advance(point, slopes=none):
         out = np.empty(6)
-        kernels.advance(model, point[:6], point[6], np.r_[0.0, 0.0, point[7:]], out, slopes)
+        step(model, point[:6], point[6], np.r_[0.0, 0.0, point[7:]], out, slopes)
         return out
 
     for point in np.random.default_rng(0).uniform(-1, 1, (20, 7)) * [1, 3, 8, 20, 8, 8, 8]:
