@@ -17,7 +17,7 @@ def real() -> None:
     train, validation = public("train"), public("validation")
     models = {"datasheet": ["datasheet"], "default rig": ["sim:furuta"]}
     for name, residual in (("dnn", False), ("residual", True)):
-        models[name] = [qube_rt.fit_dnn(train, residual=residual, seed=seed) for seed in range(3)]
+        models[name] = [qube_rt.fit_dnn(train, residual=residual, seed=seed) for seed in range(2)]
     for name, seeds in models.items():
         rows = qube_rt.score(seeds, validation).rows
         print(name, *("{theta:.4f} / {alpha:.4f}".format(**row.rmse) for row in rows), sep=";  ", flush=True)

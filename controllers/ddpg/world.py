@@ -16,7 +16,7 @@ Mask = NDArray[np.bool_]
 
 EPISODE_TIME = 2.5  # s
 # The cost's weights, in SI units.
-ALPHA, ARM, WALL, RATES, VOLTS, VOLT_CHANGE = 100.0, 20.0, 300.0, 0.05, 0.1, 0.25
+ALPHA, ARM, WALL, RATES, VOLTS, VOLT_CHANGE = 100.0, 20.0, 300.0, 0.05, 0.1, 0.15
 SMALL_COST, HOPELESS_COST = 0.7, 2500.0  # the reward is linear below the first, and 0 from the second
 SOFT_SHARE = 0.7  # of the arm's limit
 

@@ -4,4 +4,5 @@ set -eu
 here=$(cd "$(dirname "$0")" && pwd)
 cd "$(mktemp -d)"
 qube collect --fast --duration 600 --seed 0 --out furuta.mcap
-qube train ddpg furuta.mcap --seed 0 --set rounds=40 --out "$here/ddpg.npz" --yes
+qube fit dnn furuta.mcap --residual --out furuta.npz
+qube train ddpg --model furuta.npz --seed 0 --set rounds=30 --out "$here/ddpg.npz" --yes
