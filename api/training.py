@@ -62,8 +62,11 @@ def train_ddpg(
     plan, source = DdpgSettings(**settings), _source(data, model)
     period = (source.period or 0.01) if period is None else period
     check_fits("the model" if model else "the data", (source.plant, source.period), "furuta", period)
-    limits = None if rig is None else make_rig(rig).limits
-    check_fits("--rig", (make_rig(rig or "sim:furuta").plant, None), "furuta", period)
+    limits = None
+    if rig is not None:
+        rig = make_rig(rig)
+        check_fits("--rig", (rig.plant, None), "furuta", period)
+        limits = rig.limits
     job = zlib.crc32(repr((plan, period, limits, _fingerprint(source))).encode())
     path = None if checkpoint is None else as_path(checkpoint)
     saved = _unfinished(path, job)
