@@ -39,18 +39,15 @@ class RemoteSession:
         self._halted = ""
 
     def reset(self, seed: int) -> Frame:
-        if self._halted:
+        frame = None if self._halted else self._ask(None)
+        if frame is None or self._halted:
             raise DeviceError(
                 f"the rig stays off after {self._halted}. Check it, then make a new environment"
             )
-        return self._ask(None)
+        return frame
 
     def step(self, u: float) -> Frame:
-        frame = self._ask(u)
-        if frame.cause and frame.cause not in MAY_GO_ON:
-            self._halted = f"{frame.cause} ({frame.detail})"
-            self.close()
-        return frame
+        return self._ask(u)
 
     def close(self) -> None:
         if process := self._process:
@@ -60,10 +57,14 @@ class RemoteSession:
     def _ask(self, u: float | None) -> Frame:
         self._process = self._process or Companion("rig", __name__, self._settings)
         try:
-            return Frame(*json.loads(self._process.ask(json.dumps(u).encode())))
+            frame = Frame(*json.loads(self._process.ask(json.dumps(u).encode())))
         except BaseException:
             self.close()  # or a late answer would be taken for the next one's
             raise
+        if frame.cause and frame.cause not in MAY_GO_ON:
+            self._halted = f"{frame.cause} ({frame.detail})"
+            self.close()
+        return frame
 
 
 def _prepare(settings: dict[str, Any]) -> Callable[[socket.socket], None]:
@@ -98,7 +99,9 @@ def _prepare(settings: dict[str, Any]) -> Callable[[socket.socket], None]:
                 if not request:
                     return
                 u = json.loads(request)
-                link.sendall(json.dumps(session.reset(0) if u is None else session.step(u)).encode() + b"\n")
+                # A fault may have come while braking, after the last answer had gone.
+                frame = (session.fault() or session.reset(0)) if u is None else session.step(u)
+                link.sendall(json.dumps(frame).encode() + b"\n")
 
     return answer
 

@@ -84,5 +84,10 @@ class SteppedLoop:
             cause, detail = min(loop.safety.stops, key=lambda stop: stop.cause in MAY_GO_ON)
             self._frame = self._frame._replace(cause=str(cause), detail=detail)
 
+    def fault(self) -> Frame | None:
+        """End any episode. Returns its last frame if a real rig must stay off after it."""
+        self.close()
+        return self._frame if self._loop and self._frame.cause not in MAY_GO_ON else None
+
     def close(self) -> None:
         self.stop(Cause.FINISHED, "the environment was reset or closed")

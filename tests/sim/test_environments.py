@@ -90,3 +90,17 @@ def test_a_training_loop_cannot_power_a_real_rig_again_after_a_fault_or_a_stop(p
         env.close()
     assert device.times_enabled == 1 + (cause == "stall")
     assert device.is_off
+
+
+def test_a_fault_while_braking_between_calls_also_keeps_a_real_rig_off(plug_in):
+    device = plug_in(real_time=1)
+    env = qube_rt.make_env("qube2")
+    try:
+        env.reset()
+        env.step([0.1])
+        device.stall_at = 0.0
+        with pytest.raises(qube_rt.DeviceError, match="stays off after stall"):
+            env.reset()
+    finally:
+        env.close()
+    assert (device.times_enabled, device.is_off) == (1, True)
