@@ -30,6 +30,7 @@ if TYPE_CHECKING:
     from qube_rt.models.koopman.dictionary import Dictionary as Dictionary
     from qube_rt.models.koopman.estimator import Koopman as Koopman
     from qube_rt.models.koopman.estimator import choose_koopman as choose_koopman
+    from qube_rt.replaying import replay as replay
     from qube_rt.rigs import make_rig as make_rig
     from qube_rt.rt_core.client import Client as Client
     from qube_rt.rt_core.contract import ContractError as ContractError
@@ -37,13 +38,16 @@ if TYPE_CHECKING:
     from qube_rt.rt_core.errors import InputError as InputError
     from qube_rt.rt_core.errors import QubeError as QubeError
     from qube_rt.rt_core.estimator import RateFilter as RateFilter
+    from qube_rt.rt_core.keys import make_keys as make_keys
     from qube_rt.rt_core.log_reader import load as load
+    from qube_rt.rt_core.plots import plot_runs as plot_runs
     from qube_rt.rt_core.protocols import Observation as Observation
     from qube_rt.rt_core.protocols import Setup as Setup
     from qube_rt.rt_core.result import Interrupted as Interrupted
     from qube_rt.rt_core.result import Run as Run
     from qube_rt.running import run as run
     from qube_rt.sim.batch import Batch as Batch
+    from qube_rt.steering import monitor as monitor
     from qube_rt.training import train_ddpg as train_ddpg
     from qube_rt.training import train_gp_fl as train_gp_fl
     from qube_rt.training import train_koopman_mpc as train_koopman_mpc
@@ -59,6 +63,10 @@ _EXPORTS = {
     "models.koopman.estimator": ("Koopman", "choose_koopman"),
     "models.koopman.dictionary": ("Dictionary",),
     "models.gp.process": ("GaussianProcess", "Kernel"),
+    "replaying": ("replay",),
+    "steering": ("monitor",),
+    "rt_core.keys": ("make_keys",),
+    "rt_core.plots": ("plot_runs",),
     "rigs": ("make_rig",),
     "rt_core.client": ("Client",),
     "rt_core.contract": ("ContractError",),

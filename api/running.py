@@ -22,20 +22,24 @@ from qube_rt.catalog import (
 )
 from qube_rt.connecting import check_start, check_timing, connect
 from qube_rt.rigs import MAX_SEED, RigSpec, make_rig
-from qube_rt.rt_core.bus import ANY_PORT, Bus, loopback_address
+from qube_rt.rt_core.addresses import ANY_PORT, loopback_address, shared_addresses
+from qube_rt.rt_core.bus import Bus
 from qube_rt.rt_core.connection import Connection
 from qube_rt.rt_core.contract import prepare
 from qube_rt.rt_core.episode import Episode, Outputs
 from qube_rt.rt_core.errors import InputError, number, whole_number
 from qube_rt.rt_core.estimator import make_estimator
 from qube_rt.rt_core.files import PathLike, as_path, check_writable
+from qube_rt.rt_core.keys import load_key
+from qube_rt.rt_core.panel import Panel
 from qube_rt.rt_core.protocols import Estimator, Setup
 from qube_rt.rt_core.record import Header, tick_columns
-from qube_rt.rt_core.reference import ReferenceSpec, make_reference
+from qube_rt.rt_core.reference import ReferenceSpec, check_reach, make_reference
 from qube_rt.rt_core.result import Run
 from qube_rt.rt_core.rig import Rig
 from qube_rt.rt_core.rig_file import rig_toml
 from qube_rt.sim.variation import start_state
+from qube_rt.steering import OfferSpec, controllers_on_offer, monitor_beside
 
 logger = logging.getLogger("qube_rt")
 
@@ -55,10 +59,13 @@ def run(
     reference: ReferenceSpec = 0.0,
     settings: Mapping[str, Any] | None = None,
     balance: ControllerSpec | None = None,
+    offer: OfferSpec | None = None,
     estimator: str | Estimator = "default",
     log: PathLike | bool | None = None,
     overwrite: bool = False,
     bus: str | int | bool | None = None,
+    key: PathLike | None = None,
+    monitor: bool = False,
     keep: bool = True,
     resume: bool = False,
     watcher: Callable[[str], AbstractContextManager[object]] | None = None,
@@ -77,37 +84,54 @@ def run(
     if start is None and seed is not None and rig.simulated:
         start = start_state(rig.plant, seed)
     trajectory = make_reference(reference)
-    if trajectory.peak >= rig.limits.arm:
-        raise InputError(
-            f"the reference reaches {trajectory.peak:g} rad; the arm's limit is {rig.limits.arm:g}"
-        )
+    check_reach(trajectory, rig.limits.arm)
     observer = make_estimator(estimator)
     log, bus = not fast if log is None else log, not fast if bus is None else bus
-    address = ANY_PORT if bus is True else loopback_address(bus) if bus else None
+    secret = None if key is None else load_key(key, "rig")
+    address = (
+        shared_addresses(bus)[0] if secret else ANY_PORT if bus is True else bus and loopback_address(bus)
+    )
+    if monitor and (fast or not address):
+        raise InputError(
+            "the monitor shows a run in real time. To see a fast one, give its log to `qube monitor`"
+        )
+    if offer and not address:
+        raise InputError("controllers on offer need the bus, which a fast run has only with --bus")
+    if offer is None:
+        offer = "all" if monitor else () if fast or resume or not address else "classical"
     path = log if isinstance(log, bool) else as_path(log)
     if isinstance(path, Path):
         check_writable(path, overwrite)
 
-    with _seeded(seed), ExitStack() as stack:
+    with seeded(seed), ExitStack() as stack:
         law = make_controller(
             default_controller(rig.plant) if controller is None else controller, settings, balance
         )
-        signals = prepare(law, Setup.of(rig, period))
+        setup = Setup.of(rig, period)
+        signals = prepare(law, setup)
         check_settings_held(law, settings)
-        record = record_of(law, settings)
-        publisher = (
-            stack.enter_context(closing(Bus(address, f"{record['name']} on {rig.driver}")))
-            if address
-            else None
-        )
+        record, files = record_of(law, settings), trained_files(law)
+        others = controllers_on_offer(offer, record["name"], setup)
+        for name, other in others.items():
+            files |= {f"offered {name}": content for content in trained_files(other).values()}
+        publisher = None
+        if address:
+            law = panel = Panel({record["name"]: law, **others})
+            signals = tuple(panel.signals)
+            publisher = stack.enter_context(
+                closing(Bus(address, f"{record['name']} on {rig.driver}", secret))
+            )
+            if monitor:
+                stack.enter_context(monitor_beside(publisher.address))
         connection = stack.enter_context(connect(rig, period, fast, start))
         header = describe_run(
             rig,
             connection,
             duration,
             signals,
-            trained_files(law) if path else None,
+            files,
             controller=record,
+            offered={name: record_of(other) for name, other in others.items()},
             reference=trajectory.record,
             estimator=record_of(observer),
             seed=seed,
@@ -153,7 +177,7 @@ def _check_duration(duration: float, period: float, fast: bool, keep: bool) -> N
 
 
 @contextmanager
-def _seeded(seed: int | None) -> Iterator[None]:
+def seeded(seed: int | None) -> Iterator[None]:
     """Seed the global generators that a user's controller may draw from, and put them back."""
     if seed is None:
         yield

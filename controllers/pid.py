@@ -1,13 +1,16 @@
 """PID control of the first joint's angle."""
 
 import math
+from types import SimpleNamespace
 
 from qube_rt.models.linear import SmoothModel
 from qube_rt.rt_core.errors import number
+from qube_rt.rt_core.live import ANY, POSITIVE
 from qube_rt.rt_core.protocols import Observation, Setup
 
 SATURATING_ERROR = {"furuta": 2.0, "disk": 2.0, "link": 0.25}  # rad at which the default kp saturates
 MAX_PHASE_LAG = 0.25  # rad that delay may cost at the default bandwidth
+LIVE = {"kp": ANY, "ki": ANY, "kd": ANY, "tf": POSITIVE}
 
 
 class Pid:
@@ -15,6 +18,8 @@ class Pid:
 
     `tf` is the derivative filter's time constant, in s. The integral halts while the input saturates.
     """
+
+    live = ("_tuned",)
 
     def __init__(
         self, kp: float | None = None, ki: float | None = None, kd: float | None = None, tf: float = 0.005
@@ -41,16 +46,19 @@ class Pid:
             float(design / gain) if given is None else given
             for given, design in zip((self.kp, self.ki, self.kd), designed, strict=True)
         ]
+        kp, ki, kd = self.gain
+        self._tuned = SimpleNamespace(live=LIVE, kp=kp, ki=ki, kd=kd, tf=self.tf)
 
     def reset(self) -> None:
         self._rate = 0.0
         self.signals = {"integral": 0.0}
 
     def step(self, obs: Observation) -> float:
-        kp, ki, kd = self.gain
+        tuned = self._tuned
+        kp, ki, kd = tuned.kp, tuned.ki, tuned.kd
         x, dt = obs.x.tolist(), obs.reading.dt
         error = obs.reference - x[0]
-        self._rate += (x[len(x) // 2] - self._rate) * dt / (dt + self.tf)
+        self._rate += (x[len(x) // 2] - self._rate) * dt / (dt + tuned.tf)
         u = kp * error + self.signals["integral"] - kd * self._rate
         if abs(u) < obs.limits.voltage or u * ki * error < 0:
             self.signals["integral"] += ki * error * dt

@@ -5,6 +5,7 @@ from dataclasses import dataclass
 
 from qube_rt.rt_core.errors import number
 from qube_rt.rt_core.estimator import RateFilter
+from qube_rt.rt_core.live import POSITIVE
 from qube_rt.rt_core.protocols import Setup
 
 # Energy is in units of the pendulum's full lift: −1 hanging at rest, 0 upright at rest.
@@ -35,8 +36,8 @@ class Pumping:
     release: float = 0.8
 
     def __post_init__(self) -> None:
-        for name in Pumping.__dataclass_fields__:
-            number(name, getattr(self, name), *(TARGET_RANGE if name == "surplus" else (0,)))
+        for name, limits in RANGES.items():
+            number(name, getattr(self, name), *limits)
 
     def tune(self, setup: Setup, omega: float) -> None:
         """`omega` is the pendulum's natural frequency."""
@@ -79,6 +80,9 @@ class Pumping:
         wanted -= self.stiffness * theta + self.damping * theta_rate
         heading = theta + WALL_LEAD * theta_rate
         return ahead, wanted - WALL_STIFFNESS * (heading - _clip(heading, -WALL, WALL))
+
+
+RANGES = dict.fromkeys(Pumping.__dataclass_fields__, POSITIVE) | {"surplus": TARGET_RANGE}
 
 
 def _clip(value: float, low: float, high: float) -> float:

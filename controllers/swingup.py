@@ -2,14 +2,16 @@
 
 import math
 from dataclasses import dataclass, field, replace
+from typing import ClassVar
 
 from qube_rt.controllers.clearance import KeepClear
 from qube_rt.controllers.lqr import Lqr
-from qube_rt.controllers.pumping import Pumping
+from qube_rt.controllers.pumping import RANGES, Pumping
 from qube_rt.models.dynamics import GRAVITY
 from qube_rt.models.linear import SmoothModel
 from qube_rt.rt_core.contract import as_number, prepare, signals_of
 from qube_rt.rt_core.errors import InputError
+from qube_rt.rt_core.live import ANY
 from qube_rt.rt_core.protocols import Controller, Observation, Setup
 from qube_rt.rt_core.summary import UPRIGHT
 
@@ -21,6 +23,7 @@ class SwingUp(Pumping):
     """The equations of motion turn the energy law's arm acceleration into a voltage."""
 
     balance: Controller = field(default_factory=Lqr)
+    live: ClassVar = {"balance": ANY, **RANGES}
 
     def prepare(self, setup: Setup) -> None:
         if setup.plant.name != "furuta":

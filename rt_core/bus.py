@@ -1,105 +1,118 @@
-"""The loop's end of the ZeroMQ bus: telemetry out, the stop command in. Nothing here blocks."""
+"""The loop's end of the ZeroMQ bus: telemetry out, and commands in from the gateway. No tick blocks here."""
 
-import re
-import threading
-from contextlib import suppress
-from typing import cast
+import json
+from contextlib import ExitStack
+from typing import TYPE_CHECKING, Any
 
 import msgspec
 import zmq
 
-from qube_rt.rt_core.errors import InputError
+from qube_rt.rt_core.addresses import ANY_PORT as ANY_PORT
+from qube_rt.rt_core.addresses import shared_addresses
+from qube_rt.rt_core.commands import Command, StopRun
+from qube_rt.rt_core.companion import Companion
+from qube_rt.rt_core.errors import DeviceError, InputError
+from qube_rt.rt_core.keys import Key
+from qube_rt.rt_core.protocols import Setup
 from qube_rt.rt_core.record import Header
 from qube_rt.rt_core.registry import announce
 from qube_rt.rt_core.safety import Cause, Stop
 
-ANY_PORT = "tcp://127.0.0.1:*"
+if TYPE_CHECKING:
+    from qube_rt.rt_core.steering import Steering
+
 QUEUE_MESSAGES = 1000  # for each subscriber; a slower one loses messages
-MAX_INCOMING_BYTES = 1024
-STOP, ACCEPTED, REFUSED = b'{"command":"stop"}', b'{"ok":true}', b'{"ok":false}'
+MAX_SUBSCRIPTION_BYTES = 1024
 _ANNOUNCED = ("format", "started", "plant", "period", "duration", "columns", "clock", "driver")
-
-
-def loopback_address(address: str | int) -> str:
-    """A port or a loopback address in full. Telemetry is not encrypted, so it stays on this machine."""
-    match = re.fullmatch(r"(?:(?:tcp://)?(?:127\.0\.0\.1|localhost):)?(\d{1,5}|\*)", str(address))
-    if not match or (match[1] != "*" and not 0 < int(match[1]) < 65536):
-        raise InputError(f"the bus is loopback only: give a port or tcp://127.0.0.1:PORT, not {address!r}")
-    return f"tcp://127.0.0.1:{match[1]}"
+_decode = msgspec.json.Decoder(tuple[int, Command]).decode
 
 
 class Bus:
-    """Until `begin`, a thread takes commands, so that a run can be stopped while its rig is still zeroing."""
+    """With the rig's `key`, `address` is where other machines reach it. A stop holds for all later episodes."""
 
-    def __init__(self, address: str, title: str) -> None:
-        self._context = zmq.Context()
-        self._context.setsockopt(zmq.MAXMSGSIZE, MAX_INCOMING_BYTES)
-        self._context.setsockopt(zmq.SNDHWM, QUEUE_MESSAGES)
-        self._telemetry = self._context.socket(zmq.PUB)
-        self._commands = self._context.socket(zmq.ROUTER)
-        try:
-            self._telemetry.bind(address)
-            self._commands.bind(ANY_PORT)
-        except zmq.ZMQError as error:
-            self._context.destroy(linger=0)
-            raise InputError(
-                f"cannot open the bus at {address}: {error.strerror}. Try another port"
-            ) from None
-        self.address = self._telemetry.getsockopt_string(zmq.LAST_ENDPOINT)
-        self._entry = announce(title, self.address, self._commands.getsockopt_string(zmq.LAST_ENDPOINT))
-        self._early_stop: Stop | None = None
-        self.listen()
+    def __init__(self, address: str, title: str, key: Key | None = None) -> None:
+        shared = shared_addresses(address) if key else None
+        self._episodes = 0
+        self._stop: Stop | None = None
+        with ExitStack() as undo:
+            context = zmq.Context()
+            undo.callback(context.destroy, linger=100)
+            self._telemetry = context.socket(zmq.PUB)
+            self._telemetry.maxmsgsize, self._telemetry.sndhwm = MAX_SUBSCRIPTION_BYTES, QUEUE_MESSAGES
+            try:
+                self._telemetry.bind(ANY_PORT if key else address)
+            except zmq.ZMQError as error:
+                raise InputError(
+                    f"cannot open the bus at {address}: {error.strerror}. Try another port"
+                ) from None
+            self.address = self._telemetry.getsockopt_string(zmq.LAST_ENDPOINT)
+            settings = {"bus": self.address, "shared": shared, "key": msgspec.to_builtins(key)}
+            try:
+                self._gateway = Companion("bus", "qube_rt.rt_core.gateway", settings)
+            except DeviceError as error:
+                raise (InputError(str(error)) if key else error) from None
+            undo.callback(self._gateway.close)
+            commands = self._gateway.ask(b"?").decode().strip()
+            undo.callback(announce(title, self.address, commands).unlink, missing_ok=True)
+            self._undo = undo.pop_all()
 
-    def listen(self) -> None:
-        """Take commands until the next `begin`."""
-        self._starting = True
-        self._listener = threading.Thread(target=self._listen, daemon=True)
-        self._listener.start()
+    def begin(self, header: Header, setup: Setup, steering: "Steering | None") -> Stop | None:
+        """Take commands until `end`; without `steering`, only stop. Returns a stop that came earlier."""
+        self._episodes += 1
+        self._steering, self._ticks, self._announcements = steering, 0, 0
+        self._announce_every = max(1, round(0.5 / header.period))
+        self._about = {field: getattr(header, field) for field in _ANNOUNCED}
+        self._about |= {"controller": header.controller.get("name"), "limits": setup.limits}
+        self._tell({"episode": {"number": self._episodes, "setup": msgspec.to_builtins(setup)}})
+        return self._take_commands()
 
-    def begin(self, header: Header) -> Stop | None:
-        """Returns the stop that was asked for meanwhile, if any."""
-        self._stop_listening()
-        about = {field: getattr(header, field) for field in _ANNOUNCED}
-        self._about = about | {"controller": header.controller.get("name")}
-        self._announce_every, self._ticks = max(1, round(0.5 / header.period)), 0
-        stop, self._early_stop = self._early_stop, None
-        return stop or self._take_command()
+    def end(self) -> None:
+        self._tell({"episode": None})
 
     def send(self, topic: bytes, message: bytes) -> Stop | None:
         self._publish(topic, message)
         if topic != b"tick":
             return None
-        announcement, phase = divmod(self._ticks, self._announce_every)
+        if self._ticks % self._announce_every == 0:  # for those who joined late
+            self._announce()
         self._ticks += 1
-        if phase == 0:  # for those who joined late
-            self._publish(b"run", msgspec.json.encode({"seq": announcement, **self._about}))
-        return self._take_command()
+        return self._take_commands()
 
     def close(self) -> None:
-        self._stop_listening()
-        self._entry.unlink(missing_ok=True)
-        self._context.destroy(linger=100)
-
-    def _listen(self) -> None:
-        while self._starting:
-            if self._commands.poll(20):
-                self._early_stop = self._take_command() or self._early_stop
-
-    def _stop_listening(self) -> None:
-        self._starting = False
-        self._listener.join()
+        self._undo.close()
 
     def _publish(self, topic: bytes, message: bytes) -> None:
         self._telemetry.send(topic, zmq.SNDMORE)
         self._telemetry.send(message)
 
-    def _take_command(self) -> Stop | None:
-        """One a tick, so that a flood costs a bounded time. Peers take turns."""
-        if not cast(int, self._commands.get(zmq.EVENTS)) & zmq.POLLIN:
-            return None
-        *envelope, body = self._commands.recv_multipart(zmq.NOBLOCK)
-        stop = False
-        with suppress(ValueError, RecursionError):
-            stop = msgspec.json.decode(body) == {"command": "stop"}
-        self._commands.send_multipart([*envelope, ACCEPTED if stop else REFUSED], zmq.NOBLOCK)
-        return Stop(Cause.STOP_COMMAND, "asked for over the bus") if stop else None
+    def _announce(self) -> None:
+        state = self._steering.state if self._steering else {}
+        self._publish(b"run", msgspec.json.encode({"seq": self._announcements, **self._about, **state}))
+        self._announcements += 1
+
+    def _take_commands(self) -> Stop | None:
+        """At most a stop and one other, since the gateway waits for each answer."""
+        lines = self._gateway.lines()
+        if lines is None:
+            self._stop = self._stop or Stop(Cause.BUS_LOST, "the process that takes commands died")
+        for episode, command in map(_decode, lines or ()):
+            if isinstance(command, StopRun):
+                self._stop = self._stop or Stop(Cause.STOP_COMMAND, "asked for over the bus")
+                self._tell({"stopped": True})
+            elif episode == self._episodes:
+                self._tell(self._obey(command))
+        return self._stop
+
+    def _obey(self, command: Command) -> dict[str, Any]:
+        if not self._steering:
+            return {"ok": False, "error": "this job sets its own course, and takes only stop"}
+        try:
+            if job := self._steering.apply(command):
+                return {"redesign": job}
+        except InputError as error:
+            return {"ok": False, "error": str(error)}
+        self._announce()
+        return {"ok": True, "t": self._steering.t}
+
+    def _tell(self, message: dict[str, Any]) -> None:
+        self._gateway.send(json.dumps(message).encode() + b"\n")  # json keeps a limit of infinity

@@ -33,6 +33,7 @@ class Companion:
     def __init__(self, name: str, module: str, settings: dict[str, Any]) -> None:
         self._name = name
         self._backlog = bytearray()
+        self._unread = b""
         own_group: dict[str, Any] = {"start_new_session": True}
         if sys.platform == "win32":
             own_group = {"creationflags": subprocess.CREATE_NEW_PROCESS_GROUP | subprocess.CREATE_NO_WINDOW}
@@ -77,6 +78,17 @@ class Companion:
             return False
         return len(self._backlog) < MAX_BACKLOG
 
+    def lines(self) -> list[bytes] | None:
+        """The whole lines that have come. Never blocks. None once the process has died."""
+        try:
+            data = self._socket.recv(1 << 16)
+        except BlockingIOError:
+            return []
+        except OSError:
+            return None
+        *lines, self._unread = (self._unread + data).split(b"\n")
+        return lines if data else None
+
     def ask(self, request: bytes) -> bytes:
         """Send, and wait for one line in reply."""
         self._socket.setblocking(True)
@@ -85,6 +97,7 @@ class Companion:
             self._socket.sendall(request)
             while not reply.endswith(b"\n") and (data := receive(self._socket)):
                 reply += data
+        self._socket.setblocking(False)
         if not reply.endswith(b"\n"):
             raise DeviceError(self._last_words(STOP_TIMEOUT))
         return reply

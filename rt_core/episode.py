@@ -13,6 +13,7 @@ from qube_rt.rt_core.interrupts import stop_on_signals
 from qube_rt.rt_core.log_writer import LogFile, LoggerProcess, claim_log_name
 from qube_rt.rt_core.loop import Loop
 from qube_rt.rt_core.pacing import DeadlinePacer
+from qube_rt.rt_core.panel import Panel
 from qube_rt.rt_core.protocols import Controller, Estimator
 from qube_rt.rt_core.realtime import collect_young_garbage, real_time
 from qube_rt.rt_core.record import Event, Header, Recorder
@@ -21,6 +22,7 @@ from qube_rt.rt_core.registry import live_runs
 from qube_rt.rt_core.rehearsal import rehearsal
 from qube_rt.rt_core.result import Interrupted, Run
 from qube_rt.rt_core.safety import Cause, Mode
+from qube_rt.rt_core.steering import Steering
 
 if TYPE_CHECKING:
     from qube_rt.rt_core.bus import Bus
@@ -61,13 +63,20 @@ class Episode:
         self._live = header.clock != "virtual"
         self._exit = ExitStack()
         self._log: Path | None = None
+        self._steering: Steering | None = None
         self.loop = Loop(rig, estimator, reference, header.duration or float("inf"), self._recorder)
 
     def run(self, controller: Controller, resume: bool = False) -> Run:
-        """Run a prepared controller. Raises Interrupted, once all is safe, if a signal ended it."""
+        """Run a prepared controller; a Panel takes commands.
+
+        Raises Interrupted, once all is safe, if a signal ended it.
+        """
+        if isinstance(controller, Panel):
+            self._steering = Steering(controller, self.loop, self._rig, self._recorder)
         if self._live:
             try:
-                warm_up(controller, self._rig.setup, self._reference)
+                for each in controller.offered.values() if isinstance(controller, Panel) else [controller]:
+                    warm_up(each, self._rig.setup, self._reference)
             except (Exception, SystemExit) as error:
                 self.loop.fail("in its warm-up, before the motor was on, the controller", error)
         with self as loop:
@@ -92,8 +101,8 @@ class Episode:
             self._open_log(stack)
             if bus:
                 recorder.sinks.append(bus)
-                stack.callback(bus.listen)
-                if stop := bus.begin(recorder.header):
+                stack.callback(bus.end)
+                if stop := bus.begin(recorder.header, rig.setup, self._steering):
                     loop.ask_to_stop(stop)
             if loop.interrupted_by:
                 loop.fail("", KeyboardInterrupt())

@@ -10,6 +10,7 @@ from types import FrameType
 from qube_rt.rt_core.loop import Loop
 
 SIGNALS = ("SIGINT", "SIGTERM", "SIGHUP", "SIGQUIT", "SIGTSTP", "SIGBREAK")
+_CALL_USERS_CODE = (Loop.ask.__code__, Loop.estimate.__code__, Loop.between_ticks.__code__)
 
 
 @contextmanager
@@ -18,9 +19,9 @@ def stop_on_signals(loop: Loop) -> Iterator[None]:
 
     def handle(number: int, frame: FrameType | None) -> None:
         loop.interrupted_by = signal.Signals(number).name
-        # A user's code that hangs would never let the loop see that. Those two catch this.
+        # A user's code that hangs would never let the loop see that. Those three catch this.
         callers = traceback.walk_stack(frame.f_back) if frame and frame.f_back else ()
-        if any(caller.f_code in (Loop.ask.__code__, Loop.estimate.__code__) for caller, _ in callers):
+        if any(caller.f_code in _CALL_USERS_CODE for caller, _ in callers):
             raise KeyboardInterrupt
 
     with ExitStack() as undo:

@@ -109,7 +109,14 @@ def _schemas(header: Header) -> dict[str, bytes]:
     properties = {
         "run": {"format": number, "plant": text, "period": number, "driver": text, "rig": text},
         "tick": dict.fromkeys(("seq", *header.columns), number),
-        "event": {"seq": number, "t": number, "kind": text, "cause": text, "detail": text},
+        "event": {
+            "seq": number,
+            "t": number,
+            "kind": text,
+            "cause": text,
+            "detail": text,
+            "command": {"type": "object"},
+        },
     }
     return {
         topic: msgspec.json.encode({"type": "object", "properties": fields})

@@ -1,19 +1,23 @@
 """The one loop: wait → read → estimate → control → safety → write → record and publish."""
 
 import math
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from contextlib import contextmanager
+from typing import TypeVar
 
 import numpy as np
 
 from qube_rt.rt_core.connection import Connection
 from qube_rt.rt_core.contract import as_number, signal_values
-from qube_rt.rt_core.errors import DeviceError
+from qube_rt.rt_core.errors import DeviceError, InputError
 from qube_rt.rt_core.protocols import Controller, Estimator, Observation, Reading
 from qube_rt.rt_core.record import Event, Recorder
 from qube_rt.rt_core.reference import Reference
 from qube_rt.rt_core.safety import LIMIT_TRIPS, MAX_SILENCE, Cause, Mode, Safety, Stop
 from qube_rt.rt_core.user_code import describe
+
+Given = TypeVar("Given")
+Result = TypeVar("Result")
 
 
 class Loop:
@@ -28,7 +32,7 @@ class Loop:
         recorder: Recorder,
     ) -> None:
         self._rig, self._setup, self._pacer = connection, connection.setup, connection.pacer
-        self._estimator, self._reference, self._recorder = estimator, reference, recorder
+        self._estimator, self.reference, self._recorder = estimator, reference, recorder
         self.interrupted_by: str | None = None
         self.error: BaseException | None = None
         self._caught: tuple[str, BaseException] | None = None
@@ -36,8 +40,8 @@ class Loop:
         self._end = duration - 1e-9
         self._signals = [math.nan] * len(recorder.signals)
         self._tick, self._t, self._written_at = -1, 0.0, 0.0
-        self._powered, self._stops_recorded = False, 0
-        self._renew_safety()
+        self._powered, self._stops_recorded, self.missed = False, 0, 0
+        self.renew_safety()
 
     def run(self, controller: Controller) -> None:
         with self.surviving_the_device(), self.powered():
@@ -52,6 +56,7 @@ class Loop:
         self._reading = reading = self._rig.driver.read(periods)
         self._missed = periods - 1 if self._tick >= 0 else 0
         self._tick += 1 + self._missed
+        self.missed += self._missed
         self._t = t = round(self._tick * self._setup.period, 9)
         safety, setup = self.safety, self._setup
         safety.watch(reading)
@@ -63,17 +68,17 @@ class Loop:
             self.estimate(reading)
         x, period, limits = np.array(self._state), setup.period, setup.limits
         return Observation(
-            t, x, self._target, reading, safety.applied, safety.heat, period, limits, self._reference
+            t, x, self._target, reading, safety.applied, safety.heat, period, limits, self.reference
         )
 
-    # These two call a user's code. A signal raises in whatever they call, so every call is inside the try.
+    # These three call a user's code. A signal raises in whatever they call, so every call is inside the try.
 
     def estimate(self, reading: Reading) -> None:
         try:
             state = list(map(float, self._estimator.update(reading)))
             if len(state) != len(self._state):
                 raise ValueError(f"it gave {len(state)} states, not {len(self._state)}")
-            self._state, self._target = state, self._reference.value(self._t)
+            self._state, self._target = state, self.reference.value(self._t)
         except BaseException as error:
             self._caught = "the estimator or the reference", error
 
@@ -88,6 +93,18 @@ class Loop:
             self._caught = "the controller", error
             return math.nan
         return request
+
+    def between_ticks(self, action: Callable[[Given], Result], argument: Given) -> Result:
+        """Change the controller. If its code fails, it may be left half changed, so the run stops."""
+        try:
+            return action(argument)
+        except InputError:
+            raise
+        except BaseException as error:
+            self.fail("under a command, the controller", error)
+            raise InputError(
+                f"the run is stopping, since the controller failed with {describe(error)}"
+            ) from None
 
     def act(self, request: float) -> None:
         rig, safety, reading = self._rig, self.safety, self._reading
@@ -157,7 +174,7 @@ class Loop:
         with self.surviving_the_device():
             self._rig.rest(self.coast, lambda: self._ending() is not None)
             self._recorder.event(Event(self._t, "resume"))
-            self._renew_safety()
+            self.renew_safety()
             if stop := self._ending():
                 self.safety.cut(*stop)
         return self.safety.mode is Mode.CONTROL
@@ -184,6 +201,6 @@ class Loop:
             return Stop(Cause.INTERRUPTED, self.interrupted_by)
         return self._asked_to_stop or (Stop(Cause.FINISHED, "") if self._t >= self._end else None)
 
-    def _renew_safety(self) -> None:
+    def renew_safety(self) -> None:
         self.safety = Safety(self._setup, self._rig.brake, self._rig.heat)
         self._stops_recorded = 0

@@ -27,6 +27,17 @@ class Plant:
     def states(self) -> tuple[str, ...]:
         return (*self.joints, *(f"{joint}_dot" for joint in self.joints))
 
+    @property
+    def units(self) -> dict[str, str]:
+        """Of a tick's columns, where they have one."""
+        angles = (*self.joints, *(f"{joint}_raw" for joint in self.joints), "reference")
+        units = dict.fromkeys(self.states, "rad/s") | dict.fromkeys(angles, "rad") | {"current": "A"}
+        return (
+            units
+            | dict.fromkeys(("u", "u_request"), self.input_unit)
+            | dict.fromkeys(("dt", "lateness", "busy"), "s")
+        )
+
 
 FURUTA = Plant("furuta", ("theta", "alpha"), (0.0, math.pi, 0.0, 0.0), "V")
 DISK = Plant("disk", ("q",), (0.0, 0.0), "V")

@@ -120,6 +120,7 @@ class Controller(Protocol):
 
     Optional: `prepare(setup)`, called once before the motor is on, and `signals`, a dict of
     numbers that is recorded with each tick. Its keys are fixed once `reset` has returned.
+    `live` names the attributes that may be changed between ticks.
     """
 
     def reset(self) -> None: ...

@@ -38,6 +38,7 @@ class Header(msgspec.Struct, kw_only=True):
     driver: str = "sim"
     rig: str = ""  # as a rig file
     controller: dict[str, Any] = msgspec.field(default_factory=dict)
+    offered: dict[str, dict[str, Any]] = msgspec.field(default_factory=dict)  # the others, by their names
     reference: dict[str, Any] = msgspec.field(default_factory=dict)
     estimator: dict[str, Any] = msgspec.field(default_factory=dict)
     seed: int | None = None
@@ -47,9 +48,10 @@ class Header(msgspec.Struct, kw_only=True):
 
 class Event(msgspec.Struct, frozen=True):
     t: float
-    kind: Literal["start", "powered", "stop", "resume", "end"]
+    kind: Literal["start", "powered", "stop", "resume", "command", "end"]
     cause: Cause | None = None
     detail: str = ""
+    command: dict[str, Any] | None = None
 
 
 class Sink(Protocol):
@@ -60,7 +62,7 @@ class Sink(Protocol):
 
 
 class Recorder:
-    """With `keep=False` ticks are summed up and dropped, so memory stays flat."""
+    """With `keep=False` ticks are summed up and dropped, and commands dropped, so memory stays flat."""
 
     def __init__(self, header: Header, keep: bool = True) -> None:
         self.header = header
@@ -71,7 +73,7 @@ class Recorder:
         self._keep = keep
         self._values = array("d")
         self._keys = ("seq", *header.columns)
-        self._count = 0
+        self._count = self._event_count = 0
         self._encode = msgspec.json.Encoder().encode
         self.t = 0.0
 
@@ -89,8 +91,10 @@ class Recorder:
         return stop
 
     def event(self, event: Event) -> None:
-        message = self._encode({"seq": len(self.events), **msgspec.structs.asdict(event)})
-        self.events.append(event)
+        message = self._encode({"seq": self._event_count, **msgspec.structs.asdict(event)})
+        self._event_count += 1
+        if self._keep or not event.command:
+            self.events.append(event)
         for sink in self.sinks:
             sink.send(b"event", message)
 

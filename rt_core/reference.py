@@ -12,11 +12,13 @@ import numpy as np
 
 from qube_rt.rt_core.errors import InputError, number
 from qube_rt.rt_core.files import PathLike, as_path
+from qube_rt.rt_core.plant import Array
 from qube_rt.rt_core.tables import read_table
 from qube_rt.rt_core.user_code import describe, is_code_spec, load_object, source_of
 
 ReferenceSpec: TypeAlias = "float | PathLike | Callable[[float], float] | Reference"
-USAGE = "a number, step:RAD[,AT], square:RAD[,HZ], sine:RAD[,HZ], FILE.csv or FILE.py:function"
+SHAPES = "a number, step:RAD[,AT], square:RAD[,HZ], sine:RAD[,HZ]"
+USAGE = f"{SHAPES}, FILE.csv or FILE.py:function"
 DIFFERENCE_STEP = 1e-3
 
 
@@ -41,6 +43,37 @@ def make_reference(spec: ReferenceSpec) -> Reference:
     text = str(spec).strip()
     if is_code_spec(text):
         return _function(load_object(text), text)
+    if shape := _shape(text):
+        return shape
+    if as_path(text).is_file():
+        return _from_file(as_path(text))
+    raise InputError(f"the reference {text!r} is neither a file nor understood. Give {USAGE}")
+
+
+def shape_from(spec: float | str, start: float) -> Reference:
+    """A reference that needs no file or code, with its time counted from `start`."""
+    if not (shape := _shape(str(spec).strip())):
+        raise InputError(f"the reference {spec!r} is not understood. A live run takes {SHAPES}")
+    return Reference(
+        lambda t: shape.value(t - start), shape.record, shape.peak, lambda t: shape.derivatives(t - start)
+    )
+
+
+def recorded_reference(record: dict[str, Any], t: Array, values: Array) -> Reference:
+    """A log's reference. A function is not run again: its logged `values` stand in for it."""
+    if "t" in record:
+        return _lines(record["t"], record["reference"], record["spec"])
+    shape = None if "source" in record else _shape(record.get("spec", "0"))
+    known = np.isfinite(values)
+    return shape or _lines(t[known].tolist() or [0.0], values[known].tolist() or [0.0], record["spec"])
+
+
+def check_reach(reference: Reference, limit: float) -> None:
+    if reference.peak >= limit:
+        raise InputError(f"the reference reaches {reference.peak:g} rad; the arm's limit is {limit:g}")
+
+
+def _shape(text: str) -> Reference | None:
     kind, *arguments = re.split(r"\s*[:,]\s*", text)
     try:
         if kind.lower() in _SHAPES and 1 <= len(arguments) <= 2:
@@ -49,9 +82,7 @@ def make_reference(spec: ReferenceSpec) -> Reference:
     except InputError:
         raise
     except ValueError:
-        if as_path(text).is_file():
-            return _from_file(as_path(text))
-        raise InputError(f"the reference {text!r} is neither a file nor understood. Give {USAGE}") from None
+        return None
     return Reference(lambda t: level, {"spec": repr(level)}, abs(level))
 
 
@@ -98,7 +129,6 @@ def _function(function: Callable[[float], float], name: str) -> Reference:
 
 
 def _from_file(path: Path) -> Reference:
-    """Straight lines between the file's points; the ends are held."""
     table = read_table(path)
     time = table.find("t", "time", "seconds")
     angle = table.find("reference", "ref", "r", "setpoint", "angle", "value")
@@ -110,6 +140,11 @@ def _from_file(path: Path) -> Reference:
     times, angles = table.complete(time).tolist(), table.complete(angle).tolist()
     if (backwards := np.flatnonzero(np.diff(times) < 0)).size:
         raise InputError(f"{path}: time runs backwards after t = {times[backwards[0]]:g}")
+    return _lines(times, angles, path.name)
+
+
+def _lines(times: list[float], angles: list[float], name: str) -> Reference:
+    """Straight lines between the points; the ends are held."""
 
     def line(t: float) -> tuple[float, float]:
         after = bisect.bisect_right(times, t + 1e-12)
@@ -118,5 +153,5 @@ def _from_file(path: Path) -> Reference:
         slope = (angles[after] - angles[after - 1]) / (times[after] - times[after - 1])
         return angles[after - 1] + slope * (t - times[after - 1]), slope
 
-    record = {"spec": path.name, "t": times, "reference": angles}
+    record = {"spec": name, "t": times, "reference": angles}
     return Reference(lambda t: line(t)[0], record, max(map(abs, angles)), lambda t: (line(t)[1], 0.0))

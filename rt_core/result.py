@@ -66,10 +66,10 @@ class Run:
 
     def plot(self, *signals: str | Iterable[str], timing: bool = False) -> "Figure":
         """The usual signals, those named, or the loop's timing."""
-        from qube_rt.rt_core.plots import plot_signals, plot_timing
+        from qube_rt.rt_core.plots import plot_runs, plot_timing
 
         names = [name for given in signals for name in ([given] if isinstance(given, str) else given)]
-        return plot_timing(self) if timing else plot_signals(self, names)
+        return plot_timing(self) if timing else plot_runs([self], *names)
 
     def export(self, path: PathLike, *, all_ticks: bool = False, overwrite: bool = False) -> None:
         """Write a .csv, .npz or .mat file."""

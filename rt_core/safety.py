@@ -43,6 +43,7 @@ class Cause(enum.StrEnum):
     DEVICE_LOST = "device_lost"
     LOG_FAILED = "log_failed"
     GUARD_LOST = "guard_lost"
+    BUS_LOST = "bus_lost"
     KILLED = "killed"
     CUT_OFF = "cut_off"
 

@@ -14,11 +14,18 @@ Address = Annotated[
     str | None,
     Argument(metavar="[ADDRESS]", help="A run's bus address or port. By default the one live run."),
 ]
+Key = Annotated[
+    Path | None, Option(metavar="FILE", help="A key from `qube keys`, for a bus that crosses machines.")
+]
+Settings = Annotated[
+    list[str] | None, Option("--set", metavar="NAME=VALUE", help="A controller's setting. Repeatable.")
+]
+Balance = Annotated[str | None, Option(metavar="CONTROLLER", help="What swingup hands over to.")]
 Rig = Annotated[
     str,
     Option(
         metavar="NAME|FILE",
-        help="sim:furuta, sim:disk, sim:link, qube2, qube2-disk, qube3, qlabs, or a rig or model file.",
+        help="sim:furuta, sim:disk, sim:link, qube2, qube2-disk, qube3, qlabs, serial:PORT, or a rig or model file.",
     ),
 ]
 Data = Annotated[list[Path], Argument(metavar="DATA...", help="Logs, data sets, or folders of them.")]
@@ -53,6 +60,13 @@ def parse_settings(pairs: list[str] | None) -> dict[str, Any]:
     for pair in pairs or ():
         name, equals, value = pair.partition("=")
         if not equals or not name.strip():
-            raise InputError(f"--set takes NAME=VALUE, not {pair!r}")
+            raise InputError(f"a setting is NAME=VALUE, not {pair!r}")
         settings[name.strip()] = parse_value(value)
     return settings
+
+
+def value_text(value: Any) -> str:
+    """As `parse_value` reads it, to five digits."""
+    if isinstance(value, list):
+        return ", ".join(map(value_text, value))
+    return str(value).lower() if isinstance(value, bool) or value is None else f"{value:.5g}"

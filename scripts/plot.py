@@ -3,14 +3,14 @@
 from pathlib import Path
 from typing import Annotated
 
-from typer import Option
+from typer import Argument, Option
 
 import qube_rt
 from qube_rt.scripts import options
 
 
 def plot(
-    log: options.Log,
+    logs: Annotated[list[Path], Argument(metavar="LOG...", help="Several are laid over each other.")],
     out: Annotated[
         Path | None,
         Option(metavar="FILE", help="A .png, .pdf or .svg file. By default a PNG beside the log."),
@@ -23,16 +23,20 @@ def plot(
     show: Annotated[bool, Option("--show", help="Open a window instead of writing a file.")] = False,
     yes: options.Yes = False,
 ) -> None:
-    """Plot a log's signals, or its loop timing."""
+    """Plot the signals of one run or several, or a run's loop timing."""
     import matplotlib.pyplot as plt
 
     from qube_rt.rt_core.plots import save_figure
 
     if not show:
         plt.switch_backend("agg")
-    figure = qube_rt.load(log).plot(*options.split_commas(signals), timing=timing)
+    if timing and len(logs) > 1:
+        raise qube_rt.InputError("--timing plots one log at a time")
+    runs = [qube_rt.load(log) for log in logs]
+    figure = runs[0].plot(timing=True) if timing else qube_rt.plot_runs(runs, *options.split_commas(signals))
     if out or not show:
-        out = out or log.with_name(f"{log.stem}{'-timing' if timing else ''}.png")
+        ending = "-timing" if timing else "-overlay" if len(logs) > 1 else ""
+        out = out or logs[0].with_name(f"{logs[0].stem}{ending}.png")
         save_figure(figure, out, yes)
         print(f"Wrote {out}")
     if show:

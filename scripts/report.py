@@ -4,12 +4,16 @@ import dataclasses
 import sys
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
+from pathlib import Path
 from typing import TYPE_CHECKING
 
+from qube_rt.rt_core.files import check_writable
 from qube_rt.rt_core.result import Run
 from qube_rt.rt_core.summary import STEADY_TIME
 
 if TYPE_CHECKING:
+    from matplotlib.figure import Figure
+
     from qube_rt.models.coverage import Coverage
 
 
@@ -46,6 +50,21 @@ def progress_bar(label: str) -> Iterator[Callable[[float], None]]:
     with Progress(console=Console(stderr=True), transient=True, disable=not sys.stderr.isatty()) as bar:
         task = bar.add_task(label, total=1.0)
         yield lambda share: bar.update(task, completed=share)
+
+
+def check_figure(path: Path | None, overwrite: bool) -> None:
+    """Refuse a bad name for a plot before the work is done."""
+    if path:
+        from qube_rt.rt_core.plots import SUFFIXES
+
+        check_writable(path, overwrite, SUFFIXES)
+
+
+def write_figure(draw: Callable[[], "Figure"], path: Path | None, overwrite: bool) -> None:
+    if path:
+        from qube_rt.rt_core.plots import save_figure
+
+        save_figure(draw(), path, overwrite)
 
 
 def summary_fields(run: Run) -> dict[str, object]:

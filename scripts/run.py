@@ -22,7 +22,7 @@ def run(
         str | None,
         Argument(
             metavar="[CONTROLLER]",
-            help="swingup, lqr, pid, gp-fl, koopman-mpc, ddpg, a trained file or FILE.py:Class.",
+            help="swingup, lqr, pid, gp-fl, koopman-mpc, et-irl, ddpg, a trained file or FILE.py:Class.",
         ),
     ] = None,
     rig: options.Rig = "sim:furuta",
@@ -32,9 +32,7 @@ def run(
     seed: Annotated[
         int | None, Option(metavar="N", help="Seeds the simulated start and random numbers.")
     ] = None,
-    settings: Annotated[
-        list[str] | None, Option("--set", metavar="NAME=VALUE", help="A controller's setting. Repeatable.")
-    ] = None,
+    settings: options.Settings = None,
     reference: Annotated[
         str,
         Option(
@@ -42,12 +40,21 @@ def run(
         ),
     ] = "0",
     x0: Annotated[str | None, Option(metavar="STATE", help="A simulated start, such as 0,0.1,0,0.")] = None,
-    balance: Annotated[str | None, Option(metavar="CONTROLLER", help="What swingup hands over to.")] = None,
+    balance: options.Balance = None,
+    offer: Annotated[
+        list[str] | None,
+        Option(
+            metavar="CONTROLLER", help="One that the run can switch to; or classical, all, none. Repeatable."
+        ),
+    ] = None,
+    monitor: Annotated[bool, Option("--monitor", help="Open a page that shows and steers the run.")] = False,
     estimator: Annotated[str, Option(metavar="NAME", help="default, or quanser for 50s/(s+50).")] = "default",
     log: Annotated[Path | None, Option(metavar="FILE", help="By default a new file under ./runs.")] = None,
     bus: Annotated[
-        str | None, Option(metavar="PORT", help="The telemetry port. By default a free one.")
+        str | None,
+        Option(metavar="[HOST:]PORT", help="The telemetry port. By default a free one, on loopback."),
     ] = None,
+    key: options.Key = None,
     as_json: options.Json = False,
     yes: options.Yes = False,
 ) -> None:
@@ -68,6 +75,9 @@ def run(
             log=log or True,
             overwrite=yes,
             bus=bus,
+            key=key,
+            offer=offer,
+            monitor=monitor,
             keep=False,
             watcher=status_line,
         ),

@@ -38,17 +38,12 @@ def score(
     yes: options.Yes = False,
 ) -> None:
     """Score how well models predict recorded data from its inputs alone."""
-    from qube_rt.rt_core.files import check_writable
-    from qube_rt.scripts.report import table
+    from qube_rt.scripts.report import check_figure, table, write_figure
 
-    if out:
-        from qube_rt.rt_core import plots
-
-        check_writable(out, yes, plots.SUFFIXES)
+    check_figure(out, yes)
     ticks = [options.parse_value(horizon) for horizon in options.split_commas(horizons)] or [100]
     scores = qube_rt.score(models, data, ticks)
-    if out:
-        plots.save_figure(scores.plot(), out, yes)
+    write_figure(scores.plot, out, yes)
     if as_json:
         rows = [
             {"model": row.model, "horizon": row.horizon, "windows": row.windows}

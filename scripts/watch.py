@@ -20,9 +20,10 @@ def watch(
     address: options.Address = None,
     wait: Annotated[float, Option(metavar="S", help="How long to wait for a run to start.")] = 10.0,
     as_json: Annotated[bool, Option("--json", help="Print every message, one a line.")] = False,
+    key: options.Key = None,
 ) -> None:
     """Show a live run's status until it ends."""
-    with qube_rt.Client(address, wait=wait) as client:
+    with qube_rt.Client(address, wait=wait, key=key) as client:
         if as_json:
             for topic, data in client:
                 print(json.dumps({"topic": topic, **data}), flush=True)
@@ -44,8 +45,8 @@ def _show(messages: Iterable[tuple[str, dict[str, Any]]]) -> None:
                 if time.monotonic() - shown_at > (0.1 if terminal else 0.5):
                     shown_at, line = time.monotonic(), _status(data, missed)
                     print(f"\r{line:<{width}.{width}}" if terminal else f"{line}\n", end="", flush=True)
-            elif topic == "event" and data["cause"]:
-                line = f"{data['t']:6.2f} s  {data['cause']}  {data['detail']}".rstrip()
+            elif topic == "event" and (data["cause"] or data["command"]):
+                line = f"{data['t']:6.2f} s  {data['cause'] or 'command'}  {data['detail']}".rstrip()
                 print(f"\r{line:<{width}}" if terminal else line, flush=True)
     finally:
         if terminal:

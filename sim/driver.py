@@ -2,6 +2,7 @@
 
 import math
 from collections.abc import Sequence
+from typing import Literal
 
 import numpy as np
 
@@ -9,11 +10,11 @@ from qube_rt.models import dynamics
 from qube_rt.models.brake import ModelBrake
 from qube_rt.models.parameters import pack_truth
 from qube_rt.rt_core.connection import Connection
-from qube_rt.rt_core.errors import DeviceError
+from qube_rt.rt_core.errors import DeviceError, InputError
 from qube_rt.rt_core.pacing import DeadlinePacer, VirtualPacer
 from qube_rt.rt_core.plant import PLANTS
 from qube_rt.rt_core.protocols import Reading, Setup, Status
-from qube_rt.rt_core.rig import Rig
+from qube_rt.rt_core.rig import Push, Rig
 from qube_rt.rt_core.safety import MAX_SILENCE
 from qube_rt.sim.learned import learned_motion
 from qube_rt.sim.sensing import quantise
@@ -38,6 +39,7 @@ class SimulatedDriver:
         self._learned = learned_motion(rig, period, 1)
         self._enabled = self._started = False
         self._ticks = 0
+        self._pushes = list(rig.simulation.pushes)
         self._reading: Reading | None = None
         # Load the compiled code now, not in the first tick.
         dynamics.step(self._kind, self._p, self.state.copy(), self._inputs, 0.0, 0.0, period, 1.0, 0.0, 0.0)
@@ -74,6 +76,12 @@ class SimulatedDriver:
     def close(self) -> None:
         self.disable()
 
+    def push(self, torque: float, duration: float, on: Literal["arm", "pendulum"]) -> None:
+        """From now. It replaces a push that is under way, other than the rig file's."""
+        if self._learned:
+            raise InputError("a learned model takes no pushes: it knows only what it was shown")
+        self._pushes = [*self._simulation.pushes, Push(self._ticks * self._period, torque, duration, on)]
+
     def advance(self, periods: int) -> None:
         for _ in range(periods):
             if self._learned:
@@ -87,7 +95,7 @@ class SimulatedDriver:
         start = self._ticks * self._period
         while self._changes and start > self._changes[0][0] - 1e-9:
             self._p = self._changes.pop(0)[1]
-        for push in self._simulation.pushes:
+        for push in self._pushes:
             overlap = min(start + self._period, push.at + push.duration) - max(start, push.at)
             torque = push.torque * max(overlap, 0.0) / self._period
             if push.on == "pendulum" and len(self._offsets) == 2:

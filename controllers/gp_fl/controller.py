@@ -4,6 +4,7 @@ import math
 from dataclasses import dataclass
 from operator import mul
 from pathlib import Path
+from types import SimpleNamespace
 
 import numpy as np
 
@@ -21,6 +22,7 @@ from qube_rt.rt_core.store import Stored, check_fits
 
 KIND = "gp-fl"
 RATES = {"disk": 15.0, "link": 5.0}  # 1/s: the default kc and lam
+RATE_RANGE = (1e-3, math.inf)
 GAIN_RANGE = (0.25, 4.0)  # ĝ is kept within these multiples of its prior mean
 BETA = 3.0
 SHARP = 0.1
@@ -45,6 +47,8 @@ class TrainedGp:
 class GpFl:
     """docs/gp.md explains the settings. Without `trained` it takes the shipped process for the plant."""
 
+    live = ("_tuned",)
+
     def __init__(
         self,
         trained: TrainedGp | None = None,
@@ -56,7 +60,8 @@ class GpFl:
     ) -> None:
         self._given, self.beta = trained, number("beta", beta, 0)
         self.kc, self.lam = (
-            None if rate is None else number(name, rate, 1e-3) for name, rate in (("kc", kc), ("lam", lam))
+            None if rate is None else number(name, rate, *RATE_RANGE)
+            for name, rate in (("kc", kc), ("lam", lam))
         )
         if not isinstance(online, bool) or not isinstance(prior, bool):
             raise InputError("online and prior are true or false")
@@ -70,7 +75,8 @@ class GpFl:
         self._learner = OnlineLearner(arm) if self.online else None
         self._pumping = Pumping() if plant == "furuta" else None
         if not self._pumping:
-            self._kc, self._lam = self.kc or RATES[plant], self.lam or RATES[plant]
+            kc, lam = self.kc or RATES[plant], self.lam or RATES[plant]
+            self._tuned = SimpleNamespace(live=dict.fromkeys(("kc", "lam"), RATE_RANGE), kc=kc, lam=lam)
             return
         if self.kc or self.lam:
             raise InputError(
@@ -85,7 +91,8 @@ class GpFl:
         a = np.array([[0, 0, 1, 0], [0, 0, 0, 1], [0, 0, 0, 0], [0, gravity, 0, -damping]])
         model = discretize(StateSpace(a, np.array([[0, 0, 1, coupling]]).T, a[:0], a[:0]), setup.period)
         effort = BALANCE_EFFORT / self._estimate([0.0] * 4)[1] ** 2
-        self._gain = riccati_gain(model.A, model.B, np.diag(WEIGHTS[plant]), effort).tolist()
+        gain = riccati_gain(model.A, model.B, np.diag(WEIGHTS[plant]), effort).tolist()
+        self._tuned = SimpleNamespace(live=("outer_gain",), outer_gain=gain)
 
     def reset(self) -> None:
         self._added = 0.0
@@ -106,14 +113,14 @@ class GpFl:
             # The estimated rate is half a period old, and so must its reference be.
             top, speed = obs.reference_acceleration, obs.reference_rate
             errors = x[0] - obs.reference, x[1] - speed + top * obs.period / 2
-            where, wanted = x, wanted_rate(errors, top, (self._lam,), self._kc)
+            where, wanted = x, wanted_rate(errors, top, (self._tuned.lam,), self._tuned.kc)
             # A slow disk needs hundredths of a volt, so friction is met sharply, and by the rate that is wanted.
-            rate, fade = speed - self._lam * errors[0], SHARP
+            rate, fade = speed - self._tuned.lam * errors[0], SHARP
         signals["f"], signals["g"] = f, g = self._estimate(where)
         u, limit = (wanted - f) / g, obs.limits.voltage
         signals["sigma"] = sigma = self._sigma(max(-limit, min(limit, u)))
         if not self._pumping:
-            signals["bound"] = max(signals["bound"], self.beta * sigma / (self._kc * self._lam))
+            signals["bound"] = max(signals["bound"], self.beta * sigma / (self._tuned.kc * self._tuned.lam))
         applied = self._arm.friction.overcome(u, rate, fade)
         self._added = applied - u
         return applied
@@ -124,7 +131,8 @@ class GpFl:
         pumping.hands_over(x)
         self.signals["balancing"] = float(pumping.is_balancing)
         if pumping.is_balancing:
-            return x, self._gain[0] * reference - sum(map(mul, self._gain, x))
+            gain = self._tuned.outer_gain
+            return x, gain[0] * reference - sum(map(mul, gain, x))
         f, g = self._estimate(x)
         return pumping.swing(
             x, f + g * felt, float(self._arm.pendulum_acceleration(x[1], x[2], x[3], f + g * felt))

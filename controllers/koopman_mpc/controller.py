@@ -3,18 +3,20 @@
 import math
 from collections.abc import Sequence
 from dataclasses import replace
+from types import SimpleNamespace
 
 import numpy as np
 
 from qube_rt.controllers.koopman_mpc.model import dynamics_of
 from qube_rt.controllers.koopman_mpc.observer import Observer
 from qube_rt.controllers.koopman_mpc.quadratic import QuadraticPlanner
-from qube_rt.controllers.koopman_mpc.settings import DEFAULTS, Costs
+from qube_rt.controllers.koopman_mpc.settings import DEFAULTS, MIN_S, Costs
 from qube_rt.controllers.koopman_mpc.swinging import SwingingPlanner
 from qube_rt.controllers.koopman_mpc.trained import TrainedMpc, form_for
 from qube_rt.controllers.lifted import Lifted
 from qube_rt.rt_core.errors import InputError, number, vector, whole_number
 from qube_rt.rt_core.protocols import Observation, Setup
+from qube_rt.rt_core.reference import Reference
 from qube_rt.rt_core.store import check_fits
 
 MAX_HORIZON = 200
@@ -25,6 +27,8 @@ MAX_FAILURES = 20  # in a row, after which the safety layer takes over
 
 class KoopmanMpc:
     """docs/koopman.md explains the settings. Without `trained` it takes the shipped model for the plant."""
+
+    live = ("_tuned",)
 
     def __init__(
         self,
@@ -60,9 +64,11 @@ class KoopmanMpc:
         self.planner = (
             QuadraticPlanner(koopman, costs, setup.period) if linear else SwingingPlanner(model, costs, setup)
         )
+        self._tuned = SimpleNamespace(live=()) if linear else self.planner  # a condensed QP is fixed
         self._lifted = Lifted(setup) if linear else None
         self._voltage, self._voltage_step = costs.voltage, costs.voltage_step
         self._references = np.zeros(costs.horizon)
+        self._trajectory: Reference | None = None
 
     def reset(self) -> None:
         self._observer.reset()
@@ -77,11 +83,11 @@ class KoopmanMpc:
             observer.reset()
             return 0.0
         elapsed = observer.update(obs, obs.last_u - self._added)
-        if elapsed == 1:
+        if elapsed == 1 and obs.trajectory is self._trajectory:
             references[:-1] = references[1:]
             references[-1] = obs.trajectory(obs.t + len(references) * obs.period)
         else:
-            references[:] = obs.preview(len(references))
+            references[:], self._trajectory = obs.preview(len(references)), obs.trajectory
         u, solved = self.planner.solve(
             observer.s, observer.errors, references, 0 if self._failures_in_a_row else elapsed
         )
@@ -114,7 +120,7 @@ class KoopmanMpc:
             horizon=whole_number("horizon", horizon, 2, MAX_HORIZON),
             Q=usual.Q if self.Q is None else tuple(vector("Q", self.Q, states, low=0)),
             R=setting("R", usual.R * effort, 0),
-            S=setting("S", usual.S * smoothness, 1e-6),
+            S=setting("S", usual.S * smoothness, MIN_S),
             limits=tuple(soft),
             voltage=voltage,
             voltage_step=step,

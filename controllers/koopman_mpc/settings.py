@@ -2,6 +2,8 @@
 
 from dataclasses import dataclass
 
+MIN_S = 1e-6
+
 
 @dataclass(frozen=True)
 class Costs:

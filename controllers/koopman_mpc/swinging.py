@@ -1,12 +1,14 @@
 """Planning on the bilinear model: one pass of iterative LQR a tick, from hanging to balancing."""
 
 import math
+from typing import ClassVar
 
 import numpy as np
 
 from qube_rt.controllers.koopman_mpc.ilqr import Goal, Plan, improve, keep_clear
 from qube_rt.controllers.koopman_mpc.model import MISMATCHES, Dynamics
-from qube_rt.controllers.koopman_mpc.settings import Costs
+from qube_rt.controllers.koopman_mpc.settings import MIN_S, Costs
+from qube_rt.rt_core.live import POSITIVE
 from qube_rt.rt_core.plant import FURUTA, Array, wrap
 from qube_rt.rt_core.protocols import Setup
 
@@ -23,6 +25,8 @@ NEARLY_HANGING = (0.6, 4.0)  # rad and rad/s
 class SwingingPlanner:
     """One pass finds only a nearby plan, so openings from rest are worked out before the motor is on."""
 
+    live: ClassVar = {"Q": POSITIVE, "R": POSITIVE, "S": (MIN_S, math.inf)}
+
     def __init__(self, model: Dynamics, costs: Costs, setup: Setup) -> None:
         self._model, self._period = model, setup.period
         self._goal = Goal(
@@ -38,6 +42,7 @@ class SwingingPlanner:
             costs.reserve,
             LEAD,
         )
+        self.Q, self.R, self.S = self._weights = list(costs.Q), costs.R, costs.S
         self._travel, self._foresight = TRAVEL * setup.limits.arm, round(FORESIGHT / setup.period)
         self._horizon = costs.horizon
         self._openings = [self._opening(side) for side in (1.0, -1.0)]
@@ -47,6 +52,9 @@ class SwingingPlanner:
     def solve(self, s: Array, errors: Array, references: Array, elapsed: int) -> tuple[float, bool]:
         """The input, and whether the solve succeeded."""
         plan = self._plan
+        if self._weights != (self.Q, self.R, self.S):
+            self._weights = self.Q, self.R, self.S
+            self._goal = Goal(np.array(self.Q), float(self.R), float(self.S), *self._goal[3:])
         if not elapsed:
             self._begin(s)
         cost = improve(self._model, self._goal, s, errors, references, plan, elapsed)

@@ -1,12 +1,23 @@
 import json
+import os
 import signal
+import socket
+import subprocess
+import sys
+import time
+from contextlib import closing, suppress
+from pathlib import Path
 
 import numpy as np
+import psutil
 import pytest
 import zmq
 from parts import qube, until
 
 import qube_rt
+from qube_rt.rt_core.bus import Bus
+from qube_rt.rt_core.keys import load_key
+from qube_rt.rt_core.protocols import Setup
 from qube_rt.rt_core.registry import live_runs
 
 
@@ -54,7 +65,7 @@ def test_junk_commands_are_refused_and_a_watcher_ends_with_a_killed_run(start):
         for junk in (b"", b"\xff", b'"\xff"', b"[" * 1000, b'{"command": "faster"}'):
             request.send(junk)
             assert request.poll(30_000)
-            assert request.recv_json() == {"ok": False}
+            assert request.recv_json()["error"].startswith("not a valid command")
     watcher = start("watch")
     assert "control" in watcher.stdout.readline()
     process.kill()
@@ -65,3 +76,140 @@ def test_junk_commands_are_refused_and_a_watcher_ends_with_a_killed_run(start):
 def test_the_bus_stays_on_loopback(address):
     with pytest.raises(qube_rt.InputError, match="loopback"):
         qube_rt.run(fast=True, bus=address)
+
+
+def test_ctl_steers_a_run_whose_log_then_replays(start):
+    process = start("run", "--duration", "inf", "--log", "run.mcap")
+    with qube_rt.Client(wait=60) as client:
+        assert client.status()["offered"] == ["swingup", "lqr"]
+        for words in (["reference", "-0.2"], ["set", "R=2", "pump=500"], ["push"], ["switch", "lqr"]):
+            assert qube("ctl", *words).returncode == 0
+        client.set(K=np.array([-2, 35, -1.5, 3]))
+        assert json.loads(qube("ctl", "status", "--json").stdout)["parameters"]["K"] == [-2, 35, -1.5, 3]
+        refused = qube("ctl", "switch", "ddpg")
+        assert (refused.returncode, "--offer" in refused.stderr) == (2, True)
+        for bad in (
+            lambda: client.push(float("nan")),
+            lambda: client.set(K=[0.123456789] * 9000),
+            lambda: client.set(R=print),
+        ):
+            with pytest.raises(qube_rt.InputError):
+                bad()
+        client.stop()
+    assert process.wait(60) == 0
+    commands = [event.command for event in qube_rt.load("run.mcap").events if event.command]
+    assert [command["command"] for command in commands] == ["reference", "set", "push", "switch", "set"]
+    assert len(commands[1]["designed"]["K"]) == 4
+    assert qube("replay", "run.mcap").returncode == 0
+
+
+def test_stop_passes_a_flood_and_is_answered_by_the_last_controlled_tick(start):
+    process = start("run", "--duration", "inf", "--period", "0.2", "--rig", "sim:link", "--log", "run.mcap")
+    with qube_rt.Client(wait=60) as client, zmq.Context() as context, context.socket(zmq.DEALER) as flood:
+        client.status()
+        flood.linger = 0
+        flood.connect(live_runs()[0].commands)
+        for count in range(60):
+            flood.send_json({"command": "reference", "spec": count / 100})
+        assert flood.poll(30_000)
+        client.stop()
+    assert process.wait(60) == 0
+    run = qube_rt.load("run.mcap")
+    assert run.summary.cause == "stop_command"
+    assert sum(bool(event.command) for event in run.events) < 20  # of the 32 that were waiting
+
+
+def test_a_web_pages_request_is_no_command_and_a_dead_gateway_stops_the_run(start):
+    process = start("run", "--duration", "inf", "--log", "run.mcap")
+    with qube_rt.Client(wait=60) as client:
+        client.status()
+        stop = b'{"command":"stop"}'
+        # Read as ZeroMQ's oldest protocol, "P" is the length of a first frame, and the stop is a second one.
+        request = b"POST /".ljust(81, b"a") + bytes([len(stop) + 1, 0]) + stop
+        with socket.create_connection(("127.0.0.1", int(live_runs()[0].commands.rpartition(":")[2]))) as page:
+            page.sendall(request)
+            time.sleep(0.3)
+        client.set_reference(0.1)
+    next(child for child in psutil.Process(process.pid).children() if "gateway" in child.cmdline()[-1]).kill()
+    assert process.wait(60) == 1
+    assert qube_rt.load("run.mcap").summary.cause == "bus_lost"
+
+
+def test_a_stop_holds_for_later_episodes():
+    with closing(Bus("tcp://127.0.0.1:*", "a job")) as bus, qube_rt.Client() as client:
+        with pytest.raises(qube_rt.InputError, match="not ticking"):
+            client.set_reference(0.1)
+        client.stop()
+        run = qube_rt.run(duration=0.1, fast=True)
+        for _ in range(2):
+            assert bus.begin(run.header, Setup.of(qube_rt.make_rig(), 0.01), None).cause == "stop_command"
+            bus.end()
+
+
+def test_only_the_operators_key_commands_and_only_given_keys_watch(start, tmp_path):
+    assert qube("keys", "--out", "keys").returncode == 0
+    assert qube("keys", "--out", "keys").returncode == 2
+    assert (tmp_path / "keys/rig.key").stat().st_mode & 0o077 == 0
+    strangers = json.loads(qube_rt.make_keys("others")["operator"].read_text())
+    strangers["public"]["rig"] = load_key("keys/rig.key", "rig").public["rig"]
+    (tmp_path / "stranger.key").write_text(json.dumps(strangers))
+    (tmp_path / "promoted.key").write_text(json.dumps(promoted(tmp_path / "keys/watcher.key")))
+    address = f"127.0.0.1:{free_ports()}"
+    process = start(
+        "run", "--duration", "inf", "--bus", address, "--key", "keys/rig.key", "--log", "run.mcap"
+    )
+    with qube_rt.Client(address, key="keys/watcher.key") as watcher:
+        assert watcher.status(60)["controller"] == "swingup"
+        with pytest.raises(qube_rt.InputError, match="watcher"):
+            watcher.stop()
+        with (
+            qube_rt.Client(address, key="stranger.key") as stranger,
+            zmq.Context() as context,
+            context.socket(zmq.SUB) as plain,
+        ):
+            plain.subscribe(b"")
+            plain.connect(f"tcp://{address}")
+            for key in ("stranger.key", "promoted.key"):
+                with qube_rt.Client(address, key=key) as client, pytest.raises(qube_rt.DeviceError):
+                    client._command(0.5, command="stop")
+            assert (stranger.receive(0), plain.poll(0)) == (None, 0)
+        with qube_rt.Client(address, key="keys/operator.key") as operator:
+            operator.set_reference(0.25)
+            operator.stop()
+        assert [data["kind"] for topic, data in watcher if topic == "event"][-3:] == [
+            "command",
+            "stop",
+            "end",
+        ]
+    assert process.wait(60) == 0
+    for file, words in (("keys/watcher.key", "rig.key"), ("run.mcap", "limit")):
+        with pytest.raises(qube_rt.InputError, match=words):
+            qube_rt.run(bus=address, key=file)
+
+
+def test_the_documented_client_needs_only_pyzmq(start):
+    page = (Path(__file__).parents[2] / "docs/live.md").read_text(encoding="utf-8")
+    code = page.split("only pyzmq:")[1].split("```")[1].removeprefix("py")
+    process = start("run", "--duration", "inf")
+    until(live_runs)
+    client = subprocess.run([sys.executable, "-c", code], capture_output=True, text=True, timeout=60)
+    assert client.stdout.splitlines()[100:] == ["{'ok': True}"]
+    assert process.wait(60) == 0
+
+
+def promoted(path):
+    """A watcher's key, edited to pass the client's own check."""
+    key = json.loads(path.read_text())
+    return key | {"role": "operator", "public": key["public"] | {"operator": key["public"]["watcher"]}}
+
+
+def free_ports():
+    """The first of two in a row, below those that the system hands out."""
+    for port in range(21000 + os.getpid() % 5000, 32000):
+        with (
+            suppress(OSError),
+            socket.create_server(("127.0.0.1", port)),
+            socket.create_server(("127.0.0.1", port + 1)),
+        ):
+            return port
+    raise AssertionError("no free ports")

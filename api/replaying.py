@@ -1,0 +1,127 @@
+"""`qube_rt.replay`: rebuilding a log's controllers, and feeding the log through them."""
+
+import inspect
+import os
+import pkgutil
+import tempfile
+from collections.abc import Mapping
+from pathlib import Path
+from typing import Any
+
+import msgspec
+
+from qube_rt.catalog import BUILT_IN, ControllerSpec, check_settings_held, make_controller, record_of
+from qube_rt.rt_core import replay as core
+from qube_rt.rt_core.contract import prepare, warm_up
+from qube_rt.rt_core.errors import InputError
+from qube_rt.rt_core.files import PathLike
+from qube_rt.rt_core.log_reader import load
+from qube_rt.rt_core.panel import Panel
+from qube_rt.rt_core.protocols import Controller, Setup
+from qube_rt.rt_core.reference import ReferenceSpec, make_reference, recorded_reference
+from qube_rt.rt_core.result import Run
+from qube_rt.rt_core.rig import Rig
+from qube_rt.rt_core.rig_file import parse_rig
+from qube_rt.rt_core.user_code import describe
+from qube_rt.running import seeded
+from qube_rt.steering import OfferSpec, controllers_on_offer
+
+
+def replay(
+    log: PathLike | Run,
+    controller: ControllerSpec | None = None,
+    *,
+    settings: Mapping[str, Any] | None = None,
+    balance: ControllerSpec | None = None,
+    offer: OfferSpec = (),
+    reference: "ReferenceSpec | None" = None,
+) -> core.Replay:
+    """Feed a run's readings and commands through its controller, or through another in its place.
+
+    Code in a log is never run, so name your own again, as `controller`, `balance`, `offer` or `reference`.
+    """
+    run = log if isinstance(log, Run) else load(log)
+    header, ticks, first = run.header, run.all_ticks, str(run.header.controller.get("name"))
+    if not run.summary.ticks:
+        raise InputError("no controller had authority in this run, so there is nothing to replay")
+    setup = Setup.of(msgspec.convert(parse_rig(header.rig, "the log's rig"), Rig), header.period)
+    trajectory = (
+        recorded_reference(header.reference, ticks["t"], ticks["reference"])
+        if reference is None
+        else make_reference(reference)
+    )
+    with seeded(header.seed), tempfile.TemporaryDirectory() as folder:
+        law = _Logged(header.controller, header.files.get("controller"), Path(folder)).build(
+            controller, dict(settings or {}), balance
+        )
+        prepare(law, setup)
+        check_settings_held(law, settings)
+        offered = {first: law} | controllers_on_offer(offer, first, setup)
+        for event in run.events:
+            name = (event.command or {}).get("controller", first)
+            if name not in offered and name in header.offered:
+                logged = _Logged(header.offered[name], header.files.get(f"offered {name}"), Path(folder))
+                offered[name] = logged.build(None, {}, None, remedy="--offer FILE.py:{}")
+                prepare(offered[name], setup)
+        if header.clock != "virtual":  # as the run did, in case it drew random numbers
+            try:
+                for each in offered.values():
+                    warm_up(each, setup, trajectory)
+            except Exception as error:
+                raise InputError(f"the controller failed in its warm-up: {describe(error)}") from error
+        return core.replay(run, Panel(offered), setup, trajectory)
+
+
+class _Logged:
+    """A controller as a log records it, with the content of its trained file."""
+
+    def __init__(self, record: dict[str, Any], trained: bytes | None, folder: Path) -> None:
+        self._record, self._trained, self._folder = record, trained, folder
+
+    def build(
+        self,
+        spec: ControllerSpec | None,
+        settings: dict[str, Any],
+        balance: ControllerSpec | None,
+        remedy: str = "qube replay LOG FILE.py:{}",
+    ) -> Controller:
+        """The logged settings carry over to a controller of the same name, and `settings` go on top."""
+        record, inner = self._record, self._record.get("balance")
+        if isinstance(spec, str) and spec.lower() == record["name"]:
+            spec = None
+        if spec is not None:
+            named = isinstance(spec, str | os.PathLike | type)
+            same = named and record_of(make_controller(spec))["name"] == record["name"] and record["source"]
+            return make_controller(spec, (record["given"] if same else {}) | settings, balance)
+        logged = _arguments(record, remedy)
+        if not inner:
+            return make_controller(self._spec(record), logged | settings, balance)
+        if balance is None:
+            passed_on, balance = _arguments(inner, "--balance FILE.py:{}"), self._spec(inner)
+            logged |= {
+                f"balance.{name}": value
+                for name, value in passed_on.items()
+                if name not in settings or name in logged
+            }
+        elif inner["source"] and record_of(make_controller(balance))["name"] == inner["name"]:
+            logged |= record["given"]
+        return make_controller(record["name"], logged | settings, balance)
+
+    def _spec(self, record: dict[str, Any]) -> str | Path:
+        if self._trained is None:
+            return str(record["name"])
+        path = self._folder / "the-logged-controller.npz"
+        path.write_bytes(self._trained)
+        return path
+
+
+def _arguments(record: dict[str, Any], remedy: str) -> dict[str, Any]:
+    """Those of a built-in controller's constructor."""
+    name = record.get("name")
+    if name not in BUILT_IN or record.get("source"):
+        raise InputError(
+            f"the log's controller, {name}, is not built in, and code in a log is never run. "
+            f"Name its file, as in: {remedy.format(name)}"
+        )
+    taken = inspect.signature(pkgutil.resolve_name(BUILT_IN[name])).parameters
+    return {key: value for key, value in record["settings"].items() if key in taken}

@@ -1,0 +1,17 @@
+"""Fewer points for a line, with no spike lost."""
+
+import numpy as np
+
+from qube_rt.rt_core.plant import Array
+
+
+def thinned(t: Array, values: Array, most: int) -> tuple[Array, Array]:
+    """Each stretch's extremes, in the order in which the stretch runs."""
+    if len(t) <= most:
+        return t, values
+    starts = np.linspace(0, len(t), most // 2, endpoint=False).astype(int)
+    ends = np.append(starts[1:], len(t)) - 1
+    extremes = np.column_stack([np.fmin.reduceat(values, starts), np.fmax.reduceat(values, starts)])
+    falling = values[ends] < values[starts]
+    extremes[falling] = extremes[falling, ::-1]
+    return np.column_stack([t[starts], t[ends]]).ravel(), extremes.ravel()

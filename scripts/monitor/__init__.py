@@ -1,0 +1,1 @@
+"""The monitor: a page that shows and steers live runs, and plays logs."""

@@ -1,0 +1,119 @@
+"""Scrolling plots of the signals that the user picks."""
+
+from collections.abc import Mapping, Sequence
+from typing import Any
+
+import numpy as np
+from nicegui import ui
+
+from qube_rt.rt_core.plant import Array, Plant
+from qube_rt.rt_core.thinning import thinned
+
+MAX_PLOTS, MAX_POINTS = 8, 600
+SPANS = (2, 5, 10, 30, 60)
+PLOT_HEIGHT, GAP = 122, 36  # px
+COLOURS = ("#2563eb", "#dc2626", "#0d9488", "#9333ea", "#ea580c", "#4d7c0f", "#be185d", "#475569")
+GREY, FAINT = "#64748b", "#eef2f6"
+
+
+class Scope:
+    def __init__(self) -> None:
+        with ui.element().classes("bar"):
+            self._picked = ui.select([], multiple=True, label="Signals", on_change=self._lay_out)
+            self._picked.props(f"dense outlined use-chips options-dense max-values={MAX_PLOTS}").classes(
+                "signals"
+            )
+            self._span = ui.select({span: f"{span} s" for span in SPANS}, value=10, label="Span")
+            self._span.props("dense outlined options-dense").classes("span")
+        self._frame = ui.element().classes("plots")
+        self._plant: Plant | None = None
+        self._chart: ui.echart | None = None
+        self._drawn: object = None
+
+    @property
+    def span(self) -> float:
+        return float(self._span.value)
+
+    def offer(self, plant: Plant, columns: Sequence[str]) -> None:
+        """Those that were picked stay, if this run has them."""
+        names = list(columns[1:])
+        if (plant, names) != (self._plant, self._picked.options):
+            kept = [name for name in self._picked.value or () if name in names and plant == self._plant]
+            self._plant = plant
+            self._picked.set_options(names, value=kept or [*plant.joints, "u"])
+            self._lay_out()
+
+    def draw(self, window: Mapping[str, Array]) -> None:
+        t = window["t"]
+        if not self._chart or self._drawn == (drawn := (t[-1], len(t), self.span)):
+            return
+        self._drawn, options, end = drawn, self._chart.options, max(float(t[-1]), self.span)
+        for axis in options["xAxis"]:
+            axis.update(min=round(end - self.span, 3), max=round(end, 3))
+        for series in options["series"]:
+            series["data"] = np.column_stack(thinned(t, window[series["name"]], MAX_POINTS)).round(7).tolist()
+        self._chart.update()
+
+    def _lay_out(self) -> None:
+        plant, names = self._plant, self._picked.value
+        self._frame.clear()
+        self._chart = self._drawn = None
+        if not plant or not names:
+            return
+        options: dict[str, Any] = {part: [] for part in ("title", "grid", "xAxis", "yAxis", "series")}
+        for index, name in enumerate(names):
+            top, unit, colour = index * (PLOT_HEIGHT + GAP), plant.units.get(name), COLOURS[index]
+            lines = {"splitLine": {"lineStyle": {"color": FAINT}}, "gridIndex": index, "type": "value"}
+            ends = {"showMinLabel": False, "showMaxLabel": False, "hideOverlap": True, "color": GREY}
+            options["title"].append(
+                {
+                    "text": f"{name} ({unit})" if unit else name,
+                    "top": top,
+                    "left": 48,
+                    "textStyle": {"fontSize": 13, "color": colour},
+                }
+            )
+            options["grid"].append(
+                {
+                    "top": top + GAP - 8,
+                    "height": PLOT_HEIGHT,
+                    "left": 54,
+                    "right": 8,
+                    "outerBoundsMode": "none",
+                }
+            )
+            options["xAxis"].append(
+                lines
+                | {
+                    "axisLabel": ends | {"show": name == names[-1], "formatter": "{value} s"},
+                    "axisLine": {"show": False},
+                    "axisTick": {"show": False},
+                }
+            )
+            options["yAxis"].append(
+                lines
+                | {
+                    "scale": True,
+                    "splitNumber": 3,
+                    "axisLabel": {"color": GREY},
+                    "axisLine": {"show": False},
+                    "axisTick": {"show": False},
+                }
+            )
+            line = {
+                "type": "line",
+                "showSymbol": False,
+                "silent": True,
+                "xAxisIndex": index,
+                "yAxisIndex": index,
+            }
+            if name == plant.joints[0]:
+                options["series"].append(
+                    line | {"name": "reference", "color": GREY, "lineStyle": {"width": 1, "type": "dashed"}}
+                )
+            options["series"].append(line | {"name": name, "color": colour, "lineStyle": {"width": 1.5}})
+        with self._frame:
+            self._chart = ui.echart(
+                options | {"animation": False, "tooltip": {"trigger": "axis", "confine": True}}
+            )
+            self._chart.style(f"height: {len(names) * (PLOT_HEIGHT + GAP) + 20}px")
