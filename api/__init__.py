@@ -18,6 +18,7 @@ if TYPE_CHECKING:
     from qube_rt.data import load_data as load_data
     from qube_rt.environment import make_env as make_env
     from qube_rt.environment import make_vector_env as make_vector_env
+    from qube_rt.evaluation import evaluate as evaluate
     from qube_rt.modelling import fit_dnn as fit_dnn
     from qube_rt.modelling import fit_gp as fit_gp
     from qube_rt.modelling import fit_koopman as fit_koopman
@@ -57,6 +58,7 @@ _EXPORTS = {
     "catalog": ("make_controller",),
     "data": ("collect", "import_data", "load_data"),
     "environment": ("make_env", "make_vector_env"),
+    "evaluation": ("evaluate",),
     "modelling": ("fit_dnn", "fit_gp", "fit_koopman", "fit_physics", "load_model", "score"),
     "models.dataset": ("Dataset",),
     "training": ("train_ddpg", "train_gp_fl", "train_koopman_mpc"),

@@ -92,15 +92,15 @@ class Companion:
     def ask(self, request: bytes) -> bytes:
         """Send, and wait for one line in reply."""
         self._socket.setblocking(True)
-        reply = b""
+        reply = bytearray()
         with suppress(OSError):
             self._socket.sendall(request)
             while not reply.endswith(b"\n") and (data := receive(self._socket)):
                 reply += data
-        self._socket.setblocking(False)
+            self._socket.setblocking(False)
         if not reply.endswith(b"\n"):
             raise DeviceError(self._last_words(STOP_TIMEOUT))
-        return reply
+        return bytes(reply)
 
     def close(self) -> str | None:
         """Deliver what is left and wait for the process to end. Returns what went wrong, if anything."""

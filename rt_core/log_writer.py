@@ -30,9 +30,11 @@ class _Stamp(msgspec.Struct):
 
 def claim_log_name(folder: Path, label: str) -> Path:
     """Create an empty file with a new name, so that runs started together cannot share one."""
-    stem = f"{datetime.datetime.now():%Y%m%d-%H%M%S}-{''.join(filter(str.isalnum, label))[:40]}"
+    stem = (
+        f"{datetime.datetime.now():%Y%m%d-%H%M%S}-{''.join(c for c in label if c.isalnum() or c == '-')[:60]}"
+    )
     try:
-        folder.mkdir(exist_ok=True)
+        folder.mkdir(parents=True, exist_ok=True)
         for attempt in itertools.count(1):
             path = folder / f"{stem}{f'-{attempt}' if attempt > 1 else ''}.mcap"
             with suppress(FileExistsError):

@@ -62,10 +62,10 @@ def shape_from(spec: float | str, start: float) -> Reference:
 def recorded_reference(record: dict[str, Any], t: Array, values: Array) -> Reference:
     """A log's reference. A function is not run again: its logged `values` stand in for it."""
     if "t" in record:
-        return _lines(record["t"], record["reference"], record["spec"])
+        return lines_through(record["t"], record["reference"], record["spec"])
     shape = None if "source" in record else _shape(record.get("spec", "0"))
     known = np.isfinite(values)
-    return shape or _lines(t[known].tolist() or [0.0], values[known].tolist() or [0.0], record["spec"])
+    return shape or lines_through(t[known].tolist() or [0.0], values[known].tolist() or [0.0], record["spec"])
 
 
 def check_reach(reference: Reference, limit: float) -> None:
@@ -140,10 +140,10 @@ def _from_file(path: Path) -> Reference:
     times, angles = table.complete(time).tolist(), table.complete(angle).tolist()
     if (backwards := np.flatnonzero(np.diff(times) < 0)).size:
         raise InputError(f"{path}: time runs backwards after t = {times[backwards[0]]:g}")
-    return _lines(times, angles, path.name)
+    return lines_through(times, angles, path.name)
 
 
-def _lines(times: list[float], angles: list[float], name: str) -> Reference:
+def lines_through(times: list[float], angles: list[float], name: str) -> Reference:
     """Straight lines between the points; the ends are held."""
 
     def line(t: float) -> tuple[float, float]:

@@ -16,6 +16,7 @@ from qube_rt.rt_core.errors import InputError, unknown
 from qube_rt.rt_core.files import as_path, check_readable
 
 MAX_BYTES = 10_000_000
+MODULE_PREFIX = "qube_user_"
 _LIBRARIES = (*(sysconfig.get_path(name) for name in ("stdlib", "purelib", "platlib")), "<")
 
 
@@ -29,7 +30,7 @@ def load_object(spec: str) -> Any:
     path = as_path(file)
     check_readable(path, MAX_BYTES)
     path = path.resolve()
-    module = types.ModuleType(f"qube_user_{zlib.crc32(bytes(path)):08x}")
+    module = types.ModuleType(f"{MODULE_PREFIX}{zlib.crc32(bytes(path)):08x}")
     module.__file__ = str(path)
     sys.modules[module.__name__] = module
     if str(path.parent) not in sys.path:
@@ -55,7 +56,7 @@ def source_of(thing: Any) -> str | None:
     if module and module.__name__.startswith("qube_rt."):
         return None  # the log names our version
     try:
-        whole_file = module and module.__name__.startswith(("qube_user_", "__main__"))
+        whole_file = module and module.__name__.startswith((MODULE_PREFIX, "__main__"))
         return inspect.getsource(module if module and whole_file else definition)
     except (OSError, TypeError):
         # A notebook has no file, but keeps the text of each function.

@@ -9,6 +9,7 @@ import typer
 
 from qube_rt.rt_core.errors import InputError, QubeError
 from qube_rt.scripts import collect, ctl, export, fit, import_data, plot, run, score, train, watch
+from qube_rt.scripts.evaluate import evaluate
 from qube_rt.scripts.keys import keys
 from qube_rt.scripts.monitor.command import monitor
 from qube_rt.scripts.replay import replay
@@ -29,6 +30,7 @@ app.command("import")(import_data.import_data)
 app.command(cls=score.ScoreCommand)(score.score)
 for live_command in (monitor, replay, keys):
     app.command()(live_command)
+app.command("eval")(evaluate)
 app.add_typer(fit.app, name="fit")
 app.add_typer(train.app, name="train")
 app.add_typer(ctl.app, name="ctl")

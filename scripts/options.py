@@ -21,6 +21,10 @@ Settings = Annotated[
     list[str] | None, Option("--set", metavar="NAME=VALUE", help="A controller's setting. Repeatable.")
 ]
 Balance = Annotated[str | None, Option(metavar="CONTROLLER", help="What swingup hands over to.")]
+Workers = Annotated[int | None, Option(metavar="N", help="Processes to use. By default one for each core.")]
+Scheduler = Annotated[
+    str | None, Option(metavar="ADDRESS", help="Use this Dask cluster instead of the local cores.")
+]
 Rig = Annotated[
     str,
     Option(

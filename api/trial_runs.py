@@ -1,0 +1,107 @@
+"""Running one controller's trials through the ordinary loop, on a simulated rig or an open real one."""
+
+import math
+import time
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+import msgspec
+import numpy as np
+from msgspec.structs import replace
+
+from qube_rt.catalog import record_of, trained_files
+from qube_rt.rt_core.bus import Bus
+from qube_rt.rt_core.connection import Connection
+from qube_rt.rt_core.contract import prepare, signals_of
+from qube_rt.rt_core.episode import Episode, Outputs
+from qube_rt.rt_core.estimator import RateFilter
+from qube_rt.rt_core.log_writer import claim_log_name
+from qube_rt.rt_core.protocols import Controller, Observation, Setup
+from qube_rt.rt_core.record import Header, tick_columns
+from qube_rt.rt_core.rig import Rig
+from qube_rt.running import describe_run, seeded
+from qube_rt.sim.comparison import Condition, Trial
+from qube_rt.sim.driver import SimulatedDriver, connect_simulated
+from qube_rt.sim.trials import Plan, judge, plan_trial
+from qube_rt.sim.variation import varied
+
+COAST = 1.0  # s watched after the motor is off, when the arm may still drift into a stop
+
+
+class Contestant:
+    """A prepared controller whose steps are timed."""
+
+    def __init__(self, law: Controller, settings: Mapping[str, Any] | None, rig: Rig, period: float) -> None:
+        self._law, self._signals = law, prepare(law, Setup.of(rig, period))
+        self._record, self._files = record_of(law, settings), trained_files(law)
+
+    @property
+    def signals(self) -> Mapping[str, float]:
+        return signals_of(self._law)
+
+    def reset(self) -> None:
+        self._law.reset()
+        self._times: list[float] = []
+
+    def step(self, obs: Observation) -> float:
+        start = time.perf_counter()
+        u = self._law.step(obs)
+        self._times.append(time.perf_counter() - start)
+        return u
+
+    def attempt(
+        self, plan: Plan, seed: int, rig: Connection, logs: Path | None, bus: Bus | None = None
+    ) -> Trial:
+        estimator, setup = RateFilter[float](), rig.setup
+        header = Header(
+            plant=setup.plant.name,
+            period=setup.period,
+            duration=plan.duration,
+            columns=tick_columns(setup.plant),
+        )
+        if logs:  # otherwise nobody sees the signals or the description
+            about = {
+                "controller": self._record,
+                "reference": plan.reference.record,
+                "estimator": record_of(estimator),
+            }
+            header = describe_run(
+                plan.rig, rig, plan.duration, self._signals, self._files, seed=seed, x0=plan.x0, **about
+            )
+        log = logs and claim_log_name(logs, f"{self._record['name']}-{plan.task}-{seed}")
+        with seeded(seed):
+            self.reset()
+            run = Episode(rig, header, estimator, plan.reference, Outputs(log or False, True, bus)).run(self)
+        tick_time = float(np.quantile(self._times, 0.99)) if self._times else math.inf
+        return Trial(*msgspec.structs.astuple(judge(plan, run)), seed, None, tick_time, log and str(log))  # type: ignore[call-arg]
+
+
+@dataclass(frozen=True)
+class SimulatedTrials:
+    """A job that any process can do. `law` is not prepared yet."""
+
+    law: Controller
+    settings: Mapping[str, Any] | None
+    rig: Rig
+    condition: Condition
+    seeds: Sequence[int]
+    vary: bool
+    logs: Path | None
+
+    def __call__(self) -> tuple[Condition, list[Trial]]:
+        _, task, period, latency = self.condition
+        contestant, trials = Contestant(self.law, self.settings, self.rig, period), []
+        for seed in self.seeds:
+            rig = varied(self.rig, seed) if self.vary else self.rig
+            if latency is not None:
+                rig = replace(rig, simulation=replace(rig.simulation, latency=latency))
+            plan = plan_trial(task, rig, seed)
+            driver = SimulatedDriver(plan.rig, period, plan.x0)
+            trials.append(
+                contestant.attempt(plan, seed, connect_simulated(plan.rig, period, driver), self.logs)
+            )
+            driver.advance(round(COAST / period))
+            trials[-1].hard_stop = driver.touched_hard_stop
+        return self.condition, trials
