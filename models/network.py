@@ -116,6 +116,8 @@ class NetworkModel(LearnedModel):
         about = stored.about
         try:
             layers = [stored.arrays[f"layer{index}"] for index in range(len(stored.arrays))]
+            if {layer.ndim for layer in layers} != {3} or len({len(layer) for layer in layers}) != 1:
+                raise ValueError("its layers do not make an ensemble")
             rig = rig_from_text(about.details["rig"], name)
             model = cls(rig, about.period, layers, about.details["residual"], Training(**about.origin))
             rest = np.array([[*PLANTS[about.plant].rest, *[0.0] * model.hidden]])

@@ -36,7 +36,7 @@ def default_rig(name: str) -> Rig:
 
 def rig_from_text(text: str, origin: str) -> Rig:
     """A simulated rig from a rig file that leaves nothing out."""
-    return msgspec.convert(parse_rig(text, origin) | {"driver": "sim"}, Rig)
+    return msgspec.convert(parse_rig(str(text), origin) | {"driver": "sim"}, Rig)
 
 
 def pack(plant: str, parameters: Mapping[str, float]) -> tuple[int, Array]:

@@ -3,7 +3,6 @@
 import json
 import math
 import zipfile
-import zlib
 from contextlib import nullcontext, suppress
 from dataclasses import dataclass, field
 from importlib.metadata import version
@@ -68,7 +67,9 @@ def read_npz(path: Path, numbers_only: bool = False) -> dict[str, NDArray[Any]]:
                 ):  # a pickled object, such as a dict
                     found[name] = arrays[name]
             return found
-    except (zipfile.BadZipFile, zlib.error, ValueError, EOFError, NotImplementedError, MemoryError) as error:
+    except PermissionError:
+        raise
+    except Exception as error:  # a flipped bit makes zipfile and numpy raise nearly anything
         raise InputError(f"{path} is damaged, or is not an npz file of numbers: {error}") from None
 
 
