@@ -4,12 +4,11 @@
 """
 
 import os
-import sys
 import time
 from concurrent.futures import ThreadPoolExecutor
 
 import numpy as np
-from measure import command, scratch_folder, seconds
+from measure import command, run_parts, seconds
 
 import qube_rt
 from qube_rt.controllers.ddpg.policy import FEATURES
@@ -120,6 +119,4 @@ def peer() -> None:
 
 
 if __name__ == "__main__":
-    with scratch_folder():
-        for part in sys.argv[1:] or ("peer", "seeds", "cycle"):
-            {"peer": peer, "seeds": seeds, "cycle": cycle}[part]()
+    run_parts(peer, seeds, cycle)

@@ -1,11 +1,10 @@
 """The Gaussian process and gp-fl: python benchmarks/gp.py [speed] [control]. `speed` needs `pip install gpytorch`."""
 
-import sys
 import time
 from contextlib import suppress
 
 import numpy as np
-from measure import scratch_folder, seconds
+from measure import run_parts, seconds
 
 import qube_rt
 
@@ -115,6 +114,4 @@ def control() -> None:
 
 
 if __name__ == "__main__":
-    with scratch_folder():
-        for part in sys.argv[1:] or ("speed", "control"):
-            {"speed": speed, "control": control}[part]()
+    run_parts(speed, control)

@@ -1,13 +1,12 @@
 """Koopman fitting and the MPC, beside pykoop and OSQP: python benchmarks/koopman.py [fit] [tick] [control]"""
 
-import sys
 import time
 
 import numpy as np
 import osqp
 import pykoop
 import scipy.sparse
-from measure import scratch_folder, seconds
+from measure import run_parts, seconds
 
 import qube_rt
 
@@ -108,6 +107,4 @@ def control() -> None:
 
 
 if __name__ == "__main__":
-    with scratch_folder():
-        for part in sys.argv[1:] or ("fit", "tick", "control"):
-            {"fit": fit, "tick": tick, "control": control}[part]()
+    run_parts(fit, tick, control)

@@ -25,6 +25,21 @@ def scratch_folder() -> Iterator[None]:
         yield
 
 
+def run_parts(*parts: Callable[[], None]) -> None:
+    """Those named on the command line, or all, in a scratch folder."""
+    named = {part.__name__: part for part in parts}
+    with scratch_folder():
+        for name in sys.argv[1:] or named:
+            named[name]()
+
+
+def memory_of(process: psutil.Process) -> int:
+    """With its helpers, in bytes."""
+    with suppress(psutil.Error):
+        return sum(member.memory_info().rss for member in (process, *process.children()))
+    return 0
+
+
 def seconds(job: Callable[..., object], *arguments: object, repeats: int = 3, **options: object) -> float:
     """The median."""
     times = []
@@ -40,9 +55,8 @@ def command(*arguments: str) -> str:
     start, peak = time.perf_counter(), 0
     process = psutil.Popen([QUBE, *arguments], stdout=subprocess.DEVNULL)
     while process.poll() is None:
-        with suppress(psutil.Error):
-            peak = max(peak, process.memory_info().rss)
-        time.sleep(0.005)
+        peak = max(peak, memory_of(process))
+        time.sleep(0.02)
     assert process.returncode == 0, arguments
     return f"{time.perf_counter() - start:.2f} s, {peak / 1e6:.0f} MB"
 

@@ -3,10 +3,9 @@
 `real` needs QUBE_RECORDINGS. `large` takes about 10 minutes and 4 GB of disk.
 """
 
-import sys
 
 import numpy as np
-from measure import command, public, scratch_folder, seconds
+from measure import command, public, run_parts, seconds
 
 import qube_rt
 
@@ -62,6 +61,4 @@ def large() -> None:
 
 
 if __name__ == "__main__":
-    with scratch_folder():
-        for part in sys.argv[1:] or ("real", "fit", "large"):
-            {"real": real, "fit": fit, "large": large}[part]()
+    run_parts(real, fit, large)
