@@ -13,6 +13,7 @@ if TYPE_CHECKING:
     from qube_rt.analysis import linearize as linearize
     from qube_rt.analysis import swing_up_trial as swing_up_trial
     from qube_rt.catalog import make_controller as make_controller
+    from qube_rt.commissioning import doctor as doctor
     from qube_rt.data import collect as collect
     from qube_rt.data import import_data as import_data
     from qube_rt.data import load_data as load_data
@@ -56,6 +57,7 @@ if TYPE_CHECKING:
 _EXPORTS = {
     "analysis": ("check_controller", "linearize", "swing_up_trial"),
     "catalog": ("make_controller",),
+    "commissioning": ("doctor",),
     "data": ("collect", "import_data", "load_data"),
     "environment": ("make_env", "make_vector_env"),
     "evaluation": ("evaluate",),

@@ -8,6 +8,7 @@ from contextlib import suppress
 import typer
 
 from qube_rt.rt_core.errors import InputError, QubeError
+from qube_rt.scripts.doctor import doctor
 from qube_rt.scripts import collect, ctl, export, fit, import_data, plot, run, score, train, watch
 from qube_rt.scripts.evaluate import evaluate
 from qube_rt.scripts.keys import keys
@@ -24,7 +25,7 @@ app = typer.Typer(
     pretty_exceptions_enable=False,
     context_settings={"help_option_names": ["-h", "--help"]},
 )
-for command in (run.run, watch.watch, export.export, plot.plot, collect.collect):
+for command in (doctor, run.run, watch.watch, export.export, plot.plot, collect.collect):
     app.command()(command)
 app.command("import")(import_data.import_data)
 app.command(cls=score.ScoreCommand)(score.score)
