@@ -1,15 +1,18 @@
 """Opening a rig, real or simulated, and letting go of it safely."""
 
 import logging
+import os
 from collections.abc import Iterator, Sequence
 from contextlib import closing, contextmanager
 
+from qube_rt.drivers.bridge.driver import PROTECTION, SerialQube
 from qube_rt.drivers.quanser_qube import CARDS, POWER_SWITCH, QuanserQube
 from qube_rt.models.brake import ModelBrake
 from qube_rt.rt_core.connection import Connection
 from qube_rt.rt_core.errors import InputError, number, vector
 from qube_rt.rt_core.guard import Guard
 from qube_rt.rt_core.heat_record import remembered_heat
+from qube_rt.rt_core.pacing import DeadlinePacer
 from qube_rt.rt_core.plant import PLANTS
 from qube_rt.rt_core.protocols import Setup
 from qube_rt.rt_core.rig import Rig
@@ -46,10 +49,32 @@ def connect(rig: Rig, period: float, fast: bool, x0: Sequence[float] | None = No
     if rig.simulated:
         yield connect_simulated(rig, period, SimulatedDriver(rig, period, x0), fast)
         return
-    setup, card = Setup.of(rig, period), CARDS[rig.driver]
+    setup = Setup.of(rig, period)
     brake = ModelBrake(setup)
     logger.info("Zeroing: the arm should be centred, and the pendulum hanging still.")
-    qube = QuanserQube(rig, period)
+    with (_over_serial if rig.driver == "serial" else _over_sdk)(rig, setup, brake) as connection:
+        yield connection
+
+
+@contextmanager
+def _over_serial(rig: Rig, setup: Setup, brake: ModelBrake) -> Iterator[Connection]:
+    """A guard would do harm here: opening the port resets the board, whose time-out then cannot fire."""
+    pacer = DeadlinePacer(setup.period)
+    qube = SerialQube(rig, setup.period, pacer)
+    with (
+        closing(
+            Connection(setup, qube, pacer, brake, strict_timing=True, protection=PROTECTION)
+        ) as connection,
+        remembered_heat(
+            os.path.realpath(rig.card) if os.name == "posix" else rig.card.upper()
+        ) as connection.heat,
+    ):
+        yield connection
+
+
+@contextmanager
+def _over_sdk(rig: Rig, setup: Setup, brake: ModelBrake) -> Iterator[Connection]:
+    card, qube = CARDS[rig.driver], QuanserQube(rig, setup.period)
     with closing(Connection(setup, qube, qube, brake, strict_timing=not card.virtual)) as connection:
         if card.virtual:
             yield connection

@@ -4,6 +4,8 @@ import os
 from pathlib import Path
 from typing import Any, TypeAlias
 
+from qube_rt.drivers.bridge.driver import MAX_VOLTS
+from qube_rt.drivers.bridge.port import ports_found
 from qube_rt.models.loading import load_learned
 from qube_rt.models.parameters import check_parameters, default_rig
 from qube_rt.rt_core.errors import InputError, number, unknown, whole_number
@@ -18,7 +20,7 @@ from qube_rt.sim.variation import varied
 RigSpec: TypeAlias = Rig | PathLike
 
 MAX_SEED = 2**32 - 1
-USB_LATENCY = 0.001  # assumed, not measured
+USB_LATENCY, SERIAL_LATENCY = 0.001, 0.003  # assumed, not measured
 QLABS_HOST = "0@tcpip://localhost:"
 QLABS_PORTS = {"furuta": 18921, "disk": 18920}
 # Each name's driver and, where the name fixes it, its plant.
@@ -27,6 +29,11 @@ NAMES: dict[str, tuple[str, str | None]] = {
     "qube2-disk": ("qube2", "disk"),
     **{driver: (driver, None) for driver in ("sim", "qube2", "qube3", "qlabs")},
 }
+SERIAL_NAMES: dict[str, tuple[str, str | None]] = {
+    "serial": ("serial", None),
+    "serial-disk": ("serial", "disk"),
+}
+DRIVERS = NAMES | SERIAL_NAMES
 DATASHEET = "datasheet"
 MAX_TRAVEL, MAX_SPEED = 2.7, 320.0  # rad and rad/s: past any reported hard stop, and the motor's rating
 SERVO3_MOTOR = {"Rm": 7.5, "km": 0.0422}
@@ -60,11 +67,23 @@ def _resolve(spec: PathLike) -> Rig:
     if is_stored(path := as_path(text)):
         return amend(load_learned(path).rig, {"simulation": {"model": str(path.resolve())}})
     driver, _, file = text.partition(":")
+    if driver.lower() in SERIAL_NAMES:
+        return _on_port(driver, file)
     if driver.lower() in NAMES and _looks_like_file(file):
         return _from_file(as_path(file), driver)
     if _looks_like_file(text):
         return _from_file(path, None)
-    raise unknown("rig", text, [*NAMES, DATASHEET, "a rig file", "a model file"])
+    raise unknown("rig", text, [*NAMES, "serial:PORT", DATASHEET, "a rig file", "a model file"])
+
+
+def _on_port(driver: str, text: str) -> Rig:
+    """From PORT, PORT:FILE or FILE. Either may hold colons of its own."""
+    if not text.lower().endswith(".toml"):
+        return _built_in(f"{driver}:{text}", None)
+    splits = [("", text), *((text[:at], text[at + 1 :]) for at, letter in enumerate(text) if letter == ":")]
+    port, file = next((split for split in splits if as_path(split[1]).is_file()), splits[-1])
+    rig = _from_file(as_path(file), driver)
+    return amend(rig, {"card": port}) if port else rig
 
 
 def _looks_like_file(text: str) -> bool:
@@ -72,9 +91,10 @@ def _looks_like_file(text: str) -> bool:
 
 
 def _built_in(name: object, plant: object) -> Rig:
-    if str(name).lower() not in NAMES:
-        raise unknown("driver", name, NAMES)
-    driver, own_plant = NAMES[str(name).lower()]
+    prefix, _, port = str(name).partition(":")
+    if (key := prefix.lower()) not in SERIAL_NAMES and (key := str(name).lower()) not in NAMES:
+        raise unknown("driver", name, DRIVERS)
+    driver, own_plant = DRIVERS[key]
     plant = str(plant or own_plant or "furuta").lower()
     if plant not in PLANTS:
         raise unknown("plant", plant, PLANTS)
@@ -87,6 +107,8 @@ def _built_in(name: object, plant: object) -> Rig:
     settings: dict[str, Any] = {"driver": driver, "latency": USB_LATENCY}
     if driver == "qube3":
         settings["parameters"] = SERVO3_MOTOR
+    elif driver == "serial":
+        settings |= {"card": port.strip(), "latency": SERIAL_LATENCY}
     elif driver == "qlabs":
         settings["card"] = f"{QLABS_HOST}{QLABS_PORTS[plant]}?nagle='off'"
     return amend(default_rig(plant), settings)
@@ -112,8 +134,14 @@ def _from_file(path: Path, driver: str | None) -> Rig:
 
 
 def _check(rig: Rig) -> None:
-    if (rig.driver, None) not in NAMES.values():
-        raise unknown("driver", rig.driver, NAMES)
+    if (rig.driver, None) not in DRIVERS.values():
+        raise unknown("driver", rig.driver, DRIVERS)
+    if rig.driver == "serial":
+        if not rig.card:
+            raise InputError(
+                f"name the bridge's port, as in serial:COM3 or serial:/dev/ttyACM0. {ports_found()}"
+            )
+        number("over the serial bridge, limits.voltage", rig.limits.voltage, 0.1, MAX_VOLTS)
     # QLabs runs with no guard or watchdog, so that name must never reach a real card.
     if rig.driver == "qlabs" and not rig.card.startswith(QLABS_HOST):
         raise InputError(f"a qlabs card starts with {QLABS_HOST}, unlike {rig.card!r}")

@@ -1,19 +1,16 @@
 """The Qube over Quanser's SDK. None of this has met a real device: see docs/hardware.md."""
 
-import math
 import time
 from contextlib import suppress
 from dataclasses import dataclass
 
-from qube_rt.drivers.encoders import Counters, counts_at_rest
+from qube_rt.drivers.encoders import Counters, Signs, counts_at_rest
 from qube_rt.drivers.quanser_power import RED, YELLOW, Outputs, power_switch
 from qube_rt.drivers.quanser_sdk import bits, call, channels, doubles, int32s, load_sdk, open_card
 from qube_rt.rt_core.errors import DeviceError
-from qube_rt.rt_core.plant import COUNTS_PER_TURN, PLANTS
 from qube_rt.rt_core.protocols import Reading, Status
 from qube_rt.rt_core.rig import Rig
 
-RADIANS_PER_COUNT = math.tau / COUNTS_PER_TURN
 POWER_SWITCH = f"{power_switch.__module__}:{power_switch.__name__}"
 
 
@@ -44,9 +41,8 @@ class QuanserQube:
 
     def __init__(self, rig: Rig, period: float) -> None:
         self._model, self._period = CARDS[rig.driver], period
-        joints = len(PLANTS[rig.plant].joints)
-        # The pendulum's conventions negate the voltage and the arm; the disk's negate nothing.
-        self._sign = -1.0 if joints == 2 else 1.0
+        self._signs = Signs(rig)
+        joints = self._signs.joints
         self._current, self._raw, self._flags = doubles(0.0), int32s(*[0] * joints), bits(0, 0, 0)
         self._counters = Counters()
         self._overflows = 0
@@ -85,15 +81,12 @@ class QuanserQube:
         return periods, max(lateness, 0.0)
 
     def read(self, periods: int) -> Reading:
-        counts, zero = self._counts, self._zero
-        angles: tuple[float, ...] = (self._sign * (counts[0] - zero[0]) * RADIANS_PER_COUNT,)
-        if len(counts) == 2:
-            angles += (math.pi + (counts[1] - zero[1]) * RADIANS_PER_COUNT,)
-        return Reading(angles, self._sign * self._current[0], periods * self._period, self._status())
+        angles = self._signs.angles(self._counts, self._zero)
+        return Reading(angles, self._signs.motor * self._current[0], periods * self._period, self._status())
 
     def write(self, u: float) -> None:
         self._stale_flags = self._outputs.watchdog_has_expired(ask=False)  # this write powers it again
-        self._outputs.write(self._sign * u)
+        self._outputs.write(self._signs.motor * u)
 
     def disable(self) -> None:
         self._enabled = False

@@ -21,6 +21,7 @@ class Connection:
     strict_timing: bool = False
     guard: Guard | None = None
     heat: Heat = field(default_factory=Heat)
+    protection: str = ""  # what cuts the motor of a real rig that has no guard
 
     @contextmanager
     def powered(self) -> Iterator[str]:
@@ -33,7 +34,7 @@ class Connection:
         try:
             watchdog = "the card's watchdog" if self.driver.enable() else "no watchdog on this card"
             self.pacer.start()
-            yield f"the guard process; {watchdog}" if self.guard else ""
+            yield f"the guard process; {watchdog}" if self.guard else self.protection
         finally:
             try:
                 self.driver.disable()

@@ -101,6 +101,7 @@ class Rig(Table, frozen=True):
     latency: float = 0.0
     card: str = "0"
     simulation: Simulation = Simulation()
+    reversed: tuple[Literal["motor", "arm", "pendulum"], ...] = ()  # what a real rig has the other way round
 
     def __post_init__(self) -> None:
         if self.plant not in PLANTS:

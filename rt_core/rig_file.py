@@ -48,6 +48,8 @@ def rig_toml(rig: Rig, portable: bool = False) -> str:
     """The whole rig as a rig file. A portable one names no driver, and has nothing of one."""
     settings = msgspec.to_builtins(rig)
     simulation = settings.pop("simulation")
+    if not rig.reversed:
+        del settings["reversed"]
     if portable:
         del settings["driver"], settings["card"]
     elif rig.simulated:

@@ -8,8 +8,8 @@ from contextlib import suppress
 import typer
 
 from qube_rt.rt_core.errors import InputError, QubeError
-from qube_rt.scripts.doctor import doctor
 from qube_rt.scripts import collect, ctl, export, fit, import_data, plot, run, score, train, watch
+from qube_rt.scripts.doctor import doctor
 from qube_rt.scripts.evaluate import evaluate
 from qube_rt.scripts.keys import keys
 from qube_rt.scripts.monitor.command import monitor

@@ -4,14 +4,31 @@ from pathlib import Path
 
 import matplotlib
 import pytest
+import serial
+from fake_bridge import FakeBridge
 from fake_qube import FakeQube
 from parts import QUBE
 
 import qube_rt.connecting
+from qube_rt.drivers.bridge import link
 from qube_rt.drivers.quanser_qube import QuanserQube
 
 matplotlib.use("agg")
 TESTS = Path(__file__).parent
+
+
+def pytest_addoption(parser):
+    parser.addoption("--rig", help="Run only the tests marked `hardware`, on this rig. They move its motor.")
+
+
+def pytest_collection_modifyitems(config, items):
+    if config.getoption("--rig"):
+        if hasattr(config, "workerinput"):
+            raise pytest.UsageError("a rig serves one process: leave out -n")
+        config.hook.pytest_deselected(
+            items=[item for item in items if not item.get_closest_marker("hardware")]
+        )
+        items[:] = [item for item in items if item.get_closest_marker("hardware")]
 
 
 @pytest.fixture(autouse=True)
@@ -60,6 +77,25 @@ def plug_in(tmp_path, monkeypatch):
         device = FakeQube.create(tmp_path, **settings)
         monkeypatch.setattr(QuanserQube, "now", staticmethod(device.now))
         return device
+
+    return make
+
+
+@pytest.fixture
+def plug_in_bridge(tmp_path, monkeypatch):
+    """Makes a stand-in Qube behind the real sketch, in virtual time, as the rig `fake_bridge.RIG`.
+
+    Settings go to the `FakeBridge` if it has them, and otherwise to its `FakeQube`.
+    """
+
+    def make(board="host", seed=0, **settings):
+        own = {name: settings.pop(name) for name in list(settings) if hasattr(FakeBridge, name)}
+        bridge = FakeBridge(FakeQube.create(tmp_path, **settings), board, seed, **own)
+        monkeypatch.setattr(serial, "Serial", bridge.open)
+        monkeypatch.setattr(link, "perf_counter", lambda: bridge.t)
+        monkeypatch.setattr(link, "sleep", bridge.pass_time)
+        monkeypatch.setattr(qube_rt.connecting, "DeadlinePacer", bridge.pacer)
+        return bridge
 
     return make
 

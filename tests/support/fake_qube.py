@@ -17,19 +17,29 @@ PHYSICS = {
     "Rm": 9.6, "km": 0.042, "dead_band": 0.1, "coulomb": 3.3e-4, "Jr": 2.8e-4, "br": 1.4e-4,
     "Jp": 1.26e-4, "mp": 0.024, "r": 0.085, "l": 0.0645, "bp": 1e-6, "ks": 1.7e-3,
 }  # fmt: skip
+SOUND = {
+    "counter_bits": 32, "motor_sign": 1, "arm_sign": 1, "swing_sign": 1, "disk_inertia": 2.09e-5,
+    "hard_stop": HARD_STOP,
+}  # fmt: skip
 _NUMBERS = (
     "t", "arm", "swing", "arm_rate", "swing_rate", "current", "volts", "peak_arm", "off_at", "written_at",
     "red", "green", "blue", "watchdog_timeout", "reloaded_at", "volts_before_expiry", "freeze_at",
     "fault_at", "stall_at", "warning_at", "unplug_at", "peak_volts", "call_time", "enabled_at", *PHYSICS,
+    "motor_sign", "arm_sign", "swing_sign", "disk_inertia", "hard_stop", "off_centre", "stop_speed", "stop_volts",
+    "write_delay",
 )  # fmt: skip
 _WHOLE = (
     "enabled", "real_time", "disk", "servo3", "absent", "has_watchdog", "expired", "enabled_before_expiry",
     "writes", "times_enabled", "arm_offset", "swing_offset", "counter_bits", "frozen_count", "interrupts",
+    "deaf_watchdog",
 )  # fmt: skip
 
 
 class FakeQube(ctypes.Structure):
-    """`arm` grows with raw positive volts; `swing` is 0 when hanging."""
+    """`arm` grows with raw positive volts; `swing` is 0 when hanging.
+
+    A `_sign` of -1 reverses a part, and 0 kills it. The stops are at `hard_stop` each side of `-off_centre`.
+    """
 
     _fields_ = [(name, ctypes.c_double) for name in _NUMBERS] + [(name, ctypes.c_int64) for name in _WHOLE]
 
@@ -38,7 +48,7 @@ class FakeQube(ctypes.Structure):
         (Path(folder) / "qube").write_bytes(bytes(ctypes.sizeof(cls)))
         device = cls.attach(folder)
         never = dict.fromkeys(("freeze_at", "fault_at", "stall_at", "warning_at", "unplug_at"), math.inf)
-        for name, value in {**PHYSICS, **never, "counter_bits": 32, **settings}.items():
+        for name, value in {**PHYSICS, **never, **SOUND, **settings}.items():
             assert hasattr(device, name), name
             setattr(device, name, value)
         device.t = time.monotonic() if device.real_time else 0.0
@@ -67,6 +77,7 @@ class FakeQube(ctypes.Structure):
             if (
                 self.watchdog_timeout
                 and not self.expired
+                and not self.deaf_watchdog
                 and self.t > self.reloaded_at + self.watchdog_timeout
             ):
                 self.volts_before_expiry, self.enabled_before_expiry = self.volts, self.enabled
@@ -74,9 +85,12 @@ class FakeQube(ctypes.Structure):
 
     def counts(self):
         if self.t < self.freeze_at:
-            self.frozen_count = round(self.arm / COUNT)
+            self.frozen_count = round(self.arm_sign * self.arm / COUNT)
         half = 1 << self.counter_bits - 1
-        raw = self.frozen_count + self.arm_offset, round(self.swing / COUNT) + self.swing_offset
+        raw = (
+            self.frozen_count + self.arm_offset,
+            round(self.swing_sign * self.swing / COUNT) + self.swing_offset,
+        )
         return [(count + half) % (2 * half) - half for count in raw]
 
     def _move(self, h):
@@ -85,16 +99,27 @@ class FakeQube(ctypes.Structure):
         moved = [x + h * dx for x, dx in zip(state, self._slope(*middle), strict=True)]
         self.arm, self.swing, self.arm_rate, self.swing_rate = moved
         self.peak_arm = max(self.peak_arm, abs(self.arm))
-        if not self.disk and abs(self.arm) > HARD_STOP:
-            self.arm, self.arm_rate = math.copysign(HARD_STOP, self.arm), 0.0
+        if not self.disk and abs(self.arm + self.off_centre) > self.hard_stop:
+            self.stop_speed = max(self.stop_speed, abs(self.arm_rate))
+            self.stop_volts = max(self.stop_volts, abs(self.volts))
+            # The blow is on the arm, so the pendulum keeps its momentum.
+            self.swing_rate -= self.arm_rate * self.mp * self.r * self.l * math.cos(self.swing) / self.Jp
+            self.arm = math.copysign(self.hard_stop, self.arm + self.off_centre) - self.off_centre
+            self.arm_rate = 0.0
 
     def _slope(self, arm, swing, arm_rate, swing_rate):
         volts = math.copysign(max(abs(self.volts) - self.dead_band, 0), self.volts)
-        self.current = (volts - self.km * arm_rate) / self.Rm if self.enabled else 0.0
+        km = self.km * self.motor_sign
+        self.current = (volts - km * arm_rate) / self.Rm if self.enabled and km else 0.0
         if self.disk:
-            return arm_rate, 0.0, (self.km * self.current - 1e-4 * math.tanh(arm_rate * 20)) / 2.09e-5, 0.0
+            return (
+                arm_rate,
+                0.0,
+                (km * self.current - 1e-4 * math.tanh(arm_rate * 20)) / self.disk_inertia,
+                0.0,
+            )
         s, c, m = math.sin(swing), math.cos(swing), self.mp * self.r * self.l
-        torque = self.km * self.current - self.br * arm_rate - self.coulomb * math.tanh(arm_rate * 50)
+        torque = km * self.current - self.br * arm_rate - self.coulomb * math.tanh(arm_rate * 50)
         first = torque - self.ks * arm - 2 * self.Jp * s * c * arm_rate * swing_rate - m * s * swing_rate**2
         second = self.Jp * s * c * arm_rate**2 - self.mp * 9.81 * self.l * s - self.bp * swing_rate
         inertia, coupling = self.Jr + self.Jp * s * s, -m * c

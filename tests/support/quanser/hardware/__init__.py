@@ -66,11 +66,20 @@ class HIL:
             raise HILError(-1073) from None
         self._options_set = False
         self._safe_states = set()
+        self._on_their_way = []
+
+    def _run_until(self, t):
+        qube = self._qube
+        while self._on_their_way and self._on_their_way[0][0] <= t:
+            due, volts = self._on_their_way.pop(0)
+            qube.run_until(due)
+            qube.volts = qube.volts if qube.expired else volts
+        qube.run_until(t)
 
     def _device(self):
         if self._lock.closed:
             raise HILError(-88)
-        self._qube.run_until(self._qube.now() + self._qube.call_time)
+        self._run_until(self._qube.now() + self._qube.call_time)
         if self._qube.t >= self._qube.unplug_at:
             raise HILError(-1029)
         return self._qube
@@ -89,7 +98,9 @@ class HIL:
         known(channels, num_channels, [0], -133)
         (volts,) = checked(buffer, "d", num_channels)
         assert abs(volts) <= 15
-        if not qube.expired:
+        if qube.write_delay and qube.enabled:
+            self._on_their_way.append((qube.t + qube.write_delay, volts))
+        elif not qube.expired:
             if volts:
                 qube.written_at = qube.t
             qube.volts, qube.writes, qube.peak_volts = (
@@ -102,6 +113,8 @@ class HIL:
         qube = self._device()
         known(channels, num_channels, [0], -139)
         (on,) = checked(buffer, "b", num_channels)
+        if self._on_their_way:  # writes keep their order
+            self._run_until(self._on_their_way[-1][0])
         assert not on or qube.volts == 0, "the amplifier was enabled with a voltage waiting"
         assert not on or self._options_set or not qube.servo3, "the Servo 3's options were left to chance"
         if not qube.expired:
@@ -155,7 +168,7 @@ class HIL:
             task.overflows, task.due = task.overflows + skipped, task.due + skipped * task.period
         if qube.real_time:
             time.sleep(max(0.0, task.due - qube.now()))
-        qube.run_until(task.due)
+        self._run_until(task.due)
         flags = [qube.t >= at for at in (qube.fault_at, qube.warning_at, qube.stall_at)]
         # The fault input means nothing if the amplifier was off when the sample was taken.
         flags[0] |= not qube.enabled or task.due < qube.enabled_at

@@ -1,0 +1,73 @@
+"""`qube_rt.doctor`: first contact with a rig."""
+
+import logging
+from collections.abc import Callable, Mapping
+
+from qube_rt.connecting import check_timing, connect
+from qube_rt.drivers.doctor.examination import CHECKS, Examination
+from qube_rt.drivers.doctor.findings import Check, Diagnosis
+from qube_rt.models.dataset import Dataset
+from qube_rt.models.fitting import fit_physics
+from qube_rt.models.linear import SmoothModel
+from qube_rt.rigs import RigSpec, make_rig
+from qube_rt.rt_core.errors import InputError, number
+from qube_rt.rt_core.files import PathLike, as_path, check_writable
+from qube_rt.rt_core.plant import PLANTS
+from qube_rt.rt_core.result import Run
+from qube_rt.rt_core.rig import Rig
+
+logger = logging.getLogger("qube_rt")
+
+LEAST_VOLTS, LONGEST_PERIOD = 1.0, 0.02
+UNSEEN = ("r", "bp")  # in so small a motion
+
+
+class _Physics:
+    def __init__(self, rig: Rig) -> None:
+        self._rig = rig
+
+    def input_gain(self, parameters: Mapping[str, float]) -> float:
+        return SmoothModel(self._rig.plant, parameters).drift_and_gain(PLANTS[self._rig.plant].rest)[1]
+
+    def fit(self, run: Run) -> dict[str, float]:
+        hold = [name for name in UNSEEN if name in self._rig.parameters]
+        fit = fit_physics(Dataset.from_run(run), self._rig, hold)
+        if unseen := {"latency", "dead_band", "Jp"} & fit.held.keys():
+            raise InputError(f"the motion does not show {', '.join(sorted(unseen))}")
+        return fit.values
+
+
+def doctor(
+    rig: RigSpec = "sim:furuta",
+    *,
+    yes: bool | Callable[[], bool] = False,
+    period: float = 0.01,
+    fast: bool = False,
+    out: PathLike | None = None,
+    overwrite: bool = False,
+    show: Callable[[Check], None] = lambda check: None,
+) -> Diagnosis:
+    """Check a rig, and measure it. A failure returns normally: see `Diagnosis.ok`.
+
+    The motor moves only if `yes` is True, or a function that says so after the warning. `show` is given each
+    check as it is made. `out` is the rig file, which is written if the checks get to their end.
+    """
+    chosen = make_rig(rig)
+    if chosen.plant not in CHECKS:
+        raise InputError(f"the checks are for the pendulum and the disk; no Qube is a {chosen.plant}")
+    number("for the checks, the period", check_timing(chosen, period, fast), 1e-3, LONGEST_PERIOD)
+    number("for the checks, limits.voltage", chosen.limits.voltage, LEAST_VOLTS)
+    if out is not None:
+        check_writable(as_path(out), overwrite)
+
+    def may_move(warning: str) -> bool:
+        if yes:
+            logger.warning("%s", warning)
+        return (yes() if callable(yes) else yes) is True
+
+    diagnosis = Examination(
+        chosen, period, lambda: connect(chosen, period, fast), _Physics(chosen), may_move
+    ).run(show)
+    if out is not None and diagnosis.rig:
+        diagnosis.save(out, overwrite=overwrite)
+    return diagnosis

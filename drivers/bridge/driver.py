@@ -1,0 +1,126 @@
+"""The Qube over the serial bridge. None of this has met a real device: see docs/bridge.md."""
+
+import logging
+import math
+import statistics
+
+from qube_rt.drivers.bridge.frames import Kind, Reply, State
+from qube_rt.drivers.bridge.link import Link
+from qube_rt.drivers.encoders import Counters, Signs, counts_at_rest
+from qube_rt.drivers.latency import LATENCY_SHARE, SlowLink, slow_link_remedy
+from qube_rt.rt_core.errors import DeviceError
+from qube_rt.rt_core.protocols import Pacer, Reading, Status
+from qube_rt.rt_core.rig import Rig
+
+logger = logging.getLogger("qube_rt")
+
+MAX_VOLTS, TIMEOUT = 10.0, 0.05  # the sketch's own clamp and time-out
+PROTECTION = f"the bridge's own {TIMEOUT * 1e3:.0f} ms time-out; no guard process"
+VOLTS_PER_DUTY = 0.024
+CURRENT_ZERO, COUNTS_PER_AMP = 8190, 9927
+QUBE_ID = 777
+TRIPS, TRIP_STAGGER = 20, 0.0003  # USB chips send on a timer, so the trips start at different phases of it
+NO_PANEL = "the bridge gets no answer from the Qube. Check the Qube's power and the SPI wires"
+_FAILURES = {
+    State.RESTARTED: "the bridge's board restarted. Check its power supply",
+    State.NO_PANEL: f"{NO_PANEL}. If one is loose THE MOTOR MAY STILL BE ON: switch the Qube off",
+    State.LOW_SUPPLY: "the bridge's supply voltage fell, so it cut the motor. Give the board its own supply",
+}
+
+
+class SerialQube:
+    """Each reading is asked for in its own tick. Its `dt` is by the board's clock, so USB's jitter spoils no rate."""
+
+    def __init__(self, rig: Rig, period: float, pacer: Pacer) -> None:
+        self._signs, self._counters = Signs(rig), Counters()
+        self._enabled = self._timed_out = self._greeted = self._closed = False
+        self._duty = self._lost_writes = 0
+        self._link = Link(rig.card)
+        try:
+            reply = self._link.greet()
+            self._greeted = True
+            if reply.module != QUBE_ID:
+                raise DeviceError(NO_PANEL)
+            self._check_speed(rig, period)
+
+            def sample() -> list[int]:
+                pacer.wait()
+                return self._sample()[1]
+
+            self._zero = counts_at_rest(sample, period)
+        except BaseException:
+            self.close()
+            raise
+
+    def enable(self) -> bool:
+        self._duty, self._timed_out = 0, False
+        self._ask(Kind.ENABLE)
+        self._enabled = True
+        return True
+
+    def read(self, periods: int) -> Reading:
+        before = self._sampled_at
+        reply, counts = self._sample()
+        status = Status.OK
+        self._timed_out = self._enabled and reply.state != State.ON
+        if self._timed_out:
+            status = Status.WATCHDOG_EXPIRED
+        elif self._enabled:  # the panel's flags mean nothing while its amplifier is off
+            status = Status(reply.flags)
+            self._lost_writes += reply.duty != self._duty
+        current = self._signs.motor * (reply.current - CURRENT_ZERO) / COUNTS_PER_AMP
+        dt = max((reply.microseconds - before) % 2**32, 1) / 1e6
+        return Reading(self._signs.angles(counts, self._zero), current, dt, status)
+
+    def write(self, u: float) -> None:
+        if not math.isfinite(u) or abs(u) > MAX_VOLTS:
+            raise DeviceError(f"refused to write {u} V")
+        if not self._enabled:
+            return
+        if self._timed_out and u:  # the last reading told the loop, so this is a braking voltage
+            self.enable()
+        self._duty = round(self._signs.motor * u / VOLTS_PER_DUTY)
+        self._link.send(Kind.DRIVE, self._duty)
+
+    def disable(self) -> None:
+        self._enabled = False
+        self._link.ask(Kind.DISABLE)
+
+    def close(self) -> None:
+        if self._closed:
+            return
+        # Opening the port again resets the board, which then stops nothing: so it must have timed out by then.
+        self._closed, wait = True, 2 * TIMEOUT
+        try:
+            if self._greeted:
+                self.disable()
+            wait = 0.0
+        except DeviceError:
+            pass
+        finally:
+            self._link.close(after=wait)
+        if self._lost_writes:
+            logger.warning(
+                "%d voltages never reached the bridge. Try a shorter USB cable.", self._lost_writes
+            )
+
+    def _ask(self, kind: Kind) -> Reply:
+        reply = self._link.ask(kind)
+        if reply.state in _FAILURES:
+            raise DeviceError(_FAILURES[State(reply.state)])
+        if reply.module != QUBE_ID:
+            raise DeviceError(_FAILURES[State.NO_PANEL] if self._enabled else NO_PANEL)
+        return reply
+
+    def _sample(self) -> tuple[Reply, list[int]]:
+        reply = self._ask(Kind.SAMPLE)
+        self._sampled_at = reply.microseconds
+        return reply, self._counters.update((reply.arm, reply.pendulum)[: self._signs.joints])
+
+    def _check_speed(self, rig: Rig, period: float) -> None:
+        trips = [self._link.round_trip(trip * TRIP_STAGGER) for trip in range(TRIPS)]
+        if (usual := statistics.quantiles(trips)[-1]) > LATENCY_SHARE * period:
+            raise SlowLink(
+                f"the link to {rig.card} has {usual * 1e3:.1f} ms of latency, too slow for a period of "
+                f"{period * 1e3:g} ms. {slow_link_remedy(rig, usual)}"
+            )

@@ -1,0 +1,1 @@
+"""The checks of `qube doctor`. Start at examination.py."""

@@ -1,0 +1,116 @@
+"""The checks in their order. Each relies only on what those before it have shown."""
+
+from collections.abc import Callable, Iterator, Mapping
+from contextlib import AbstractContextManager, contextmanager
+from dataclasses import dataclass, field
+from typing import Any
+
+from qube_rt.drivers.doctor import shake
+from qube_rt.drivers.doctor.findings import Check, Diagnosis, Unfit
+from qube_rt.drivers.doctor.homing import check_centre
+from qube_rt.drivers.doctor.mover import VOLTS, Mover
+from qube_rt.drivers.doctor.pulse import check_pulse
+from qube_rt.drivers.doctor.unpowered import check_sdk, check_timing, wait_until_still
+from qube_rt.drivers.doctor.watchdog import check_watchdog
+from qube_rt.drivers.encoders import NotStill
+from qube_rt.drivers.latency import SlowLink
+from qube_rt.rt_core.connection import Connection
+from qube_rt.rt_core.errors import DeviceError
+from qube_rt.rt_core.rig import Rig
+from qube_rt.rt_core.rig_file import amend
+
+_BOTH = ("SDK", "card", "rest", "timing", "encoders", "module", "signs", "latency", "motor", "dead band")
+CHECKS = {"disk": (*_BOTH, "watchdog"), "furuta": (*_BOTH, "pendulum", "watchdog", "arm centre")}
+WARNINGS = {
+    "disk": f"The disk will now turn, at {VOLTS:g} V at most, for about 10 s. Keep clear of it.",
+    "furuta": f"The arm will now move, at {VOLTS:g} V at most, for about 30 s: it shakes, and then slowly touches "
+    "both stops. Centre it, let the pendulum hang, and keep clear of its whole circle.",
+}
+
+
+@dataclass
+class Examination:
+    """`connect` opens the rig, zeroed and unpowered. `may_move` is given a warning, and answers it."""
+
+    rig: Rig
+    period: float
+    connect: Callable[[], AbstractContextManager[Connection]]
+    physics: shake.Physics
+    may_move: Callable[[str], bool]
+    measured: dict[str, float] = field(default_factory=dict)
+
+    def run(self, show: Callable[[Check], None]) -> Diagnosis:
+        """`show` is given each check as it is made, while the motor is off."""
+        diagnosis = Diagnosis([], self.measured, None)
+
+        def note(check: Check) -> None:
+            diagnosis.checks.append(check)
+            show(check)
+
+        try:
+            self._examine(note)
+            diagnosis.rig = _with_measurements(self.rig, self.measured)
+        except Unfit as unfit:
+            note(unfit.check)
+        made = {check.name for check in diagnosis.checks}
+        diagnosis.checks += [
+            Check(name, "skip", "not reached") for name in CHECKS[self.rig.plant] if name not in made
+        ]
+        return diagnosis
+
+    def _examine(self, note: Callable[[Check], None]) -> None:
+        rig, period, measured = self.rig, self.period, self.measured
+        try:
+            note(check_sdk(rig))
+        except DeviceError as error:
+            raise Unfit.because("SDK", str(error)) from None
+        with self._opened() as connection:
+            note(
+                Check(
+                    "card",
+                    "pass",
+                    "the simulator runs" if rig.simulated else f"{rig.driver} {rig.card} answers",
+                )
+            )
+            note(Check("rest", "pass", "nothing moves"))
+            note(check_timing(connection, measured))
+        if not self.may_move(WARNINGS[rig.plant]):
+            remedy = "Answer yes on a terminal, or pass --yes (yes=True)"
+            raise Unfit("permission", "the other checks move the motor, and that was not allowed", remedy)
+        with self._opened() as connection:  # anew, since the arm may have been centred meanwhile
+            mover = Mover(connection, self.physics.input_gain(rig.parameters))
+            shake.check_write_time(rig, period, mover, measured)
+            for check in check_pulse(rig, mover):
+                note(check)
+            fitted = shake.identify(rig, mover, self.physics)
+            measured["latency"] = fitted["latency"]
+            note(shake.check_latency(rig, period, fitted["latency"]))
+            for check in shake.check_parameters(rig, fitted, self.physics, measured):
+                note(check)
+            note(check_watchdog(rig, fitted, mover))
+            if rig.plant == "furuta":
+                note(check_centre(mover, measured))
+
+    @contextmanager
+    def _opened(self) -> Iterator[Connection]:
+        try:
+            with self.connect() as connection:
+                if self.rig.simulated:
+                    wait_until_still(connection)
+                yield connection
+        except DeviceError as error:
+            name = {NotStill: "rest", SlowLink: "latency"}.get(type(error), "card")
+            raise Unfit.because(name, str(error)) from None
+
+
+def _with_measurements(rig: Rig, measured: Mapping[str, float]) -> Rig:
+    """No limit is ever widened."""
+    parameters = {name: measured[name] for name in ("dead_band", "Jp") if name in measured}
+    settings: dict[str, Any] = {"latency": round(measured["latency"], 4), "parameters": parameters}
+    if (stop := round(measured.get("nearest_stop", rig.limits.hard_stop), 2)) < rig.limits.hard_stop:
+        arm = min(rig.limits.arm, round(0.8 * stop, 2))
+        settings["limits"] = {"hard_stop": stop, "arm": arm}
+    if rig.simulated and not rig.simulation.model:  # measuring the simulator must not change it
+        truth = {name: rig.true_parameters[name] for name in parameters}
+        settings["simulation"] = {"latency": rig.true_latency, "parameters": truth}
+    return amend(rig, settings)

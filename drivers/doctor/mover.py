@@ -1,0 +1,114 @@
+"""Short, gentle movements through the ordinary loop, on a rig that is not yet trusted."""
+
+import math
+from collections.abc import Callable, Collection, Sequence
+from contextlib import suppress
+from dataclasses import dataclass, replace
+
+import msgspec
+
+from qube_rt.drivers.doctor.findings import Unfit
+from qube_rt.rt_core.connection import Connection
+from qube_rt.rt_core.episode import Episode, Outputs
+from qube_rt.rt_core.estimator import RateFilter
+from qube_rt.rt_core.loop import Loop
+from qube_rt.rt_core.protocols import Reading
+from qube_rt.rt_core.record import Header, tick_columns
+from qube_rt.rt_core.reference import make_reference
+from qube_rt.rt_core.result import Run
+from qube_rt.rt_core.safety import Cause, Mode
+
+VOLTS = 1.5  # the most that any check applies
+DAMPING_RATE = 16.0  # 1/s: slow enough to stay stable with several periods of latency
+
+
+@dataclass
+class _Damper:
+    """Takes the place of the usual brake, which would keep the arm from its stops and assumes right signs."""
+
+    gain: float = 0.0
+    allowed: float = math.inf
+
+    def voltage(self, angle: float, rate: float) -> float:
+        return -self.gain * rate
+
+    def reach(self, x: Sequence[float], applied: float, request: float) -> float:
+        return 0.0
+
+
+class _Stopped(Exception):
+    """The safety layer has taken over."""
+
+
+class Hand:
+    """What a movement drives the motor with. `now` is the latest observation."""
+
+    def __init__(self, loop: Loop, connection: Connection) -> None:
+        self._loop, self._guard = loop, connection.guard
+        self.now = loop.sense()
+
+    def apply(self, u: float) -> None:
+        """For one tick."""
+        if self._loop.safety.mode is not Mode.CONTROL:
+            raise _Stopped
+        self._loop.act(u)
+        self.now = self._loop.sense()
+
+    def hold(self, u: float, seconds: float) -> None:
+        for _ in range(max(1, round(seconds / self.now.period))):
+            self.apply(u)
+
+    def abandon(self, u: float, seconds: float) -> list[Reading]:
+        """Write `u`, and then only read, as if this program had died. The guard is told that it lives."""
+        self.apply(u)
+        readings, end = [self.now.reading], self.now.t + seconds
+        while self.now.t < end and not self._loop.interrupted_by:
+            if self._guard:
+                self._guard.beat()
+            self.now = self._loop.sense()
+            readings.append(self.now.reading)
+        return readings
+
+
+class Mover:
+    """Until `trust_signs`, a movement ends by coasting: with a reversed sign, braking would be a runaway."""
+
+    def __init__(self, connection: Connection, input_gain: float) -> None:
+        self._connection, self._damper = connection, _Damper()
+        self.volts = min(VOLTS, connection.setup.limits.voltage)
+        self.input_gain = input_gain  # rad/s² per V, as the rig's parameters have it
+        self.damping = DAMPING_RATE / input_gain  # V per rad/s
+
+    def trust_signs(self) -> None:
+        self._damper.gain = self.damping
+
+    def perform(
+        self,
+        check: str,
+        movement: Callable[[Hand], object],
+        arm: float = math.inf,
+        expected: Collection[Cause] = (),
+    ) -> Run:
+        """The amplifier is on only within this call. A stop that is not `expected` fails the `check`."""
+        setup = self._connection.setup
+        limits = msgspec.structs.replace(setup.limits, voltage=self.volts, arm=arm, hard_stop=math.inf)
+        rig = replace(self._connection, setup=replace(setup, limits=limits), brake=self._damper)
+        columns, clock = tick_columns(setup.plant), rig.pacer.name
+        header = Header(
+            plant=setup.plant.name, period=setup.period, duration=None, columns=columns, clock=clock
+        )
+        episode = Episode(rig, header, RateFilter[float](), make_reference(0.0), Outputs())
+        with episode as loop:
+            if loop.safety.mode is Mode.CONTROL:
+                with loop.surviving_the_device(), loop.powered():
+                    with suppress(_Stopped):
+                        movement(Hand(loop, rig))
+                    loop.safety.stop(Cause.FINISHED, "")
+                    loop.act(math.nan)
+        self._connection.guard = rig.guard  # a lost rig has been handed over to it
+        if loop.interrupted_by:
+            raise KeyboardInterrupt
+        for stop in loop.safety.stops:
+            if stop.cause not in (Cause.FINISHED, *expected):
+                raise Unfit.because(check, f"stopped because {stop.detail}")
+        return episode.result

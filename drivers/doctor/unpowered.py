@@ -1,0 +1,61 @@
+"""The checks that need no power: the software, stillness, and this computer's timing."""
+
+from contextlib import suppress
+
+import numpy as np
+import serial
+
+from qube_rt.drivers.doctor.findings import Check
+from qube_rt.drivers.encoders import RADIANS_PER_COUNT, counts_at_rest
+from qube_rt.drivers.quanser_sdk import load_sdk
+from qube_rt.rt_core.connection import Connection
+from qube_rt.rt_core.realtime import real_time
+from qube_rt.rt_core.rig import Rig
+from qube_rt.rt_core.safety import MAX_SILENCE
+
+TIMING_TIME = 2.0  # s
+MISSED_SHARE = 0.01
+
+
+def check_sdk(rig: Rig) -> Check:
+    if rig.simulated:
+        return Check("SDK", "skip", "a simulated rig needs none")
+    if rig.driver == "serial":
+        return Check("SDK", "pass", f"the bridge needs only pyserial, which is version {serial.VERSION}")
+    sdk, finding = load_sdk(), "Quanser's SDK loads"
+    with suppress(AttributeError, sdk.HILError):
+        version = sdk.HIL.get_version()
+        finding += f", version {version.major}.{version.minor}.{version.release}"
+    return Check("SDK", "pass", finding)
+
+
+def wait_until_still(connection: Connection) -> None:
+    """For the simulator. A real rig's driver does this as it opens."""
+    counts_at_rest(
+        lambda: [round(angle / RADIANS_PER_COUNT) for angle in connection.idle().angles],
+        connection.setup.period,
+    )
+
+
+def check_timing(connection: Connection, measured: dict[str, float]) -> Check:
+    pacer, period = connection.pacer, connection.setup.period
+    if pacer.name == "virtual":
+        return Check("timing", "skip", "time is virtual")
+    ticks, elapsed = [], 0.0
+    with real_time(pin=False) as granted:
+        pacer.start()
+        while elapsed < TIMING_TIME:
+            ticks.append(tick := pacer.wait())
+            connection.driver.read(tick[0])
+            elapsed += tick[0] * period
+    periods, lateness = np.transpose(ticks)
+    missed, due = int(periods.sum() - len(periods)), int(periods.sum())
+    measured |= {"missed_share": missed / due, "lateness_max": float(lateness.max())}
+    finding = (
+        f"{missed} of {due} ticks missed at {period * 1e3:g} ms, and the worst wake-up was "
+        f"{lateness.max() * 1e3:.2f} ms late; granted: {', '.join(granted) or 'no real-time priority'}"
+    )
+    if missed <= MISSED_SHARE * due and (periods * period + lateness).max() < MAX_SILENCE:
+        return Check("timing", "pass", finding)
+    remedy = "Close other programs, turn off power saving, and grant real-time priority (docs/safety.md)"
+    return Check("timing", "fail", finding, remedy)

@@ -1,0 +1,52 @@
+"""Does the motor really stop when the writes do? The arm's own motion says so, whatever the device claims."""
+
+from collections.abc import Mapping
+
+import numpy as np
+
+from qube_rt.drivers.doctor.findings import Check
+from qube_rt.drivers.doctor.mover import Hand, Mover
+from qube_rt.rt_core.plant import Array
+from qube_rt.rt_core.protocols import Reading
+from qube_rt.rt_core.rig import Rig
+from qube_rt.rt_core.safety import MAX_SILENCE, Cause
+
+JUDGED_FROM, SILENCE = 0.09, 0.2  # s after the last write
+FEWEST_READINGS = 5
+
+
+def check_watchdog(rig: Rig, fitted: Mapping[str, float], mover: Mover) -> Check:
+    if rig.simulated or rig.driver == "qlabs":
+        return Check("watchdog", "skip", "a simulated rig needs none")
+    readings: list[Reading] = []
+
+    def fall_silent(hand: Hand) -> None:
+        hand.hold(-mover.volts, MAX_SILENCE)  # so that the arm is slow at the moment of the cut
+        readings.extend(hand.abandon(mover.volts, SILENCE))
+
+    # A card whose amplifier is off may report a fault.
+    mover.perform("watchdog", fall_silent, expected=(Cause.LATE, Cause.AMPLIFIER_FAULT))
+    t = np.cumsum([reading.dt for reading in readings])
+    if np.count_nonzero(judged := t > JUDGED_FROM) < FEWEST_READINGS:
+        return Check("watchdog", "fail", "its test was cut short", "Close other programs, and check again")
+    angles = np.array([reading.angles for reading in readings])
+    if abs(_apparent_volts(fitted, t[judged], angles[judged])) < (mover.volts - fitted["dead_band"]) / 2:
+        return Check(
+            "watchdog", "pass", f"the motor had stopped {JUDGED_FROM * 1e3:.0f} ms after the last write"
+        )
+    remedy = (
+        "Flash the bridge's sketch again, unchanged (docs/bridge.md)"
+        if rig.driver == "serial"
+        else "Try a newer SDK. Runs still work, and the guard covers a hung or killed one; "
+        "but after a pulled USB cable only the power switch stops the motor, so keep it in reach"
+    )
+    finding = f"there is no watchdog that works: the motor was still driven {SILENCE * 1e3:.0f} ms after the last write"
+    return Check("watchdog", "fail", finding, remedy)
+
+
+def _apparent_volts(p: Mapping[str, float], t: Array, angles: Array) -> float:
+    """From the change in angular momentum about the motor's axis, to which a swinging pendulum adds nothing."""
+    arm = angles[:, 0]
+    moment = p["J"] * arm if "J" in p else p["Jr"] * arm - p["mp"] * p["r"] * p["l"] * np.sin(angles[:, 1])
+    torque, speed = 2 * np.polyfit(t, moment, 2)[0], np.polyfit(t, arm, 1)[0]
+    return float(torque * p["Rm"] / p["km"] + p["km"] * speed)
