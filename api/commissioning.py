@@ -2,10 +2,12 @@
 
 import logging
 from collections.abc import Callable, Mapping
+from functools import partial
 
 from qube_rt.connecting import check_timing, connect
 from qube_rt.drivers.doctor.examination import CHECKS, Examination
 from qube_rt.drivers.doctor.findings import Check, Diagnosis
+from qube_rt.drivers.doctor.shake import Fit
 from qube_rt.models.dataset import Dataset
 from qube_rt.models.fitting import fit_physics
 from qube_rt.models.linear import SmoothModel
@@ -29,12 +31,18 @@ class _Physics:
     def input_gain(self, parameters: Mapping[str, float]) -> float:
         return SmoothModel(self._rig.plant, parameters).drift_and_gain(PLANTS[self._rig.plant].rest)[1]
 
-    def fit(self, run: Run) -> dict[str, float]:
+    def fit(self, run: Run) -> Fit:
         hold = [name for name in UNSEEN if name in self._rig.parameters]
         fit = fit_physics(Dataset.from_run(run), self._rig, hold)
-        if unseen := {"latency", "dead_band", "Jp"} & fit.held.keys():
-            raise InputError(f"the motion does not show {', '.join(sorted(unseen))}")
-        return fit.values
+        return Fit(fit.values, fit.held)
+
+
+def _left_alone(rig: Rig) -> list[float] | None:
+    """Where a simulated arm comes to rest: at its cable's own angle, as a real one has long since done."""
+    if not rig.simulated or rig.plant != "furuta":
+        return None
+    angle = min(max(rig.true_parameters["theta0"], -rig.limits.hard_stop), rig.limits.hard_stop)
+    return [angle, *PLANTS[rig.plant].rest[1:]]
 
 
 def doctor(
@@ -65,9 +73,8 @@ def doctor(
             logger.warning("%s", warning)
         return (yes() if callable(yes) else yes) is True
 
-    diagnosis = Examination(
-        chosen, period, lambda: connect(chosen, period, fast), _Physics(chosen), may_move
-    ).run(show)
+    opener = partial(connect, chosen, period, fast, _left_alone(chosen))
+    diagnosis = Examination(chosen, opener, _Physics(chosen), may_move).run(show)
     if out is not None and diagnosis.rig:
         diagnosis.save(out, overwrite=overwrite)
     return diagnosis

@@ -7,7 +7,7 @@ from qube_rt.rt_core.errors import DeviceError
 from qube_rt.rt_core.rig import Rig
 
 LATENCY_SHARE = 0.7  # of a period. The rest is left for the controller
-LONGEST_GOOD_PERIOD = 0.015  # s
+LONGEST_GOOD_PERIOD = 0.01  # s. Latency that needs a longer one spoils balancing at any period
 
 
 class SlowLink(DeviceError):

@@ -34,6 +34,7 @@ class Outputs:
         if not math.isfinite(volts) or abs(volts) > AMPLIFIER_VOLTS:
             raise DeviceError(f"refused to write {volts} V")
         if not self._enabled:
+            self._write_volts(0.0)  # so that a tick can be timed with the amplifier off
             return
         if self._expired:
             # The last reading told the loop, so this is a braking voltage: take the outputs back for it.

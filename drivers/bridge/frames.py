@@ -61,7 +61,8 @@ class ReplyFinder:
         return REPLY_SIZE - len(self._held)
 
     def feed(self, data: bytes) -> list[Reply]:
-        held, replies = self._held, []
+        replies: list[Reply] = []
+        held = self._held
         held += data
         while (start := held.find(REPLY_SYNC)) >= 0:
             del held[:start]

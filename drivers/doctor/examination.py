@@ -22,7 +22,7 @@ from qube_rt.rt_core.rig_file import amend
 _BOTH = ("SDK", "card", "rest", "timing", "encoders", "module", "signs", "latency", "motor", "dead band")
 CHECKS = {"disk": (*_BOTH, "watchdog"), "furuta": (*_BOTH, "pendulum", "watchdog", "arm centre")}
 WARNINGS = {
-    "disk": f"The disk will now turn, at {VOLTS:g} V at most, for about 10 s. Keep clear of it.",
+    "disk": f"The disk will now turn, at {VOLTS:g} V at most, for about 15 s. Keep clear of it.",
     "furuta": f"The arm will now move, at {VOLTS:g} V at most, for about 30 s: it shakes, and then slowly touches "
     "both stops. Centre it, let the pendulum hang, and keep clear of its whole circle.",
 }
@@ -33,7 +33,6 @@ class Examination:
     """`connect` opens the rig, zeroed and unpowered. `may_move` is given a warning, and answers it."""
 
     rig: Rig
-    period: float
     connect: Callable[[], AbstractContextManager[Connection]]
     physics: shake.Physics
     may_move: Callable[[str], bool]
@@ -59,48 +58,48 @@ class Examination:
         return diagnosis
 
     def _examine(self, note: Callable[[Check], None]) -> None:
-        rig, period, measured = self.rig, self.period, self.measured
+        rig, measured = self.rig, self.measured
         try:
             note(check_sdk(rig))
         except DeviceError as error:
             raise Unfit.because("SDK", str(error)) from None
-        with self._opened() as connection:
-            note(
-                Check(
-                    "card",
-                    "pass",
-                    "the simulator runs" if rig.simulated else f"{rig.driver} {rig.card} answers",
-                )
-            )
+        finding = "the simulator runs" if rig.simulated else f"{rig.driver} {rig.card} answers"
+        card = Check("card", "pass", finding)
+        with self._opened(lambda: note(card)) as connection:
             note(Check("rest", "pass", "nothing moves"))
-            note(check_timing(connection, measured))
+            note(check_timing(rig, connection, measured))
         if not self.may_move(WARNINGS[rig.plant]):
             remedy = "Answer yes on a terminal, or pass --yes (yes=True)"
             raise Unfit("permission", "the other checks move the motor, and that was not allowed", remedy)
         with self._opened() as connection:  # anew, since the arm may have been centred meanwhile
             mover = Mover(connection, self.physics.input_gain(rig.parameters))
-            shake.check_write_time(rig, period, mover, measured)
             for check in check_pulse(rig, mover):
                 note(check)
-            fitted = shake.identify(rig, mover, self.physics)
-            measured["latency"] = fitted["latency"]
-            note(shake.check_latency(rig, period, fitted["latency"]))
-            for check in shake.check_parameters(rig, fitted, self.physics, measured):
-                note(check)
-            note(check_watchdog(rig, fitted, mover))
+            fit = shake.identify(rig, mover, self.physics)
+            measured["latency"] = fit.values["latency"]
+            note(shake.check_latency(rig, measured["latency"]))
+            note(shake.check_motor(rig, fit, self.physics, measured))
+            note(shake.check_dead_band(fit, measured))
+            if rig.plant == "furuta":
+                note(shake.check_pendulum(rig, fit, measured))
+            note(check_watchdog(rig, fit.values, mover))
             if rig.plant == "furuta":
                 note(check_centre(mover, measured))
 
     @contextmanager
-    def _opened(self) -> Iterator[Connection]:
+    def _opened(self, answered: Callable[[], None] = lambda: None) -> Iterator[Connection]:
+        """Opening a rig tries the card, the link's speed and stillness in one go. This tells them apart."""
         try:
             with self.connect() as connection:
                 if self.rig.simulated:
                     wait_until_still(connection)
+                answered()
                 yield connection
+        except (NotStill, SlowLink) as error:
+            answered()
+            raise Unfit.because("rest" if isinstance(error, NotStill) else "latency", str(error)) from None
         except DeviceError as error:
-            name = {NotStill: "rest", SlowLink: "latency"}.get(type(error), "card")
-            raise Unfit.because(name, str(error)) from None
+            raise Unfit.because("card", str(error)) from None
 
 
 def _with_measurements(rig: Rig, measured: Mapping[str, float]) -> Rig:

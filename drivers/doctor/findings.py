@@ -33,7 +33,7 @@ class Unfit(Exception):
     def because(cls, name: str, message: str) -> "Unfit":
         """From an error's message, whose first sentence is the cause."""
         finding, _, remedy = message.partition(". ")
-        return cls(name, finding, remedy)
+        return cls(name, finding, remedy or "Check the Qube, its module and its cables, and try again")
 
 
 @dataclass

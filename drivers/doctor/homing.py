@@ -7,6 +7,7 @@ import numpy as np
 
 from qube_rt.drivers.doctor.findings import Check, Unfit
 from qube_rt.drivers.doctor.mover import Hand, Mover
+from qube_rt.rt_core.safety import Cause
 
 SPEED = 1.0  # rad/s
 STIFFNESS = 8.0  # 1/s, times the damping. The arm then yields enough to damp the pendulum too
@@ -29,6 +30,7 @@ class _Homing:
 
     def __init__(self, mover: Mover) -> None:
         self.ends: list[End] = []
+        self.came_back = False
         self._volts, self._damping = mover.volts, mover.damping
         self._stiffness = STIFFNESS * mover.damping
         self._lead = (self._volts + self._damping * SPEED) / self._stiffness
@@ -42,6 +44,7 @@ class _Homing:
         deadline = hand.now.t + abs(centre - self._target) / SPEED + SETTLING_TIME
         while hand.now.t < deadline:
             self._follow(hand, centre)
+        self.came_back = abs(hand.now.x[0] - centre) < 2 * OFF_CENTRE
 
     @property
     def found_both(self) -> bool:
@@ -70,27 +73,31 @@ class _Homing:
         speed = np.ptp(np.interp([arrival - APPROACH_TIME, arrival], times, reaches)) / APPROACH_TIME
         # The cable halts the arm gradually, and only once the voltage has run out.
         is_stop = speed > ABRUPT_SPEED or pushes[approach].mean() < 0.9 * self._volts
-        return End(side * float(reaches[-1]), bool(is_stop))
+        return End(side * float(reaches.max()), bool(is_stop))
 
 
 def check_centre(mover: Mover, measured: dict[str, float]) -> Check:
-    mover.perform("arm centre", homing := _Homing(mover), FARTHEST)
+    mover.perform("arm centre", homing := _Homing(mover), FARTHEST, expected=[Cause.ARM_LIMIT])
     if len(homing.ends) < 2:
-        finding = f"the arm met no stop within {LEG_TIMEOUT:g} s"
-        raise Unfit("arm centre", finding, "Check that it turns freely, and that the module sits firmly")
+        finding = f"the arm met no stop within {FARTHEST:g} rad and {LEG_TIMEOUT:g} s"
+        raise Unfit("arm centre", finding, f"Check that the module sits firmly. {RECENTRE}")
     high, low = homing.ends
     span = f"{low.angle:+.2f} and {high.angle:+.2f} rad"
     if min(high.angle, -low.angle) < LEAST_REACH:
         raise Unfit("arm centre", f"the arm gets only to {span}", f"Clear its way. {RECENTRE}")
+    if not homing.came_back:
+        raise Unfit(
+            "arm centre", "the arm did not come back, or its encoder stopped", "Check that it turns freely"
+        )
     if stops := [abs(end.angle) for end in homing.ends if end.is_stop]:
         measured["nearest_stop"] = min(stops)
     if homing.found_both:
         measured["arm_offset"] = offset = -(high.angle + low.angle) / 2
-        finding = f"the stops are at {span}, so the arm rested {abs(offset):.2f} rad off centre"
+        finding = f"the stops are at {span}, so the arm's zero is {abs(offset):.2f} rad off centre"
         if abs(offset) > OFF_CENTRE:
             return Check("arm centre", "fail", finding, RECENTRE)
         return Check("arm centre", "pass", finding)
     if stops and max(high.angle, -low.angle) - stops[0] > 2 * OFF_CENTRE:
-        return Check("arm centre", "fail", f"the arm gets to {span}, so it rested off centre", RECENTRE)
+        return Check("arm centre", "fail", f"the arm gets to {span}, so its zero is off centre", RECENTRE)
     finding = f"at {mover.volts:g} V the arm gets to {span}, and its cable keeps it from touching both stops"
     return Check("arm centre", "skip", finding, "Centre it by eye before each run")

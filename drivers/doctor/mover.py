@@ -51,7 +51,7 @@ class Hand:
         """For one tick."""
         if self._loop.safety.mode is not Mode.CONTROL:
             raise _Stopped
-        self._loop.act(u)
+        self._loop.act(float(u))
         self.now = self._loop.sense()
 
     def hold(self, u: float, seconds: float) -> None:

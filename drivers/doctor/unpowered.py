@@ -5,8 +5,9 @@ from contextlib import suppress
 import numpy as np
 import serial
 
-from qube_rt.drivers.doctor.findings import Check
+from qube_rt.drivers.doctor.findings import Check, Unfit
 from qube_rt.drivers.encoders import RADIANS_PER_COUNT, counts_at_rest
+from qube_rt.drivers.latency import LATENCY_SHARE, slow_link_remedy
 from qube_rt.drivers.quanser_sdk import load_sdk
 from qube_rt.rt_core.connection import Connection
 from qube_rt.rt_core.realtime import real_time
@@ -37,7 +38,7 @@ def wait_until_still(connection: Connection) -> None:
     )
 
 
-def check_timing(connection: Connection, measured: dict[str, float]) -> Check:
+def check_timing(rig: Rig, connection: Connection, measured: dict[str, float]) -> Check:
     pacer, period = connection.pacer, connection.setup.period
     if pacer.name == "virtual":
         return Check("timing", "skip", "time is virtual")
@@ -45,10 +46,16 @@ def check_timing(connection: Connection, measured: dict[str, float]) -> Check:
     with real_time(pin=False) as granted:
         pacer.start()
         while elapsed < TIMING_TIME:
-            ticks.append(tick := pacer.wait())
-            connection.driver.read(tick[0])
-            elapsed += tick[0] * period
-    periods, lateness = np.transpose(ticks)
+            (passed, late), woke_at = pacer.wait(), pacer.now()
+            connection.driver.read(passed)
+            connection.driver.write(0.0)
+            ticks.append((passed, late, pacer.now() - woke_at))
+            elapsed += passed * period
+    periods, lateness, busy = np.transpose(ticks)
+    measured["read_to_write"] = usual = float(np.median(busy))
+    if usual > LATENCY_SHARE * period:
+        finding = f"{usual * 1e3:.1f} ms from a read until its write is done, too slow for a period of {period * 1e3:g}"
+        raise Unfit("latency", finding, slow_link_remedy(rig, usual))
     missed, due = int(periods.sum() - len(periods)), int(periods.sum())
     measured |= {"missed_share": missed / due, "lateness_max": float(lateness.max())}
     finding = (

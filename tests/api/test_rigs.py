@@ -14,7 +14,7 @@ def from_text(text, prefix=""):
     return qube_rt.make_rig(f"{prefix}rig.toml")
 
 
-@pytest.mark.parametrize("name", NAMES)
+@pytest.mark.parametrize("name", [*NAMES, "serial:COM3", "serial-disk:/dev/ttyACM0"])
 def test_a_written_rig_reads_back_the_same(name):
     rig = qube_rt.make_rig(name, vary=1 if name.startswith("sim") else None)
     assert from_text(rig_toml(rig)) == rig
@@ -42,6 +42,38 @@ def test_one_file_serves_the_simulator_and_the_hardware():
     assert from_text("[parameters]\nRm = 7", "qube2:").driver == "qube2"
 
 
+BY_PATH = "/dev/serial/by-path/pci-0000:00:14.0-usb-0:1:1.0"
+
+
+@pytest.mark.parametrize("port", ["COM3", "/dev/ttyACM0", BY_PATH])
+def test_a_serial_rig_names_its_port(port):
+    plain, fitted = qube_rt.make_rig(f"Serial:{port}"), from_text("[parameters]\nRm = 7", f"serial:{port}:")
+    assert (plain.driver, plain.card, plain.plant) == ("serial", port, "furuta")
+    assert (fitted.driver, fitted.card, fitted.parameters["Rm"]) == ("serial", port, 7)
+    assert from_text(f'driver = "serial:{port}"') == from_text(f'driver = "serial"\ncard = "{port}"') == plain
+    assert from_text('driver = "serial:COM9"', f"serial:{port}:") == plain
+    assert from_text(f'driver = "serial:{port}"', "serial:") == plain
+    assert from_text(f'driver = "serial:{port}"', "qube2:").card == "0"
+
+
+@pytest.mark.parametrize(
+    ("name", "message"),
+    [
+        ("serial", "name the bridge's port"),
+        ("serial:", "name the bridge's port"),
+        ("serial:COM3:no.toml", "no.toml"),
+    ],
+)
+def test_a_serial_rig_needs_a_port(name, message):
+    with pytest.raises(qube_rt.InputError, match=message):
+        qube_rt.make_rig(name)
+
+
+def test_reversed_parts_survive_every_kind_of_rig_file():
+    rig = from_text('driver = "qube2"\nreversed = ["motor"]')
+    assert from_text(rig_toml(rig)) == from_text(rig_toml(rig, portable=True), "qube2:") == rig
+
+
 @pytest.mark.parametrize(
     ("text", "message"),
     [
@@ -50,6 +82,8 @@ def test_one_file_serves_the_simulator_and_the_hardware():
         ("format = 2", "Upgrade"),
         ('driver = "qube9"', "unknown driver"),
         ('driver = "qube2"\nplant = "link"', "only in simulation"),
+        ('driver = "serial:COM3"\n[limits]\nvoltage = 12', "serial bridge, limits.voltage"),
+        ('reversed = ["moter"]', "moter"),
         ('driver = "qlabs"\ncard = "0"', "qlabs card"),
         ('driver = "qube2"\n[limits]\nhard_stop = inf', "on hardware, limits.hard_stop"),
         ('driver = "qube2-disk"\n[limits]\nspeed = 999', "on hardware, limits.speed"),

@@ -3,6 +3,7 @@
 import math
 
 import pytest
+from fake_bridge import PORT, RIG
 
 import qube_rt
 from qube_rt.connecting import connect
@@ -16,12 +17,19 @@ RIGS = {
     "qube2-disk": {"disk": 1},
     "qube3": {"servo3": 1},
     "qlabs": {},
+    RIG: {},
+    f"serial-disk:{PORT}": {"disk": 1},
 }
 
 
+@pytest.fixture
+def stand_in(plug_in, plug_in_bridge):
+    return lambda name: plug_in_bridge(**RIGS[name]).qube if PORT in name else plug_in(**RIGS[name])
+
+
 @pytest.fixture(params=RIGS)
-def rig(request, plug_in):
-    plug_in(**RIGS[request.param])
+def rig(request, stand_in):
+    stand_in(request.param)
     with connect(qube_rt.make_rig(request.param), 0.01, fast=True) as connection:
         yield connection
 
@@ -37,7 +45,7 @@ def test_starts_at_rest(rig):
     with rig.powered():
         reading = drive(rig, 0.0, 3)
     assert reading.angles == pytest.approx(rig.setup.plant.rest[: len(rig.setup.plant.joints)])
-    assert (reading.current, reading.dt, reading.status) == (0, 0.01, Status.OK)
+    assert (reading.current, reading.dt, reading.status) == (0, pytest.approx(0.01, abs=2e-5), Status.OK)
 
 
 @pytest.mark.parametrize("sign", [1, -1])
@@ -62,8 +70,9 @@ def test_enabling_again_does_not_bring_back_the_last_voltage(rig):
     with rig.powered():
         rig.driver.write(5.0)
     with rig.powered():
-        assert rig.driver.read(rig.pacer.wait()[0]).angles[0] == 0
-        assert rig.driver.read(rig.pacer.wait()[0]).angles[0] == 0
+        twitch = 0.004 if rig.protection else 0  # over the bridge, turning off takes a moment
+        assert abs(rig.driver.read(rig.pacer.wait()[0]).angles[0]) <= twitch
+        assert abs(rig.driver.read(rig.pacer.wait()[0]).angles[0]) <= twitch
 
 
 @pytest.mark.parametrize("u", [math.nan, math.inf])
@@ -84,8 +93,8 @@ def test_close_turns_it_off_and_may_be_repeated(rig):
 
 
 @pytest.mark.parametrize("name", RIGS)
-def test_the_default_controller_does_its_job(name, plug_in):
-    device = plug_in(**RIGS[name])
+def test_the_default_controller_does_its_job(name, stand_in):
+    device = stand_in(name)
     run = qube_rt.run(rig=name, duration=6, reference=0.3, fast=name.startswith("sim"), log=False, bus=False)
     assert run.ok
     assert run.x[-100:, 0].mean() == pytest.approx(0.3, abs=0.05)
