@@ -44,7 +44,7 @@ class _Homing:
         deadline = hand.now.t + abs(centre - self._target) / SPEED + SETTLING_TIME
         while hand.now.t < deadline:
             self._follow(hand, centre)
-        self.came_back = abs(hand.now.x[0] - centre) < 2 * OFF_CENTRE
+        self.came_back = abs(hand.now.x[0] - centre) * self._stiffness < self._volts
 
     @property
     def found_both(self) -> bool:

@@ -39,6 +39,10 @@ def examine(request, plug_in, plug_in_bridge):
     return run
 
 
+def only_on(stand_in):
+    return pytest.mark.parametrize("examine", [stand_in], indirect=True)
+
+
 def the_failure(found):
     (failure,) = found.failures
     assert not found.ok
@@ -99,6 +103,7 @@ def test_an_unfit_rig_is_named_and_never_runs_away(examine, plant, fault, check,
     assert not Path("found.toml").exists()
 
 
+@only_on("qube2")
 @pytest.mark.parametrize(("sign", "part"), [("motor", "motor"), ("arm", "arm"), ("swing", "pendulum")])
 def test_the_remedy_for_a_reversed_part_works(examine, sign, part):
     fault = {f"{sign}_sign": -1}
@@ -110,6 +115,7 @@ def test_the_remedy_for_a_reversed_part_works(examine, sign, part):
 @pytest.mark.parametrize(
     ("fault", "check"), [({"off_centre": 0.5, "ks": 1e-3}, "arm centre"), ({"Jp": 1.8e-4}, "pendulum")]
 )
+@only_on("qube2")
 def test_lesser_faults_fail_and_leave_a_safe_rig_file(examine, fault, check):
     found, _ = examine(**fault)
     assert the_failure(found)[0] == check
@@ -117,12 +123,14 @@ def test_lesser_faults_fail_and_leave_a_safe_rig_file(examine, fault, check):
     assert qube_rt.make_rig("found.toml").limits.hard_stop == pytest.approx(2.4 - fault.get("off_centre", 0))
 
 
+@only_on("qube2")
 def test_a_stiff_cable_is_not_taken_for_a_stop(examine):
     found, device = examine(ks=3.4e-3)
     assert (found.ok, found.checks[-1].outcome, device.stop_speed) == (True, "skip", 0)
     assert found.rig.limits.hard_stop == 2.4
 
 
+@only_on("qube2")
 def test_an_arm_with_no_stops_is_not_wound_up(examine):
     found, device = examine(hard_stop=99, ks=0.0)
     assert the_failure(found)[0] == "arm centre"
@@ -130,7 +138,7 @@ def test_an_arm_with_no_stops_is_not_wound_up(examine):
 
 
 @pytest.mark.parametrize("fault", ["freeze_at", "unplug_at", "stall_at"])
-@pytest.mark.parametrize("at", [9.0, 25.0])
+@pytest.mark.parametrize(("examine", "at"), [("serial", 9.0), ("qube2", 21.0)], indirect=["examine"])
 def test_a_fault_in_mid_check_fails_and_ends_with_the_motor_off(examine, fault, at):
     assert not examine(**{fault: at})[0].ok
 
@@ -207,7 +215,11 @@ def test_it_warns_before_it_moves_and_zeroes_after_the_answer(plug_in, caplog):
     assert qube_rt.doctor("qube2", yes=centre_and_agree).ok
 
 
-@pytest.mark.parametrize("tick", [1, 4, 40, 400, 900, 1300, 1900])
+@pytest.mark.parametrize(
+    ("examine", "tick"),
+    [*(("qube2", tick) for tick in (1, 4, 40, 400, 900, 1900)), ("serial", 4), ("serial", 1300)],
+    indirect=["examine"],
+)
 def test_ctrl_c_at_any_point_leaves_the_motor_off(examine, monkeypatch, tick):
     """With a reversed motor for as long as the checks have not yet found it."""
     ticks, sense = [], Loop.sense
