@@ -22,15 +22,16 @@ from qube_rt.rt_core.addresses import ANY_PORT
 from qube_rt.rt_core.bus import Bus
 from qube_rt.rt_core.contract import prepare, warm_up
 from qube_rt.rt_core.episode import LOG_FOLDER
-from qube_rt.rt_core.errors import DeviceError, InputError, whole_number
+from qube_rt.rt_core.errors import DeviceError, InputError, number, whole_number
 from qube_rt.rt_core.files import PathLike, as_path
 from qube_rt.rt_core.parallel import count_workers, pack, spread
 from qube_rt.rt_core.plant import PLANTS
 from qube_rt.rt_core.protocols import Controller, Setup
 from qube_rt.rt_core.reference import make_reference
-from qube_rt.rt_core.rig import Rig
-from qube_rt.rt_core.safety import LIMIT_TRIPS, Cause
+from qube_rt.rt_core.rig import MAX_LATENCY, Rig
+from qube_rt.rt_core.safety import Cause, Stop
 from qube_rt.rt_core.user_code import describe
+from qube_rt.running import seeded
 from qube_rt.sim.comparison import Condition, Evaluation, Row, Trial
 from qube_rt.sim.trials import plan_trial, tasks_for
 from qube_rt.sim.variation import varied
@@ -65,19 +66,20 @@ def evaluate(
     rig = make_rig(rig)
     tasks, periods = (
         tasks_for(rig, _listed(task)),
-        [check_timing(rig, each, rig.simulated) for each in _listed(period)],
+        [check_timing(rig, each, rig.simulated) for each in dict.fromkeys(_listed(period))],
     )
     if not rig.simulated and (latency is not None or vary or scheduler or workers or len(periods) > 1):
         raise InputError(
             "--vary, --latency, --workers, --scheduler and several periods are for simulated rigs"
         )
-    latencies = [
-        make_rig(rig, simulation={"latency": each}).simulation.latency for each in _listed(latency)
+    latencies: list[float | None] = [
+        number("the latency, in seconds,", each, 0, MAX_LATENCY) for each in dict.fromkeys(_listed(latency))
     ] or [None]
     trials = (SIMULATED_TRIALS if rig.simulated else REAL_TRIALS) if trials is None else trials
     first = whole_number("the seed", seed, 0, MAX_SEED - MAX_TRIALS)
     seeds = range(first, first + whole_number("trials", trials, 1, MAX_TRIALS))
-    laws = _named(default_controller(rig.plant) if controllers is None else controllers, rig, settings)
+    with seeded(0):
+        laws = _named(default_controller(rig.plant) if controllers is None else controllers, rig, settings)
     conditions = [
         Condition(name, each_task, each_period, each_latency)
         for each_task, name, each_period, each_latency in itertools.product(tasks, laws, periods, latencies)
@@ -125,7 +127,7 @@ def evaluate(
                 count += len(batch)
                 progress(count / len(done) / len(seeds))
     except KeyboardInterrupt as interruption:
-        evaluation.stopped = Cause.INTERRUPTED
+        evaluation.stopped = Stop(Cause.INTERRUPTED, "")
         vars(interruption)["evaluation"] = evaluation
         raise
     finally:
@@ -135,16 +137,12 @@ def evaluate(
 
 def _listed(given: Any) -> list[Any]:
     one = isinstance(given, str) or not isinstance(given, Iterable)
-    return [] if given is None else [given] if one else list(dict.fromkeys(given))
+    return [] if given is None else [given] if one else list(given)
 
 
 def _named(specs: Any, rig: Rig, settings: Mapping[str, Any] | None) -> dict[str, Controller]:
     """Text goes by what was typed. `swingup+X` hands over to X, which is also what `lqr` means on the pendulum."""
-    pairs = (
-        specs.items()
-        if isinstance(specs, Mapping)
-        else [(None, spec) for spec in (specs if isinstance(specs, list | tuple) else [specs])]
-    )
+    pairs = specs.items() if isinstance(specs, Mapping) else [(None, spec) for spec in _listed(specs)]
     laws: dict[str, Controller] = {}
     for name, spec in pairs:
         text = os.fspath(spec) if isinstance(spec, str | os.PathLike) else ""
@@ -207,12 +205,12 @@ def _on_hardware(
         for seed, condition in itertools.product(seeds, conditions):
             try:
                 connection.rest(connection.idle)
-            except DeviceError:
-                evaluation.stopped = Cause.DEVICE_LOST
+            except DeviceError as error:
+                evaluation.stopped = Stop(Cause.DEVICE_LOST, str(error))
                 return
-            plan = plan_trial(condition.task, rig, seed)
-            trial = contestants[condition.controller].attempt(plan, seed, connection, logs, bus)
-            if trial.cause not in (Cause.FINISHED, *LIMIT_TRIPS):
-                evaluation.stopped = trial.cause
+            contestant = contestants[condition.controller]
+            trial = contestant.attempt(plan_trial(condition.task, rig, seed), seed, connection, logs, bus)
+            if contestant.fault:
+                evaluation.stopped = contestant.fault
                 return
             yield condition, [trial]

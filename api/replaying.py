@@ -5,6 +5,7 @@ import os
 import pkgutil
 import tempfile
 from collections.abc import Mapping
+from contextlib import closing
 from pathlib import Path
 from typing import Any
 
@@ -14,7 +15,7 @@ from qube_rt.catalog import BUILT_IN, ControllerSpec, check_settings_held, make_
 from qube_rt.rt_core import replay as core
 from qube_rt.rt_core.contract import prepare, warm_up
 from qube_rt.rt_core.errors import InputError
-from qube_rt.rt_core.files import PathLike
+from qube_rt.rt_core.files import PathLike, as_path
 from qube_rt.rt_core.log_reader import load
 from qube_rt.rt_core.panel import Panel
 from qube_rt.rt_core.protocols import Controller, Setup
@@ -42,6 +43,8 @@ def replay(
     """
     run = log if isinstance(log, Run) else load(log)
     header, ticks, first = run.header, run.all_ticks, str(run.header.controller.get("name"))
+    if run.summary.ticks and not len(ticks["t"]):
+        raise InputError("this run kept no ticks. Replay its log instead")
     if not run.summary.ticks:
         raise InputError("no controller had authority in this run, so there is nothing to replay")
     setup = Setup.of(msgspec.convert(parse_rig(header.rig, "the log's rig"), Rig), header.period)
@@ -69,7 +72,8 @@ def replay(
                     warm_up(each, setup, trajectory)
             except Exception as error:
                 raise InputError(f"the controller failed in its warm-up: {describe(error)}") from error
-        return core.replay(run, Panel(offered), setup, trajectory)
+        with closing(Panel(offered)) as panel:
+            return core.replay(run, panel, setup, trajectory)
 
 
 class _Logged:
@@ -87,8 +91,11 @@ class _Logged:
     ) -> Controller:
         """The logged settings carry over to a controller of the same name, and `settings` go on top."""
         record, inner = self._record, self._record.get("balance")
-        if isinstance(spec, str) and spec.lower() == record["name"]:
+        if not inner and self._is_logged(spec, record):
             spec = None
+        elif inner:
+            spec = None if isinstance(spec, str) and spec.lower() == record["name"] else spec
+            balance = None if spec is None and self._is_logged(balance, inner) else balance
         if spec is not None:
             named = isinstance(spec, str | os.PathLike | type)
             same = named and record_of(make_controller(spec))["name"] == record["name"] and record["source"]
@@ -106,6 +113,13 @@ class _Logged:
         elif inner["source"] and record_of(make_controller(balance))["name"] == inner["name"]:
             logged |= record["given"]
         return make_controller(record["name"], logged | settings, balance)
+
+    def _is_logged(self, spec: ControllerSpec | None, record: dict[str, Any]) -> bool:
+        """Whether it is the logged built-in's name, or its trained file."""
+        if not isinstance(spec, str | os.PathLike) or record.get("source"):
+            return False
+        path = as_path(spec)
+        return str(spec).lower() == record["name"] or (path.is_file() and path.read_bytes() == self._trained)
 
     def _spec(self, record: dict[str, Any]) -> str | Path:
         if self._trained is None:

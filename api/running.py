@@ -104,9 +104,11 @@ def run(
         check_writable(path, overwrite)
 
     with seeded(seed), ExitStack() as stack:
-        law = make_controller(
-            default_controller(rig.plant) if controller is None else controller, settings, balance
-        )
+        spec = default_controller(rig.plant) if controller is None else controller
+        # First of all, so that a run can be stopped while its controllers are still being built.
+        title = f"{_typed_name(spec)} on {rig.driver}"
+        publisher = stack.enter_context(closing(Bus(address, title, secret))) if address else None
+        law = make_controller(spec, settings, balance)
         setup = Setup.of(rig, period)
         signals = prepare(law, setup)
         check_settings_held(law, settings)
@@ -114,13 +116,9 @@ def run(
         others = controllers_on_offer(offer, record["name"], setup)
         for name, other in others.items():
             files |= {f"offered {name}": content for content in trained_files(other).values()}
-        publisher = None
-        if address:
-            law = panel = Panel({record["name"]: law, **others})
+        if publisher:
+            law = panel = stack.enter_context(closing(Panel({record["name"]: law, **others})))
             signals = tuple(panel.signals)
-            publisher = stack.enter_context(
-                closing(Bus(address, f"{record['name']} on {rig.driver}", secret))
-            )
             if monitor:
                 stack.enter_context(monitor_beside(publisher.address))
         connection = stack.enter_context(connect(rig, period, fast, start))
@@ -167,6 +165,10 @@ def describe_run(
         files={**(files or {}), **({"rig": Path(model).read_bytes()} if model and rig.simulated else {})},
         **details,
     )
+
+
+def _typed_name(spec: ControllerSpec) -> str:
+    return Path(spec).name if isinstance(spec, str | Path) else getattr(spec, "__name__", type(spec).__name__)
 
 
 def _check_duration(duration: float, period: float, fast: bool, keep: bool) -> None:

@@ -1,6 +1,7 @@
 """Running one controller's trials through the ordinary loop, on a simulated rig or an open real one."""
 
 import math
+import random
 import time
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
@@ -21,6 +22,7 @@ from qube_rt.rt_core.log_writer import claim_log_name
 from qube_rt.rt_core.protocols import Controller, Observation, Setup
 from qube_rt.rt_core.record import Header, tick_columns
 from qube_rt.rt_core.rig import Rig
+from qube_rt.rt_core.safety import Stop
 from qube_rt.running import describe_run, seeded
 from qube_rt.sim.comparison import Condition, Trial
 from qube_rt.sim.driver import SimulatedDriver, connect_simulated
@@ -34,7 +36,12 @@ class Contestant:
     """A prepared controller whose steps are timed."""
 
     def __init__(self, law: Controller, settings: Mapping[str, Any] | None, rig: Rig, period: float) -> None:
-        self._law, self._signals = law, prepare(law, Setup.of(rig, period))
+        with seeded(0):
+            untouched = _next_draws()
+        with seeded(0):
+            self._law, self._signals = law, prepare(law, Setup.of(rig, period))
+            self._draws = _next_draws() != untouched  # then each trial prepares it, as that seed's run does
+        self.fault: Stop | None = None  # of the last trial
         self._record, self._files = record_of(law, settings), trained_files(law)
 
     @property
@@ -72,10 +79,19 @@ class Contestant:
             )
         log = logs and claim_log_name(logs, f"{self._record['name']}-{plan.task}-{seed}")
         with seeded(seed):
-            self.reset()
+            self._times = []
+            if self._draws:
+                prepare(self._law, setup)
+            else:
+                self._law.reset()
             run = Episode(rig, header, estimator, plan.reference, Outputs(log or False, True, bus)).run(self)
+        self.fault = run.fault
         tick_time = float(np.quantile(self._times, 0.99)) if self._times else math.inf
         return Trial(*msgspec.structs.astuple(judge(plan, run)), seed, None, tick_time, log and str(log))  # type: ignore[call-arg]
+
+
+def _next_draws() -> tuple[float, float]:
+    return random.random(), np.random.random()
 
 
 @dataclass(frozen=True)

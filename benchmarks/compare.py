@@ -1,4 +1,4 @@
-"""Every controller through `qube eval`, on seeds that no tuning used, and how eval scales: compare.py [table] [scale]"""
+"""Every controller through `qube eval`, on unused seeds, and how eval scales: compare.py [table] [scale]"""
 
 import subprocess
 

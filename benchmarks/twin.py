@@ -3,7 +3,6 @@
 `real` needs QUBE_RECORDINGS. `large` takes about 10 minutes and 4 GB of disk.
 """
 
-
 import numpy as np
 from measure import command, public, run_parts, seconds
 

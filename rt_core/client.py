@@ -9,7 +9,7 @@ import zmq
 
 from qube_rt.rt_core.addresses import loopback_address, shared_addresses
 from qube_rt.rt_core.commands import MAX_BYTES, parse_command
-from qube_rt.rt_core.errors import DeviceError, InputError
+from qube_rt.rt_core.errors import DeviceError, InputError, number
 from qube_rt.rt_core.files import PathLike
 from qube_rt.rt_core.keys import load_key
 from qube_rt.rt_core.registry import find_run
@@ -100,7 +100,12 @@ class Client:
 
     def push(self, torque: float | None = None, duration: float = 0.05, on: str = "pendulum") -> None:
         """Push a simulated rig, in N m. By default it is a nudge."""
-        self._command(command="push", torque=torque, duration=duration, on=on)
+        self._command(
+            command="push",
+            torque=None if torque is None else number("the torque", torque),
+            duration=duration,
+            on=on,
+        )
 
     def close(self) -> None:
         self._context.destroy(linger=0)
@@ -114,15 +119,17 @@ class Client:
             raise InputError(f"a command holds numbers, lists of them and text, unlike {fields}") from None
         if len(message) > MAX_BYTES:
             raise InputError(f"the command is over the limit of {MAX_BYTES:,} bytes")
-        if (
-            fields.get("torque") is not None and b'"torque":null' in message
-        ):  # JSON's NaN would mean the default
-            raise InputError(f"the torque must be a finite number, not {fields['torque']}")
         parse_command(message)
         with self._connect(zmq.REQ, self._commands) as request:
             request.send(message)
-            if not request.poll(round(timeout * 1000)):
-                raise self._unanswered()
+            deadline = time.monotonic() + timeout
+            while not request.poll(100):
+                if not self._key and not find_run(self.address) and not request.poll(100):
+                    if fields["command"] == "stop":
+                        return
+                    raise InputError(f"the run at {self.address} has ended")
+                if time.monotonic() > deadline:
+                    raise self._unanswered()
             reply = msgspec.json.decode(request.recv())
         if not reply["ok"]:
             raise InputError(reply["error"])

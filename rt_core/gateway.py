@@ -25,6 +25,7 @@ from qube_rt.rt_core.errors import InputError
 from qube_rt.rt_core.keys import Key
 
 MAX_WAITING = 32
+MAX_WAIT = 3.0  # s: a command is dropped before its client gives up on it
 QUEUE_MESSAGES = 1000  # for each peer; a slower one loses messages
 NOT_RUNNING = {"ok": False, "error": "the run is not ticking: it is starting, or has ended"}
 
@@ -33,6 +34,7 @@ class _Request(NamedTuple):
     socket: "zmq.Socket[bytes]"
     envelope: list[bytes]
     command: Command
+    expires: float = 0.0
 
     def answer(self, reply: dict[str, Any]) -> None:
         self.socket.send_multipart([*self.envelope, msgspec.json.encode(reply)])
@@ -73,7 +75,7 @@ class Gateway:
             poller.register(source, zmq.POLLIN)
         try:
             while True:
-                for source, _ in poller.poll(10 if self._design else None):
+                for source, _ in poller.poll(10 if self._design or len(self._waiting) > 1 else None):
                     if not isinstance(source, int):
                         self._from_client(source)
                     elif data := receive(link):
@@ -84,6 +86,9 @@ class Gateway:
                         return
                 if self._design and self._design.done():
                     self._from_designer(self._design)
+                while len(self._waiting) > 1 and self._waiting[1].expires < time.monotonic():
+                    self._waiting[1].answer({"ok": False, "error": "the run is busy with earlier commands"})
+                    del self._waiting[1]
         finally:
             for door in self._doors:
                 door.close(linger=200)
@@ -120,7 +125,7 @@ class Gateway:
     def _from_client(self, door: "zmq.Socket[bytes]") -> None:
         *envelope, body = door.recv_multipart()
         try:
-            request = _Request(door, envelope, parse_command(body))
+            request = _Request(door, envelope, parse_command(body), time.monotonic() + MAX_WAIT)
         except InputError as error:
             _Request(door, envelope, StopRun()).answer({"ok": False, "error": str(error)})
             return

@@ -14,6 +14,7 @@ from qube_rt.rt_core.commands import MAX_ENTRIES, MAX_PARAMETERS
 from qube_rt.rt_core.errors import InputError, number
 
 ANY, POSITIVE = (-math.inf, math.inf), (0.0, math.inf)
+_PLAIN = (int, float, list, tuple, np.ndarray, np.generic)
 
 
 class Parameter(NamedTuple):
@@ -45,7 +46,14 @@ class Parameter(NamedTuple):
         if len(given) != np.size(held):
             raise InputError(f"{name} needs {np.size(held)} numbers, not {len(given)}")
         entries = [number(f"each entry of {name}", entry, self.low, self.high) for entry in given]
-        return np.reshape(entries, held.shape) if isinstance(held, np.ndarray) else entries
+        shaped = np.reshape(entries, np.shape(held))
+        return (
+            shaped
+            if isinstance(held, np.ndarray)
+            else tuple(shaped.tolist())
+            if isinstance(held, tuple)
+            else shaped.tolist()
+        )
 
 
 def live_parameters(holder: object) -> dict[str, Parameter]:
@@ -64,13 +72,15 @@ def live_parameters(holder: object) -> dict[str, Parameter]:
             continue
         try:
             low, high = map(float, declared[name]) if isinstance(declared, Mapping) else ANY
-            entries = np.asarray(value)
+            entries = np.asarray(value if isinstance(value, _PLAIN) else None)
         except (TypeError, ValueError):
             raise InputError(
                 f"the live parameter {owner}.{name} needs numbers, and a range (low, high)"
             ) from None
         if entries.dtype.kind not in "biuf" or not 0 < entries.size <= MAX_ENTRIES:
-            raise InputError(f"the live parameter {owner}.{name} must hold 1 to {MAX_ENTRIES} numbers")
+            raise InputError(
+                f"the live parameter {owner}.{name} must be a number, or a list or numpy array of up to {MAX_ENTRIES}"
+            )
         found[name] = Parameter(holder, name, low, high)
     for prefix, part in inner.items():
         for name, parameter in live_parameters(part).items():

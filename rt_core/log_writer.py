@@ -41,7 +41,7 @@ def claim_log_name(folder: Path, label: str) -> Path:
                 path.touch(exist_ok=False)
                 break
     except OSError as error:
-        raise InputError(f"cannot make a log in {folder}: {error.strerror}. Name a file with --log") from None
+        raise InputError(f"cannot make a log in {folder}: {error.strerror}. Log elsewhere") from None
     return path
 
 

@@ -19,6 +19,7 @@ class Panel:
         self.name = next(iter(offered))
         self._active = offered[self.name]
         self._parameters = {name: live_parameters(controller) for name, controller in offered.items()}
+        self._originals: dict[tuple[int, str], tuple[object, str, object]] = {}
         self._blank = {signal: math.nan for each in offered.values() for signal in signals_of(each)}
 
     @property
@@ -62,5 +63,14 @@ class Panel:
                 return {"function": holder.designer, "settings": settings}
             vars(holder).update(command.designed)
         for parameter, value in changes:
-            setattr(parameter.holder, parameter.attribute, value)
+            holder, attribute = parameter.holder, parameter.attribute
+            self._originals.setdefault(
+                (id(holder), attribute), (holder, attribute, getattr(holder, attribute))
+            )
+            setattr(holder, attribute, value)
         return None
+
+    def close(self) -> None:
+        """A change lasts for one run, so that the same controller starts the next, or a replay, as it began this."""
+        for original in self._originals.values():
+            setattr(*original)

@@ -89,8 +89,14 @@ def _work(sender_version: str, packed: bytes) -> Any:
     return result
 
 
+def _end_with_parent() -> None:
+    os.read(0, 1)  # returns once its end of our stdin has closed
+    os._exit(0)
+
+
 def _take_jobs(link: socket.socket) -> None:
     os.dup2(2, 1)  # a controller's prints would fill the pipe
+    threading.Thread(target=_end_with_parent, daemon=True).start()
     for line in link.makefile("rb"):
         try:
             job = cloudpickle.loads(base64.b64decode(line))

@@ -11,7 +11,7 @@ from qube_rt.rt_core.errors import unknown
 from qube_rt.rt_core.files import PathLike, as_path
 from qube_rt.rt_core.plant import PLANTS, Array
 from qube_rt.rt_core.record import Event, Header
-from qube_rt.rt_core.safety import Cause, Stop
+from qube_rt.rt_core.safety import LIMIT_TRIPS, Cause, Stop
 from qube_rt.rt_core.summary import Tally
 
 if TYPE_CHECKING:
@@ -63,6 +63,12 @@ class Run:
     def ok(self) -> bool:
         """Whether it ran to its end, or until told to stop."""
         return self.summary.cause in (Cause.FINISHED, Cause.STOP_COMMAND)
+
+    @property
+    def fault(self) -> Stop | None:
+        """Why a job must not power the rig again: any stop but the end or a limit trip, even one while braking."""
+        stops = (Stop(event.cause, event.detail) for event in self.events if event.cause)
+        return next((stop for stop in stops if stop.cause not in (Cause.FINISHED, *LIMIT_TRIPS)), None)
 
     def plot(self, *signals: str | Iterable[str], timing: bool = False) -> "Figure":
         """The usual signals, those named, or the loop's timing."""

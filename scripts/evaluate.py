@@ -110,12 +110,14 @@ def evaluate(
                 seeds = ", ".join(str(trial.seed) for trial in failed[:SEEDS_SHOWN])
                 more = f" and {len(failed) - SEEDS_SHOWN} more" if failed[SEEDS_SHOWN:] else ""
                 print(f"\n{row.controller} failed {row.task} on seed{'s' * (len(failed) > 1)} {seeds}{more}:")
+                if failed[0].detail:
+                    print(f"  {failed[0].cause}: {failed[0].detail}")
                 print(f"  {_command(['qube', 'plot', failed[0].log]) if failed[0].log else repeat}")
         for path in filter(None, (csv, out if result.rows else None)):
             print(f"Wrote {path}")
     if result.stopped:
-        print(f"The trials ended early: {result.stopped}", file=sys.stderr)
-    raise Exit({None: 0, "stop_command": 0, "interrupted": INTERRUPTED}.get(result.stopped, STOPPED))
+        print(f"The trials ended early: {': '.join(filter(None, result.stopped))}", file=sys.stderr)
+        raise Exit({"stop_command": 0, "interrupted": INTERRUPTED}.get(result.stopped.cause, STOPPED))
 
 
 def _say_progress(share: float) -> None:

@@ -2,6 +2,7 @@
 
 import io
 import logging
+import signal
 import sys
 from contextlib import suppress
 
@@ -42,6 +43,11 @@ def main() -> None:
         sys.stdout.reconfigure(errors="replace")  # α, in a file that Windows encodes narrowly
     logging.basicConfig(format="%(message)s")
     logging.getLogger("qube_rt").setLevel(logging.INFO)
+    for number in (getattr(signal, name) for name in ("SIGTERM", "SIGHUP") if hasattr(signal, name)):
+        if (
+            signal.getsignal(number) is signal.SIG_DFL
+        ):  # so that a long job saves what it has, as after Ctrl-C
+            signal.signal(number, signal.default_int_handler)
     try:
         app(prog_name="qube")
     except (QubeError, OSError) as error:

@@ -11,7 +11,7 @@ import msgspec
 
 from qube_rt.rt_core.files import PathLike, as_path, check_writable, replacing
 from qube_rt.rt_core.plant import Plant
-from qube_rt.rt_core.safety import Cause
+from qube_rt.rt_core.safety import Cause, Stop
 from qube_rt.sim.trials import Figures
 
 if TYPE_CHECKING:
@@ -95,7 +95,7 @@ class Evaluation:
     plant: Plant
     rows: list[Row] = field(default_factory=list)
     skipped: list[str] = field(default_factory=list)
-    stopped: Cause | None = None
+    stopped: Stop | None = None
 
     def __getitem__(self, index: int) -> Row:
         return self.rows[index]

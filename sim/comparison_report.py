@@ -25,7 +25,8 @@ td,th{{padding:.3em .7em;border-bottom:1px solid #ddd;text-align:left}}</style>
 """
 LEGEND = (
     "Figures are medians over the trials. Errors and effort are RMS, and the tick is the p99 of the controller's step. "
-    "In the plots a dot is the median, and its bar spans the middle 80 % of trials, or success's 95 % interval."
+    "In the plots a dot is the median, and its bar spans the middle 80 % of trials, or success's 95 % interval. "
+    "A median of `never` has no dot."
 )
 
 
@@ -49,7 +50,12 @@ def plot_evaluation(evaluation: Evaluation) -> Figure:
     slowest = max((row.tick_time for row in evaluation if np.isfinite(row.tick_time)), default=0.0)
     height = 2.4 if sweep else 1.0 + 0.28 * len(names)
     figure, grid = plt.subplots(
-        len(lines), len(labels), squeeze=False, figsize=(14, 0.9 + height * len(lines)), layout="constrained"
+        len(lines),
+        len(labels),
+        sharex=bool(sweep),
+        squeeze=False,
+        figsize=(14, 0.9 + height * len(lines)),
+        layout="constrained",
     )
     for panels, (task, rows) in zip(grid, lines.items(), strict=True):
         for axes, (name, label) in zip(panels, labels.items(), strict=True):
@@ -63,7 +69,8 @@ def plot_evaluation(evaluation: Evaluation) -> Figure:
                 (axes.set_yscale if sweep else axes.set_xscale)("log")
                 (axes.set_ylim if sweep else axes.set_xlim)(0.5, max(1e4, 3e6 * slowest))
             elif name != "success":
-                (axes.set_ylim if sweep else axes.set_xlim)(0)
+                axes.update_datalim([(0, 0)], updatex=not sweep, updatey=bool(sweep))
+                axes.autoscale_view()
             if sweep:
                 axes.set_xlabel(f"{sweep} (ms)")
             else:
@@ -112,7 +119,7 @@ def write_report(evaluation: Evaluation, path: Path) -> None:
         for number, cells in enumerate(evaluation.cells())
         for tag in ["td" if number else "th"]
     )
-    stopped = [f"The trials ended early: {evaluation.stopped}"] if evaluation.stopped else []
+    stopped = [f"The trials ended early: {evaluation.stopped.cause}"] if evaluation.stopped else []
     notes = "".join(f"<p>{html.escape(note)}</p>" for note in (*stopped, *evaluation.skipped, LEGEND))
     page = PAGE.format(
         title=html.escape(evaluation.title),

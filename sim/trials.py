@@ -32,6 +32,7 @@ class Figures(msgspec.Struct, gc=False):
 
     success: bool
     cause: Cause
+    detail: str
     catch_time: float
     error: float
     effort: float
@@ -61,7 +62,7 @@ def tasks_for(rig: Rig, wanted: list[str] | None) -> list[str]:
         "push": (not rig.simulated or rig.simulation.model)
         and "needs a rig that is simulated by the equations",
     }
-    tasks = list(dict.fromkeys(task.lower().replace("-", "") for task in wanted or ()))
+    tasks = list(dict.fromkeys(str(task).lower().replace("-", "") for task in wanted or ()))
     for task in tasks:
         if task not in TASKS:
             raise unknown("task", task, TASKS)
@@ -109,6 +110,7 @@ def judge(plan: Plan, run: Run) -> Figures:
     return Figures(
         success=success,
         cause=run.summary.cause,
+        detail=run.summary.detail,
         catch_time=caught,
         error=_rms(error) if finished else math.inf,
         effort=_rms(u) if finished else math.inf,

@@ -33,6 +33,7 @@ class Page:
         self._source: LiveSource | LogSource | None = None
         self._choices: dict[str, LiveSource | Path] = {}
         self._live: list[LiveSource] = []
+        self._older: list[LiveSource] = []  # those that ran beside the one shown
         self._frames, self._played_at, self._playing = 0, 0.0, False
         self._events_shown: object = None
         with ui.element("header").classes("banner"):
@@ -78,9 +79,12 @@ class Page:
             self._controls = Controls()
 
     def _search(self) -> None:
-        """A new run is followed, unless the page shows another that is still live, or a log."""
+        """Once the run that is shown has gone, the page follows the next to start."""
         self._live = self._sources.live()
         current = self._source
+        if isinstance(current, LiveSource) and not current.gone:
+            self._older = self._live
+        newer = [run for run in self._live if run not in self._older]
         runs = [current, *self._live] if isinstance(current, LiveSource) and current.gone else self._live
         choices: dict[str, LiveSource | Path] = {f"live {id(run)}": run for run in runs}
         choices |= {str(path): path for path in self._sources.logs()}
@@ -94,8 +98,8 @@ class Page:
             self._menu.set_options(labels)
         if self._menu.value is None and self._sources.first:
             self._menu.value = str(self._sources.first)
-        elif self._live and (self._menu.value is None or (isinstance(current, LiveSource) and current.gone)):
-            self._menu.value = f"live {id(self._live[-1])}"
+        elif newer and (self._menu.value is None or (isinstance(current, LiveSource) and current.gone)):
+            self._menu.value = f"live {id(newer[-1])}"
 
     async def _choose(self) -> None:
         key = self._menu.value
@@ -141,6 +145,7 @@ class Page:
         everything = self._frames % PLOT_EVERY == 1
         window = source.window(self._scope.span if everything else 0.0) if source else {}
         self._stop.set_enabled(bool(self._stoppable))
+        self._stop.text = "STOP ALL" if self._stoppable and source not in self._live else "STOP"
         self._empty.set_visibility(not source and not self._live)
         self._cards.set_visibility(bool(window))
         self._player.set_visibility(isinstance(source, LogSource))
@@ -170,7 +175,7 @@ class Page:
             text = "Log"
         elif source:
             if source.events and source.events[-1].kind == "end":
-                text = "Ended"
+                kind, text = "ended", "Ended"
             elif source.gone:
                 kind, text = "bad", "Lost: the run vanished"
             elif not tick:

@@ -7,6 +7,7 @@ import signal
 import subprocess
 import sys
 import threading
+from pathlib import Path
 
 import msgspec
 import numpy as np
@@ -141,6 +142,14 @@ def test_a_crashed_worker_is_named_and_an_interrupt_keeps_what_was_finished(star
     process.send_signal(signal.SIGINT)
     assert json.loads(process.communicate(timeout=60)[0])["rows"][0]["trials"] >= 10
     assert (process.returncode, [worker.is_running() for worker in workers]) == (130, [False, False])
+    (tmp_path / "hangs.py").write_text(
+        "class H:\n  reset = print\n  def step(self, obs):\n    while obs.t > 1: open('hung', 'w')\n    return 0"
+    )
+    process = start("eval", "hangs.py:H", "--workers", "2")
+    until((tmp_path / "hung").exists)
+    workers = psutil.Process(process.pid).children()
+    process.kill()
+    until(lambda: all(not each.is_running() or each.status() == "zombie" for each in workers))
 
 
 def test_on_hardware_the_controllers_take_turns_until_a_fault(plug_in):
@@ -151,11 +160,37 @@ def test_on_hardware_the_controllers_take_turns_until_a_fault(plug_in):
     assert qube_rt.replay(result[3].trials[1].log).same
     faulty = {"good": "swingup", "bad": FailsAt(constant(0.0), 1.0)}
     result = qube_rt.evaluate(faulty, "qube2", trials=3, task="swingup")
-    assert (result.stopped, [len(row.trials) for row in result], device.is_off) == (
+    assert (result.stopped.cause, [len(row.trials) for row in result], device.is_off) == (
         "controller_error",
         [1],
         True,
     )
+
+
+def test_a_fault_while_braking_from_a_limit_trip_keeps_the_rig_off(plug_in):
+    device = plug_in()
+
+    def runs_away(obs):
+        device.fault_at = min(device.fault_at, device.t + 0.3) if obs.t > 0.05 else device.fault_at
+        return 8.0
+
+    result = qube_rt.evaluate(Law(runs_away), "qube2", trials=3, task="swingup", logs="logs")
+    (log,) = Path("logs").iterdir()
+    assert [event.cause for event in qube_rt.load(log).events if event.cause] == [
+        "arm_limit",
+        "amplifier_fault",
+    ]
+    assert (result.stopped.cause, device.times_enabled) == ("amplifier_fault", 1)
+
+
+def test_a_controller_that_draws_in_prepare_gets_its_seeds_numbers():
+    class Drawn(Law):
+        def prepare(self, setup):
+            gain = np.random.uniform(2, 6)
+            self._function = lambda obs: gain * (obs.reference - obs.x[0]) - 0.1 * obs.x[1]
+
+    (row,) = qube_rt.evaluate(Drawn(None), "sim:disk", task="tracking", trials=2, logs="logs")
+    assert all(qube_rt.replay(trial.log, Drawn(None)).same for trial in row.trials)
 
 
 @pytest.mark.parametrize(

@@ -135,6 +135,20 @@ def test_a_web_pages_request_is_no_command_and_a_dead_gateway_stops_the_run(star
     assert qube_rt.load("run.mcap").summary.cause == "bus_lost"
 
 
+def test_a_run_that_is_stopped_while_it_prepares_never_ticks(start, tmp_path):
+    slow = "import os\nclass Slow:\n  def prepare(self, setup):\n    while not os.path.exists('go'): pass\n"
+    (tmp_path / "slow.py").write_text(slow + "  def reset(self): pass\n  def step(self, obs): return 1.0\n")
+    process = start("run", "slow.py:Slow", "--json")
+    with qube_rt.Client(wait=60) as client:
+        client.stop()
+        (tmp_path / "go").touch()
+        summary = json.loads(process.communicate(timeout=60)[0])
+        assert (summary["cause"], summary["ticks"]) == ("stop_command", 0)
+        client.stop()
+        with pytest.raises(qube_rt.InputError, match="has ended"):
+            client.push()
+
+
 def test_a_stop_holds_for_later_episodes():
     with closing(Bus("tcp://127.0.0.1:*", "a job")) as bus, qube_rt.Client() as client:
         with pytest.raises(qube_rt.InputError, match="not ticking"):

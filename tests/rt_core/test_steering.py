@@ -3,6 +3,7 @@
 import itertools
 import math
 import random
+from pathlib import Path
 
 import numpy as np
 import pytest
@@ -237,6 +238,29 @@ def test_replay_runs_no_code_from_a_log_and_reports_differences(tmp_path, steere
     failed = qube("replay", "run.mcap", "mine.py:Mine", "--out", "replay.png")
     assert (failed.returncode, "ZeroDivisionError" in failed.stdout) == (1, True)
     assert (tmp_path / "replay.png").exists()
+
+
+def test_a_live_parameter_keeps_its_shape_and_goes_back_after_the_run(steered):
+    class Nested:
+        live, K = ("K",), ((1.0, 0.1),)
+
+        def reset(self): ...
+        def step(self, obs):
+            return self.K[0][0] * (1 - obs.x[0]) - self.K[0][1] * obs.x[1]
+
+    law = Nested()
+    run, refusals = steered({0.5: SetParameters({"K": [3, 0.2]})}, law, "sim:disk", duration=1)
+    assert (run.ok, refusals, law.K) == (True, {}, Nested.K)
+    assert [qube_rt.replay(run, law).same for _ in range(2)] == [True, True]
+
+
+def test_naming_the_logged_controller_again_keeps_its_settings():
+    file = Path(__file__).parents[1] / "fixtures/koopman-mpc-1.npz"
+    run = qube_rt.run(file, "sim:disk", settings={"R": 0.5}, reference=1, duration=1, fast=True)
+    assert qube_rt.replay(run, file).same
+    assert qube_rt.replay(qube_rt.run(settings={"R": 3}, duration=1, fast=True), balance="lqr").same
+    with pytest.raises(qube_rt.InputError, match="kept no ticks"):
+        qube_rt.replay(qube_rt.run(duration=1, fast=True, keep=False))
 
 
 def test_signals_of_a_controller_that_is_not_in_charge_are_nan(steered, tmp_path):

@@ -106,9 +106,16 @@ def test_it_finds_runs_shows_stale_data_and_follows_the_next(start, page):
     page.mouse.wheel(0, 2000)
     expect(page.get_by_role("button", name="STOP")).to_be_in_viewport()
     assert page.evaluate("document.documentElement.scrollWidth") <= 390
+    other = start("run", "--duration", "inf", "--rig", "sim:link")
+    page.locator(".runs").click()
+    expect(page.get_by_role("option", name=re.compile("on sim, port"))).to_have_count(2)
+    page.keyboard.press("Escape")
     page.get_by_role("button", name="STOP").click()
+    assert (process.wait(60), other.poll()) == (0, None)
+    expect(page.get_by_role("button", name="STOP ALL")).to_be_enabled()
     expect(page.locator(".badge")).to_have_text("Ended")
-    assert (process.wait(60), live_runs()) == (0, [])
+    page.get_by_role("button", name="STOP ALL").click()
+    assert (other.wait(60), live_runs()) == (0, [])
 
 
 def test_it_plays_a_log_reconnects_and_answers_no_other_site(start, page):
