@@ -53,6 +53,9 @@ if TYPE_CHECKING:
     from qube_rt.training import train_ddpg as train_ddpg
     from qube_rt.training import train_gp_fl as train_gp_fl
     from qube_rt.training import train_koopman_mpc as train_koopman_mpc
+    from qube_rt.tuning import Study as Study
+    from qube_rt.tuning import load_study as load_study
+    from qube_rt.tuning import tune as tune
 
 _EXPORTS = {
     "analysis": ("check_controller", "linearize", "swing_up_trial"),
@@ -81,6 +84,7 @@ _EXPORTS = {
     "rt_core.result": ("Interrupted", "Run"),
     "running": ("run",),
     "sim.batch": ("Batch",),
+    "tuning": ("Study", "load_study", "tune"),
 }
 _HOMES = {name: module for module, names in _EXPORTS.items() for name in names}
 __all__ = sorted(_HOMES)

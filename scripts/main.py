@@ -9,7 +9,7 @@ from contextlib import suppress
 import typer
 
 from qube_rt.rt_core.errors import InputError, QubeError
-from qube_rt.scripts import collect, ctl, export, fit, import_data, plot, run, score, train, watch
+from qube_rt.scripts import collect, ctl, export, fit, import_data, plot, run, score, train, tune, watch
 from qube_rt.scripts.doctor import doctor
 from qube_rt.scripts.evaluate import evaluate
 from qube_rt.scripts.keys import keys
@@ -35,6 +35,7 @@ for live_command in (monitor, replay, keys):
 app.command("eval")(evaluate)
 app.add_typer(fit.app, name="fit")
 app.add_typer(train.app, name="train")
+app.command()(tune.tune)
 app.add_typer(ctl.app, name="ctl")
 
 
