@@ -3,20 +3,24 @@
 import inspect
 import os
 import pkgutil
+import zlib
 from collections.abc import Mapping
+from dataclasses import dataclass
 from pathlib import Path
-from typing import Any, TypeAlias
+from typing import Any, NamedTuple, TypeAlias
 
 import numpy as np
 
 from qube_rt.controllers.swingup import SwingUp
+from qube_rt.controllers.tuner.entries import BALANCE_PREFIX, is_pumping, with_values
+from qube_rt.controllers.tuner.record import Part, Subject, is_study, read_record
 from qube_rt.rt_core.errors import InputError, QubeError, number, unknown
 from qube_rt.rt_core.files import as_path
-from qube_rt.rt_core.protocols import Controller
-from qube_rt.rt_core.store import load_stored
+from qube_rt.rt_core.protocols import Controller, Setup
+from qube_rt.rt_core.store import check_fits, load_stored
 from qube_rt.rt_core.user_code import describe, is_code_spec, load_object, source_of
 
-ControllerSpec: TypeAlias = Any  # a name, a file, a class, an instance, or the result of training
+ControllerSpec: TypeAlias = Any  # a name, a file, a class, an instance, or the result of training or tuning
 
 BUILT_IN = {
     "swingup": "qube_rt.controllers.swingup:SwingUp",
@@ -32,8 +36,33 @@ TRAINED = {
     "ddpg": "qube_rt.controllers.ddpg.policy:TrainedPolicy",
     "gp-fl": "qube_rt.controllers.gp_fl.controller:TrainedGp",
 }
-BALANCE_PREFIX = "balance."
+STUDY = "qube_rt.controllers.tuner.study:Study"
+TUNED = "tuned"  # the setting that gives a study to a user's own controller
+NOT_SETTINGS = ("live", "redesigned")
 MAX_RECORDED_NUMBERS = 10_000
+
+
+class Recipe(NamedTuple):
+    """`make_controller`'s arguments, with each study replaced by what it holds. `studies` has them by name."""
+
+    spec: ControllerSpec
+    settings: dict[str, Any]
+    balance: ControllerSpec | None
+    studies: dict[str, Subject]
+
+
+@dataclass
+class _TunedPrepare:
+    """Takes the place of `prepare` in a controller that was made from a study."""
+
+    controller: Controller
+    recipe: Recipe
+
+    def __call__(self, setup: Setup) -> None:
+        for name, subject in self.recipe.studies.items():
+            check_fits(name, (subject.plant, subject.period), setup.plant.name, setup.period)
+        if own := getattr(type(self.controller), "prepare", None):
+            own(self.controller, setup)
 
 
 def default_controller(plant: str) -> str:
@@ -43,12 +72,108 @@ def default_controller(plant: str) -> str:
 def make_controller(
     spec: ControllerSpec, settings: Mapping[str, Any] | None = None, balance: ControllerSpec | None = None
 ) -> Controller:
-    """From a name, `FILE.py:Class`, a class or an instance.
+    """From a name, a trained or tuned file, `FILE.py:Class`, a class or an instance.
 
     A setting is an argument of the constructor, or else an attribute. Those that `swingup` lacks,
     and those that start with `balance.`, go to the controller that it hands over to.
     """
-    settings = dict(settings or {})
+    recipe = unpack(spec, settings, balance)
+    controller = _assemble(recipe.spec, dict(recipe.settings), recipe.balance)
+    if recipe.studies:
+        if not hasattr(controller, "__dict__"):
+            raise InputError("a class with __slots__ cannot take a study. Give it the values with --set")
+        vars(controller)["prepare"] = _TunedPrepare(controller, recipe)
+    elif isinstance(getattr(controller, "prepare", None), _TunedPrepare):  # an instance, used again
+        del vars(controller)["prepare"]
+    return controller
+
+
+def unpack(
+    spec: ControllerSpec, settings: Mapping[str, Any] | None, balance: ControllerSpec | None
+) -> Recipe:
+    """A study stands for a built-in or a trained file. It never brings code: the user must name that."""
+    settings, studies = dict(settings or {}), {}
+    tuned: dict[str, Any] = {}
+    if found := _study(spec):
+        name, studies[name], tuned = found
+        spec = _spec_of(studies[name].controller, name, f"FILE.py:Class --set {TUNED}={name}")
+        part = studies[name].balance
+        if part and balance is None:
+            balance = _spec_of(part, name, f"{name} --balance FILE.py:Class")
+    if found := _study(balance):
+        name, subject, values = found
+        usage = f"swingup --balance FILE.py:Class --set {TUNED}={name}"
+        studies[name], balance = subject, _spec_of(subject.balance or subject.controller, name, usage)
+        tuned |= {
+            BALANCE_PREFIX + key.removeprefix(BALANCE_PREFIX): value
+            for key, value in values.items()
+            if not (subject.balance and is_pumping(key))
+        }
+    if isinstance(settings.get(TUNED), str | os.PathLike) or _home(settings.get(TUNED)) == STUDY:
+        if not (found := _study(file := settings.pop(TUNED))):
+            raise InputError(f"{TUNED} must name a file from `qube tune`, and {file} is not one")
+        name, studies[name], values = found
+        tuned |= values
+    return Recipe(spec, tuned | settings, balance, studies)
+
+
+def load_once(spec: ControllerSpec) -> tuple[ControllerSpec, Part]:
+    """A spec that no longer depends on any file, and how a study names it."""
+    found, arguments = _find(spec)
+    kind = found if isinstance(found, type) else type(found)
+    name = next((name for name, home in BUILT_IN.items() if found is kind and home == _path(kind)), None)
+    if not name:
+        return found, Part(kind.__name__, own=True)
+    if not (trained := arguments.get("trained")):
+        return found, Part(name)
+    if not (file := getattr(trained, "file", None)):
+        return trained, Part(name, own=True)
+    return trained, Part(name, trained=str(file.resolve()), checksum=zlib.crc32(file.read_bytes()))
+
+
+def _study(spec: ControllerSpec) -> tuple[str, Subject, dict[str, Any]] | None:
+    """Its name, what it tuned and the best settings, if `spec` is a study or the file of one."""
+    if _home(spec) == STUDY:
+        name, subject, best = str(spec.path or "this study"), spec.record.subject, spec.best.values
+    elif (
+        isinstance(spec, str | os.PathLike)
+        and not _is_name(name := os.fspath(spec))
+        and is_study(as_path(name))
+    ):
+        record = read_record(as_path(name))
+        subject, best = record.subject, record.best
+    else:
+        return None
+    if not subject:
+        raise InputError(f"{name} was made with no controller. Give its best values with --set")
+    if not best:
+        raise InputError(f"{name} has no good trial yet. Repeat its `qube tune` command to go on")
+    return name, subject, with_values(subject.settings, best)
+
+
+def _spec_of(part: Part, study: str, usage: str) -> ControllerSpec:
+    if part.own:
+        raise InputError(
+            f"{study} tunes a controller of your own, {part.name!r}, and a study never loads code. "
+            f"Name it too: qube run {usage}"
+        )
+    if part.name not in BUILT_IN:
+        raise unknown(f"controller in {study}:", part.name, BUILT_IN)
+    if not part.trained:
+        return part.name
+    if not (path := Path(part.trained)).is_file():
+        raise InputError(f"{study} needs the trained file {path}, which is missing")
+    trained = _load_trained(path)
+    if zlib.crc32(path.read_bytes()) != part.checksum:
+        raise InputError(f"{path} has changed since {study} was tuned on it. Tune it again")
+    return trained
+
+
+def _is_name(text: str) -> bool:
+    return is_code_spec(text) or text.lower() in BUILT_IN
+
+
+def _assemble(spec: ControllerSpec, settings: dict[str, Any], balance: ControllerSpec | None) -> Controller:
     if isinstance(settings.get("trained", settings.get("balance.trained")), str):
         raise InputError("give a trained file in place of the controller's name, as in: qube run FILE")
     found, arguments = _find(spec)
@@ -71,14 +196,21 @@ def record_of(thing: object, given: Mapping[str, Any] | None = None) -> dict[str
     plain = {
         key: _plain(value)
         for key, value in attributes.items()
-        if key[0] != "_" and key not in ("signals", "is_balancing")
+        if key[0] != "_" and key not in ("signals", "is_balancing", *NOT_SETTINGS)
     }
     settings = {key: value for key, value in plain.items() if value is not None}
     asked = {
-        key: repr(value) if _plain(value) is None else _plain(value) for key, value in (given or {}).items()
+        key: repr(value) if _plain(value) is None else _plain(value)
+        for key, value in _given(thing, given).items()
     }
     record = {"name": name, "given": asked, "settings": settings, "source": source_of(thing)}
     return record | {"balance": record_of(thing.balance)} if isinstance(thing, SwingUp) else record
+
+
+def _given(thing: object, given: Mapping[str, Any] | None) -> Mapping[str, Any]:
+    """With the settings that came from studies."""
+    prepare = getattr(thing, "prepare", None)
+    return prepare.recipe.settings if isinstance(prepare, _TunedPrepare) else given or {}
 
 
 def _plain(value: object) -> object:
@@ -112,17 +244,27 @@ def _find(spec: ControllerSpec) -> tuple[Any, dict[str, Any]]:
     if name.lower() in BUILT_IN:
         return pkgutil.resolve_name(BUILT_IN[name.lower()]), {}
     if not (path := as_path(name)).exists() and not path.suffix:
-        raise unknown("controller", name, [*BUILT_IN, "FILE.py:Class", "a file from `qube train`"])
+        raise unknown(
+            "controller", name, [*BUILT_IN, "FILE.py:Class", "a file from `qube train` or `qube tune`"]
+        )
+    return _find(_load_trained(path))
+
+
+def _load_trained(path: Path) -> Any:
     stored = load_stored(path)
     if stored.about.kind not in TRAINED:
         raise InputError(
             f"{path} holds a {stored.about.kind}, not a controller. `qube train` makes controllers"
         )
-    return _find(pkgutil.resolve_name(TRAINED[stored.about.kind]).from_stored(stored, path))
+    return pkgutil.resolve_name(TRAINED[stored.about.kind]).from_stored(stored, path)
 
 
 def _home(thing: object) -> str:
-    return f"{type(thing).__module__}:{type(thing).__qualname__}"
+    return _path(type(thing))
+
+
+def _path(kind: type) -> str:
+    return f"{kind.__module__}:{kind.__qualname__}"
 
 
 def _arguments(kind: type) -> set[str]:
@@ -147,7 +289,7 @@ def _build(found: Any, settings: dict[str, Any], also_valid: set[str] | None = N
     public = {
         name: inspect.getattr_static(controller, name, None) for name in dir(controller) if name[0] != "_"
     }
-    attributes = {name for name, value in public.items() if not callable(value)}
+    attributes = {name for name, value in public.items() if not callable(value)} - set(NOT_SETTINGS)
     for name, value in settings.items():
         if name not in attributes:
             raise unknown("setting", name, sorted(attributes | arguments | (also_valid or set())))
@@ -170,13 +312,14 @@ def _set_attribute(controller: Controller, name: str, value: Any) -> None:
 
 def check_settings_held(controller: Controller, settings: Mapping[str, Any] | None) -> None:
     """Refuse an attribute's setting that `prepare` or `reset` has since overwritten."""
+    settings = _given(controller, settings)
     if isinstance(controller, SwingUp):
         own = _arguments(SwingUp)
-        passed_on = {k.removeprefix(BALANCE_PREFIX): v for k, v in (settings or {}).items() if k not in own}
+        passed_on = {k.removeprefix(BALANCE_PREFIX): v for k, v in settings.items() if k not in own}
         check_settings_held(controller.balance, passed_on)
         return
     arguments = _arguments(type(controller))
-    for name, value in (settings or {}).items():
+    for name, value in settings.items():
         if (
             not {name, "**"} & arguments
             and np.ravel(getattr(controller, name)).tolist() != np.ravel(value).tolist()

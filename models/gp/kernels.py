@@ -1,6 +1,7 @@
 """The compiled side of the Gaussian process.
 
 Points are the columns of `x`. `reach` is 1 / length scale and `power` the prior variance, each for f and then g.
+`matern` picks the Matérn 5/2 kernel over the squared-exponential.
 `lower` is the Cholesky factor of K = Kf + U Kg U + noise² I, in a buffer with room to grow.
 """
 
@@ -13,24 +14,29 @@ from qube_rt.rt_core.plant import Array
 
 
 @vectorised
-def fill_row(x: Array, point: Array, reach: Array, power: float, out: Array) -> None:
-    """The squared-exponential kernel between `point` and the first len(out) points."""
+def fill_row(x: Array, point: Array, reach: Array, power: float, matern: bool, out: Array) -> None:
+    """The kernel between `point` and the first len(out) points."""
     out[:] = 0.0
     if power:
         for axis in range(len(point)):
             values, centre, scale = x[axis], point[axis], reach[axis]
             for i in range(len(out)):
                 out[i] += ((values[i] - centre) * scale) ** 2
-        for i in range(len(out)):
-            out[i] = power * math.exp(-0.5 * out[i])
+        if matern:
+            for i in range(len(out)):
+                r = math.sqrt(5 * out[i])
+                out[i] = power * (1 + r + r * r / 3) * math.exp(-r)
+        else:
+            for i in range(len(out)):
+                out[i] = power * math.exp(-0.5 * out[i])
 
 
 @vectorised
-def covariance(x: Array, count: int, points: Array, reach: Array, power: float) -> Array:
+def covariance(x: Array, count: int, points: Array, reach: Array, power: float, matern: bool) -> Array:
     """One row for each row of `points`."""
     out = np.empty((len(points), count))
     for row in range(len(points)):
-        fill_row(x, points[row], reach, power, out[row])
+        fill_row(x, points[row], reach, power, matern, out[row])
     return out
 
 
@@ -74,11 +80,11 @@ def solve_both(lower: Array, v: Array) -> None:
 
 @vectorised
 def means(
-    x: Array, u: Array, weights: Array, reach: Array, power: Array, point: Array, rows: Array
+    x: Array, u: Array, weights: Array, reach: Array, power: Array, matern: bool, point: Array, rows: Array
 ) -> tuple[float, float]:
     """f̂, and ĝ less its prior mean. It leaves kf and U kg in `rows`, for `variance`."""
     for part in range(2):
-        fill_row(x, point, reach[part], power[part], rows[part])
+        fill_row(x, point, reach[part], power[part], matern, rows[part])
     f = g = 0.0
     for i in range(rows.shape[1]):
         rows[1, i] *= u[i]
@@ -114,7 +120,7 @@ def drop_first(lower: Array, count: int) -> None:
 
 
 @vectorised
-def slopes(x: Array, part: Array, inverse: Array, weights: Array, reach: Array) -> Array:
+def slopes(x: Array, part: Array, inverse: Array, weights: Array, reach: Array, matern: bool) -> Array:
     """Of the log likelihood, by one kernel's log length scales and then its log scale.
 
     `part` is that kernel's share of K, and only the lower triangle of `inverse` is read.
@@ -124,6 +130,13 @@ def slopes(x: Array, part: Array, inverse: Array, weights: Array, reach: Array) 
         for j in range(i):
             pull[j] = (weights[i] * weights[j] - inverse[i, j]) * part[i, j]
         out[-1] += 2 * pull[:i].sum() + (weights[i] ** 2 - inverse[i, i]) * part[i, i]
+        if matern:
+            for j in range(i):
+                squared = 0.0
+                for axis in range(len(x)):
+                    squared += ((x[axis, i] - x[axis, j]) * reach[axis]) ** 2
+                r = math.sqrt(5 * squared)
+                pull[j] *= 5 * (1 + r) / (3 + 3 * r + r * r)
         for axis in range(len(x)):
             values, total = x[axis], 0.0
             for j in range(i):

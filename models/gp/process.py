@@ -15,11 +15,12 @@ from qube_rt.rt_core.plant import Array
 MAX_POINTS = 10_000
 ITERATIONS = 100
 BLOCK_POINTS = 1000
+MAX_DOUBTS = 3.0  # how far a setting may move from its prior
 
 
 @dataclass(frozen=True)
 class Kernel:
-    """Squared-exponential, with a length scale for each input. `scale` is the prior standard deviation."""
+    """A length scale for each input. `scale` is the prior standard deviation."""
 
     lengths: tuple[float, ...]
     scale: float
@@ -35,7 +36,9 @@ class Prediction(NamedTuple):
 class GaussianProcess:
     """f has prior mean 0, and g has prior mean `b`. A `known_g`, a function of rows of x, takes the place of both.
 
-    Kernels and noise that are left out are guessed from the data, as a start for `optimise`.
+    Kernels and noise that are left out are guessed from the data, as a start for `optimise`. With few points, give
+    them and a `doubt`: the standard deviations of the logarithms of a length, a scale and the noise. They are
+    then a prior too. Kernels are squared-exponential, or with `matern` Matérn 5/2, which allows for kinks.
     """
 
     def __init__(
@@ -45,9 +48,12 @@ class GaussianProcess:
         noise: float | None = None,
         b: float = 0.0,
         known_g: Callable[[Array], Array] | None = None,
+        *,
+        matern: bool = False,
+        doubt: tuple[float, float, float] | None = None,
     ) -> None:
         self.f, self.g, self.noise, self.b, self.known_g = f, g, noise, b, known_g
-        self.count = 0
+        self.matern, self.doubt, self.count = matern, doubt, 0
 
     def fit(
         self, x: ArrayLike, y: ArrayLike, u: ArrayLike | None = None, *, optimise: bool = True, room: int = 0
@@ -106,7 +112,9 @@ class GaussianProcess:
 
     def at(self, point: Array) -> tuple[float, float]:
         """f̂ and ĝ at one point, quickly enough for a tick."""
-        f, g = kernels.means(self._x, self._u, self._weights, self._reach, self._power, point, self._rows)
+        f, g = kernels.means(
+            self._x, self._u, self._weights, self._reach, self._power, self.matern, point, self._rows
+        )
         return f, g + (np.asarray(self.known_g(point[None])).item() if self.known_g else self.b)
 
     def variance(self, u: float = 0.0) -> float:
@@ -139,7 +147,7 @@ class GaussianProcess:
         factors, rows = np.zeros((min(count, len(x)), len(x))), np.zeros((2, len(x)))
         for step in range(len(factors)):
             picked.append(best := int(np.argmax(left)))
-            kernels.means(columns, u, u, self._reach, self._power, x[best].copy(), rows)
+            kernels.means(columns, u, u, self._reach, self._power, self.matern, x[best].copy(), rows)
             fresh = rows[0] + u[best] * rows[1] - factors[:step, best] @ factors[:step]
             factors[step] = fresh / math.sqrt(max(left[best], 0) + self._noise**2)
             left = left - factors[step] ** 2
@@ -178,7 +186,12 @@ class GaussianProcess:
 
     def _covariance(self, points: Array, part: int) -> Array:
         k = kernels.covariance(
-            self._x, self.count, np.ascontiguousarray(points), self._reach[part], self._power[part]
+            self._x,
+            self.count,
+            np.ascontiguousarray(points),
+            self._reach[part],
+            self._power[part],
+            self.matern,
         )
         return k * self._u[: self.count] if part else k
 
@@ -222,7 +235,8 @@ class GaussianProcess:
         parts, weights = self._factor(), self._weights[:n]
         inverse = dpotri(self._lower[:n, :n].T)[0].T
         slopes = [
-            kernels.slopes(self._x, part, inverse, weights, self._reach[i]) for i, part in enumerate(parts)
+            kernels.slopes(self._x, part, inverse, weights, self._reach[i], self.matern)
+            for i, part in enumerate(parts)
         ]
         by_noise = self._noise**2 * (weights @ weights - inverse.trace())
         return -self.log_likelihood / n, -np.concatenate([*slopes, [by_noise]]) / n
@@ -241,5 +255,17 @@ class GaussianProcess:
             np.log([*start, self.noise or 1.0]),
             np.log([*bounds, (self._size / 1e4, self._size * 3)]),
         )
-        options = {"maxiter": ITERATIONS, "ftol": 1e-6}
-        self.loss(minimize(self.loss, logs, jac=True, method="L-BFGS-B", bounds=limits, options=options).x)
+        doubts = np.full(len(logs), math.inf)
+        if self.doubt:
+            length, scale, noise = self.doubt
+            doubts[:] = [*([length] * len(self._x) + [scale]) * (2 if self.g else 1), noise]
+            limits = logs[:, None] + doubts[:, None] * [-MAX_DOUBTS, MAX_DOUBTS]
+            limits[-1, 0] = max(limits[-1, 0], math.log(self._size / 1e4))
+
+        def objective(trial: Array) -> tuple[float, Array]:
+            value, slope = self.loss(trial)
+            off = (trial - logs) / doubts
+            return value + off @ off / (2 * self.count), slope + off / doubts / self.count
+
+        options = {"maxiter": ITERATIONS, "ftol": 1e-4 if self.doubt else 1e-6}
+        self.loss(minimize(objective, logs, jac=True, method="L-BFGS-B", bounds=limits, options=options).x)

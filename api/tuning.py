@@ -1,0 +1,362 @@
+"""Tuning a controller: from names to a study, and its trials on a rig."""
+
+import copy
+import logging
+import zlib
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from contextlib import ExitStack, closing, contextmanager
+from dataclasses import dataclass
+from functools import partial
+from typing import Any
+
+import msgspec
+import numpy as np
+
+from qube_rt.catalog import (
+    ControllerSpec,
+    check_settings_held,
+    default_controller,
+    load_once,
+    make_controller,
+    record_of,
+    trained_files,
+    unpack,
+)
+from qube_rt.connecting import check_start, check_timing, connect
+from qube_rt.controllers.lifted import RELEASE
+from qube_rt.controllers.tuner.bench import BAD_TRIALS, Bench, Prepared, check_no_fault, judge
+from qube_rt.controllers.tuner.costs import Cost, CostSpec
+from qube_rt.controllers.tuner.entries import is_pumping, with_values
+from qube_rt.controllers.tuner.keeping import resumed, usual_path
+from qube_rt.controllers.tuner.parameters import Parameters, ParameterSpec, as_mapping
+from qube_rt.controllers.tuner.record import Part, Subject
+from qube_rt.controllers.tuner.space import Values, make_range, values_text
+from qube_rt.controllers.tuner.study import BETA, MAX_TRIALS
+from qube_rt.controllers.tuner.study import Study as Study
+from qube_rt.rigs import RigSpec, make_rig
+from qube_rt.rt_core.bus import ANY_PORT, Bus
+from qube_rt.rt_core.connection import Connection
+from qube_rt.rt_core.contract import prepare
+from qube_rt.rt_core.episode import Outputs
+from qube_rt.rt_core.errors import InputError, QubeError, number, whole_number
+from qube_rt.rt_core.estimator import RateFilter
+from qube_rt.rt_core.files import PathLike, as_path
+from qube_rt.rt_core.protocols import Setup
+from qube_rt.rt_core.reference import Reference, ReferenceSpec, make_reference
+from qube_rt.rt_core.result import Interrupted, Run
+from qube_rt.rt_core.rig import Rig
+from qube_rt.rt_core.rig_file import rig_toml
+from qube_rt.rt_core.safety import Cause
+from qube_rt.rt_core.store import check_fits
+from qube_rt.running import describe_run
+
+logger = logging.getLogger("qube_rt")
+
+SQUARE_WAVE = "square:0.5,0.25"
+MAX_DURATION = 600.0
+
+
+def load_study(path: PathLike) -> Study:
+    """A study from its file. What it is told is saved there."""
+    return Study.load(path)
+
+
+def tune(
+    controller: ControllerSpec | None = None,
+    rig: RigSpec = "sim:furuta",
+    params: ParameterSpec = None,
+    *,
+    trials: int = 25,
+    cost: CostSpec | None = None,
+    reference: "ReferenceSpec | None" = None,
+    duration: float = 10.0,
+    period: float = 0.01,
+    fast: bool = False,
+    x0: Sequence[float] | None = None,
+    settings: Mapping[str, Any] | None = None,
+    balance: ControllerSpec | None = None,
+    careful: bool | None = None,
+    beta: float = BETA,
+    seed: int = 0,
+    earlier: PathLike | None = None,
+    operator: bool = False,
+    out: PathLike | None = None,
+    overwrite: bool = False,
+    log: bool | None = None,
+) -> Study:
+    """Search `params` for the values that cost least, until the study has `trials` trials.
+
+    If `out` holds this same study, it goes on from there. With `fast`, nothing is written unless `out` or `log`
+    asks. With `operator`, no rig is opened: the study is returned, to ask and tell. docs/tuning.md has the rest.
+    """
+    rig, wanted = make_rig(rig), as_mapping(params)
+    period = check_timing(rig, period, fast)
+    whole_number("the number of trials", trials, 1, MAX_TRIALS)
+    start = check_start(rig, x0)
+    search: dict[str, Any] = {"beta": beta, "seed": seed}
+    if operator and controller is None:
+        study, label = _bare_study(wanted, dict(settings or {}), careful, search), ""
+    else:
+        candidate = _Candidate.of(controller, settings, balance, Setup.of(rig, period), start)
+        found, label = candidate.parameters(wanted), candidate.label
+        if operator:
+            # Their rig need not be the one that the designs know.
+            working = found.working if not wanted or found.chosen else {}
+            careful = len(working) == len(found.ranges) if careful is None else careful
+        else:
+            working, careful = found.working, not rig.simulated if careful is None else careful
+        study = Study(found.ranges, start=found.start(working, careful), careful=careful, **search)
+        study.record.subject = candidate.subject(found.fixed)
+        candidate.try_the_ends(study)
+        if not operator:
+            raising = all(map(is_pumping, found.ranges)) and candidate.parts[0] == Part("swingup")
+            task = _Task.of(rig, period, start, cost, reference, duration, raising)
+            study.record.conditions = task.conditions()
+            study.record.balances = candidate.balances or task.starts_upright or "catch" in task.cost.weights
+
+    path = as_path(out) if out is not None else None if fast and not log else usual_path(study, label)
+    study = resumed(study, path, overwrite) if path else study
+    if earlier is not None:
+        study.tell_earlier(earlier)
+    if operator or study.done >= trials:
+        if path:
+            study.save(path, overwrite=True)
+        return study
+    with task.opened(fast, not fast if log is None else log, f"tuning {label}") as run:
+        if path:  # only now, so that a rig that fails to open replaces nothing
+            study.save(path, overwrite=True)
+        try:
+            while study.done < trials and _try_next(study, candidate, task, run):
+                logger.info("%s", _progress(study, trials))
+        finally:
+            if path and study.done < trials:
+                logger.warning(
+                    "%s has %d of %d trials. Repeat the command to go on.", path, study.done, trials
+                )
+    return study
+
+
+def _bare_study(wanted: dict[str, Any], start: Values, careful: bool | None, search: dict[str, Any]) -> Study:
+    """For an operator whose controller is not ours to see."""
+    ranges = {name: make_range(name, "" if spec is None else spec) for name, spec in wanted.items()}
+    return Study(ranges, start=start or None, careful=bool(start) if careful is None else careful, **search)
+
+
+@dataclass(frozen=True)
+class _Candidate:
+    """The controller, whatever its tuned values. Its files are read once, so an edit cannot change a study."""
+
+    spec: ControllerSpec
+    balance: ControllerSpec | None
+    parts: tuple[Part, Part | None]
+    settings: dict[str, Any]
+    setup: Setup
+    of_balancer: bool  # whether the balancer is what the user named
+
+    @classmethod
+    def of(
+        cls,
+        spec: ControllerSpec | None,
+        settings: Mapping[str, Any] | None,
+        balance: ControllerSpec | None,
+        setup: Setup,
+        x0: list[float] | None,
+    ) -> "_Candidate":
+        plant = setup.plant.name
+        recipe = unpack(default_controller(plant) if spec is None else spec, settings, balance)
+        for name, subject in recipe.studies.items():
+            check_fits(name, (subject.plant, subject.period), plant, setup.period)
+        (spec, part), balance = load_once(recipe.spec), recipe.balance
+        if part == Part("lqr") and plant == "furuta" and balance is None and not _is_upright(x0):
+            (spec, part), balance = load_once("swingup"), spec  # alone, it would wait to be lifted
+        balance, inner = (None, None) if balance is None else load_once(balance)
+        return cls(spec, balance, (part, inner), recipe.settings, setup, inner is not None)
+
+    @property
+    def label(self) -> str:
+        return (self.parts[1] or self.parts[0]).name
+
+    @property
+    def balances(self) -> bool:
+        """Of a user's own controller, only its first trial can tell."""
+        part = self.parts[0]
+        return self.setup.plant.name == "furuta" and not part.own and part.name != "pid"
+
+    def prepared(self, settings: Mapping[str, Any]) -> Prepared:
+        try:
+            spec, balance = (
+                copy.deepcopy(each) if hasattr(each, "step") else each for each in (self.spec, self.balance)
+            )
+        except (TypeError, RuntimeError, copy.Error) as error:
+            raise InputError(f"each trial needs a copy of the controller ({error}). Give its class") from None
+        law = make_controller(spec, settings, balance)
+        signals = prepare(law, self.setup)
+        check_settings_held(law, settings)
+        return Prepared(law, signals, record_of(law, settings), trained_files(law))
+
+    def parameters(self, wanted: Mapping[str, Any]) -> Parameters:
+        stand_ins = Parameters.stand_ins(self.balance or self.spec, wanted, self.settings)
+        law = self.prepared(self.settings | stand_ins).controller
+        ready_made = any(
+            hasattr(each, "step") and not isinstance(each, type) for each in (self.spec, self.balance)
+        )
+        found = Parameters(law, self.setup, self.settings, ready_made, unknown=set(stand_ins))
+        for name, spec in wanted.items():
+            found.add(name, spec)
+        if not wanted:
+            found.add_usual(self.of_balancer)
+        return found
+
+    def subject(self, fixed: Mapping[str, Any]) -> Subject:
+        def plain(value: object) -> object:
+            if not isinstance(value, np.ndarray | np.generic):
+                raise TypeError(f"{type(value).__name__} is neither numbers nor text")
+            return value.tolist()
+
+        try:
+            saved = msgspec.json.decode(msgspec.json.encode(fixed, enc_hook=plain))
+        except TypeError as error:
+            raise InputError(
+                f"a study cannot keep these settings: {error}. Give an instance instead"
+            ) from None
+        for name, value in fixed.items():
+            if isinstance(value, float) and saved[name] is None:
+                number(f"in a study, {name}", value)
+        return Subject(*self.parts, self.setup.plant.name, self.setup.period, saved)
+
+    def at(self, study: Study, values: Values) -> Prepared:
+        assert study.record.subject
+        return self.prepared(with_values(study.record.subject.settings, values))
+
+    def try_the_ends(self, study: Study) -> None:
+        """So that a wrong name or range is found before the motor is on."""
+        middle = study.space.values(np.full(len(study.space), 0.5))
+        base = study.record.start or middle
+        self.at(study, base)
+        for name, limits in study.space.ranges.items():
+            for share in (0.0, 0.382, 1.0):
+                value = limits.tidy(float(limits.at(np.array(share))))
+                try:
+                    self.at(study, base | {name: value})
+                except InputError as error:
+                    raise InputError(f"the range {name}={limits} includes {value:g}, but {error}") from None
+
+
+def _is_upright(x0: list[float] | None) -> bool:
+    return x0 is not None and len(x0) == 4 and bool(np.cos(x0[1]) > np.cos(RELEASE))
+
+
+@dataclass(frozen=True)
+class _Task:
+    """What each trial is."""
+
+    rig: Rig
+    period: float
+    x0: list[float] | None
+    cost: Cost
+    reference: Reference
+    duration: float
+
+    @classmethod
+    def of(
+        cls,
+        rig: Rig,
+        period: float,
+        x0: list[float] | None,
+        cost: CostSpec | None,
+        reference: "ReferenceSpec | None",
+        duration: float,
+        raising: bool,
+    ) -> "_Task":
+        measure = Cost(cost if cost is not None else "catch" if raising else "tracking+effort")
+        if (catching := "catch" in measure.weights) and rig.plant != "furuta":
+            raise InputError(f"the catch time needs the pendulum, and this rig is a {rig.plant}")
+        trajectory = make_reference(reference if reference is not None else 0.0 if catching else SQUARE_WAVE)
+        if trajectory.peak >= rig.limits.arm:
+            raise InputError(
+                f"the reference reaches {trajectory.peak:g} rad; the arm's limit is {rig.limits.arm:g}"
+            )
+        duration = number("a trial's duration, in seconds,", duration, 10 * period, MAX_DURATION)
+        return cls(rig, period, x0, measure, trajectory, duration)
+
+    @property
+    def starts_upright(self) -> bool:
+        return _is_upright(self.x0)
+
+    def conditions(self) -> dict[str, Any]:
+        reference = self.reference.record
+        points = f" {zlib.crc32(msgspec.json.encode(reference)):08x}" if "t" in reference else ""
+        about = {"cost": self.cost.name, "reference": reference["spec"] + points, "duration": self.duration}
+        return about | {"x0": self.x0, "rig": rig_toml(self.rig)}
+
+    @contextmanager
+    def opened(self, fast: bool, log: bool, title: str) -> Iterator[Callable[[Prepared], Run | None]]:
+        """Yields a way to run a trial, which gives None if a stop came first.
+
+        A real rig is opened and zeroed once. A simulated one starts afresh each time, as in `qube run`.
+        """
+        rig = self.rig
+        opening = partial(connect, rig, self.period, fast, self.x0)
+        with ExitStack() as stack:
+            bus = None if fast else stack.enter_context(closing(Bus(ANY_PORT, f"{title} on {rig.driver}")))
+            if bus:
+                logger.info("Telemetry on %s. Ctrl-C or `qube ctl stop` ends the study.", bus.address)
+            describe = partial(describe_run, rig, estimator=record_of(RateFilter[float]()), x0=self.x0)
+            bench = Bench(describe, Outputs(log, bus=bus), self.reference, self.duration)
+            real: Connection | None = None if rig.simulated else stack.enter_context(opening())
+
+            def run(law: Prepared) -> Run | None:
+                if real:
+                    return bench.run(real, law) if bench.settle(real) else None
+                with opening() as simulated:
+                    return bench.run(simulated, law)
+
+            yield run
+
+
+def _try_next(
+    study: Study, candidate: _Candidate, task: _Task, run: Callable[[Prepared], Run | None]
+) -> bool:
+    """One trial. Returns whether to go on."""
+    values = study.ask()
+    try:
+        law = candidate.at(study, values)
+    except InputError as error:  # each range is fine alone, but not these values together
+        study.tell(values, None, failure=f"refused: {error}")
+        return True
+    try:
+        result = run(law)
+    except Interrupted as interruption:
+        if interruption.run.header.controller == law.record:
+            _record(study, values, task, interruption.run)
+        raise
+    if not result:
+        return False
+    _record(study, values, task, result)
+    check_no_fault(result)
+    if any(event.cause is Cause.STOP_COMMAND for event in result.events):
+        return False
+    if study.record.careful and not study.first:
+        raise QubeError(
+            f"the starting values do not work ({study.trials[-1].failure}), so there is nothing to widen from. "
+            "Give values that do with --set"
+        )
+    return True
+
+
+def _record(study: Study, values: Values, task: _Task, run: Run) -> None:
+    """Unless the trial was cut short by something other than its values."""
+    if run.summary.cause is not Cause.FINISHED and run.summary.cause not in BAD_TRIALS:
+        return
+    if run.error and not study.done:
+        raise QubeError(f"in the first trial, {run.summary.detail}") from run.error
+    if not study.done and run.summary.catch_time is not None and run.summary.cause is Cause.FINISHED:
+        study.record.balances = True
+    cost, failure = judge(run, task.cost, study.record.balances, task.rig.limits.voltage)
+    study.tell(values, cost, failure=failure, log=str(run.log.resolve()) if run.log else None)
+
+
+def _progress(study: Study, trials: int) -> str:
+    trial = study.trials[-1]
+    outcome = f"bad, {trial.failure}" if trial.cost is None else f"cost {trial.cost:.5g}"
+    return f"{study.done:>{len(str(trials))}}/{trials}  {values_text(trial.values)}  {outcome}"

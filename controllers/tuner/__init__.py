@@ -1,0 +1,1 @@
+"""Bayesian tuning of any controller's settings."""

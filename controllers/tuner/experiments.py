@@ -1,0 +1,36 @@
+"""Reading experiments that were made outside a study."""
+
+from pathlib import Path
+
+from qube_rt.controllers.tuner.record import MAX_BYTES, is_study, read_record
+from qube_rt.controllers.tuner.space import Space, Values
+from qube_rt.rt_core.errors import InputError
+from qube_rt.rt_core.files import check_readable
+from qube_rt.rt_core.tables import Table, read_table
+
+
+def read_experiments(path: Path, space: Space, most: int) -> list[tuple[Values, float | None]]:
+    """From a study's file, or from a table with a column for each parameter and one for `cost`."""
+    check_readable(path, MAX_BYTES)
+    if is_study(path):
+        return [(trial.values, trial.cost) for trial in read_record(path).trials]
+    table = read_table(path)
+    if len(table.values) > most:
+        raise InputError(f"{path} has {len(table.values):,} rows, and a study holds at most {most:,} trials")
+    columns = {
+        name: [int(value) if limits.whole and value % 1 == 0 else value for value in _column(table, name)]
+        for name, limits in space.ranges.items()
+    }
+    costs = _column(table, "cost")
+    return [({name: column[row] for name, column in columns.items()}, cost) for row, cost in enumerate(costs)]
+
+
+def _column(table: Table, name: str) -> list[float]:
+    index = table.names.index(name) if table.names.count(name) == 1 else table.find(name)
+    if index is None:
+        found = ", ".join(filter(None, table.names)) or "none"
+        raise InputError(f"{table.origin} has no column named {name}. Its headings are: {found}")
+    if index in table.remarks:
+        hint = ". Write inf for an experiment that failed" if name == "cost" else ""
+        raise InputError(f"{table.origin}, column {name}: {table.remarks[index]}{hint}")
+    return [float(value) for value in table.values[:, index]]

@@ -1,0 +1,134 @@
+"""From what a user asks to tune, to ranges and the values that work now."""
+
+import inspect
+from collections.abc import Iterable, Mapping
+from dataclasses import dataclass, field
+from typing import Any, TypeAlias
+
+import numpy as np
+
+from qube_rt.controllers.lqr import Lqr
+from qube_rt.controllers.swingup import SwingUp
+from qube_rt.controllers.tuner.defaults import designed, usual_parameters, usual_range
+from qube_rt.controllers.tuner.entries import BALANCE_PREFIX, is_pumping, split_entry
+from qube_rt.controllers.tuner.space import Range, RangeSpec, Space, Values, make_range
+from qube_rt.rt_core.errors import InputError
+from qube_rt.rt_core.protocols import Controller, Setup
+
+ParameterSpec: TypeAlias = "Mapping[str, RangeSpec | None] | Iterable[str] | None"
+
+
+def as_mapping(parameters: ParameterSpec) -> "dict[str, RangeSpec | None]":
+    if isinstance(parameters, Mapping):
+        return dict(parameters)
+    return dict.fromkeys([parameters] if isinstance(parameters, str) else parameters or ())
+
+
+@dataclass
+class Parameters:
+    """`controller` is prepared with `given`. `fixed` becomes those that stay, and each tuned vector in whole."""
+
+    controller: Controller
+    setup: Setup
+    given: Mapping[str, Any]
+    ready_made: bool  # it came as an instance, so its attributes count and its constructor does not
+    unknown: set[str]  # arguments that it could not be made without, so that it has stand-ins
+    ranges: dict[str, Range] = field(default_factory=dict)
+    working: Values = field(default_factory=dict)
+    chosen: set[str] = field(default_factory=set)  # the parameters whose working values were given
+
+    def __post_init__(self) -> None:
+        self.fixed = dict(self.given)
+        self._names: set[str] = set()
+
+    @staticmethod
+    def stand_ins(kind: object, wanted: "Mapping[str, RangeSpec | None]", given: Mapping[str, Any]) -> Values:
+        """The middle of its range, for each tuned argument that a class cannot be made without."""
+        arguments = inspect.signature(kind).parameters if isinstance(kind, type) else {}
+        needed = {name for name, argument in arguments.items() if argument.default is argument.empty}
+        needed -= {name.removeprefix(BALANCE_PREFIX) for name in given}
+        ranges = {
+            n: s for n, s in wanted.items() if n.removeprefix(BALANCE_PREFIX) in needed and s is not None
+        }
+        return Space(ranges).values(np.full(len(ranges), 0.5)) if ranges else {}
+
+    def start(self, working: Values, careful: bool) -> Values | None:
+        """The first trial. Unless `careful`, a value that the user did not give is moved into its range."""
+        if missing := [name for name in self.ranges if name not in working]:
+            if careful:
+                raise InputError(
+                    f"a careful study starts from values that work. Give {missing[0]} with --set"
+                )
+            return None
+        return {
+            name: working[name] if careful or name in self.chosen else min(max(working[name], r.low), r.high)
+            for name, r in self.ranges.items()
+        }
+
+    def add_usual(self, of_balancer: bool) -> None:
+        law = self.controller
+        for name in usual_parameters(law.balance if of_balancer and isinstance(law, SwingUp) else law):
+            self.add(name, None)
+
+    def add(self, name: str, spec: "RangeSpec | None") -> None:
+        """A vector's name stands for each of its entries. With no `spec`, the range surrounds the working value."""
+        setting, index = split_entry(name)
+        owner, own_name, aliases = self._owner(setting)
+        self._names.add(own_name)
+        if (
+            isinstance(owner, Lqr)
+            and self._names & {"Q", "R"}
+            and ("K" in self._names or owner.K is not None)
+        ):
+            raise InputError("Q and R have no effect once K is given. Tune K, or else leave it out")
+        key = next((alias for alias in aliases if alias in self.given), None)
+        value = self.given[key] if key else self._held(owner, own_name)
+        value = designed(owner, own_name, self.setup) if value is None else value
+        entries = None if value is None else _numbers(setting, value)
+        for alias in aliases:
+            self.fixed.pop(alias, None)
+        if entries is None or not entries.ndim:
+            if index is not None:
+                raise InputError(
+                    f"{setting} is not a known vector. Give all of it, as in --set {setting}=1,2"
+                )
+            named = {name: None if entries is None else entries.item()}
+        else:
+            self.fixed[setting] = entries.tolist()
+            if index is not None and index >= entries.size:
+                raise InputError(f"there is no {name}: {setting} has {entries.size} entries, counted from 0")
+            every = [i for i in range(entries.size) if spec is not None or entries.flat[i]] or [0]
+            named = {f"{setting}[{i}]": entries.flat[i].item() for i in (every if index is None else [index])}
+        for each, working in named.items():
+            if spec is None and not working:
+                raise InputError(f"{each} has no usual range. Give one, as in --param {each}=0:10")
+            self.ranges[each] = (
+                usual_range(owner, own_name, working or 0) if spec is None else make_range(each, spec)
+            )
+            if working is not None:
+                self.working[each] = working
+            if key:
+                self.chosen.add(each)
+
+    def _owner(self, setting: str) -> tuple[Controller, str, list[str]]:
+        """The controller that takes a setting, its own name for it, and the names by which it may be given."""
+        if not isinstance(self.controller, SwingUp) or is_pumping(setting):
+            return self.controller, setting, [setting]
+        name = setting.removeprefix(BALANCE_PREFIX)
+        return self.controller.balance, name, [BALANCE_PREFIX + name, *[name] * (not is_pumping(name))]
+
+    def _held(self, owner: Controller, name: str) -> Any:
+        """A constructor's default comes first, since the attribute of that name may have been scaled."""
+        if {name, BALANCE_PREFIX + name} & self.unknown:
+            return None
+        argument = None if self.ready_made else inspect.signature(type(owner)).parameters.get(name)
+        if argument and argument.default is not None and argument.default is not argument.empty:
+            return argument.default
+        return getattr(owner, name, None)
+
+
+def _numbers(name: str, value: Any) -> "np.ndarray[Any, Any]":
+    entries = np.asarray(value)
+    if entries.dtype.kind not in "iuf":
+        raise InputError(f"{name} is not a number, so it cannot be tuned")
+    return entries

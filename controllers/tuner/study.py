@@ -1,0 +1,190 @@
+"""A study: ask for values, try them anywhere, and tell it the cost."""
+
+import math
+from collections.abc import Callable, Mapping
+from pathlib import Path
+from typing import TYPE_CHECKING, Any, Self
+
+import numpy as np
+from numpy.typing import ArrayLike
+
+from qube_rt.controllers.tuner.entries import with_values
+from qube_rt.controllers.tuner.experiments import read_experiments
+from qube_rt.controllers.tuner.record import Record, Trial, read_record
+from qube_rt.controllers.tuner.search import Search
+from qube_rt.controllers.tuner.space import LARGEST, RangeSpec, Space, Values
+from qube_rt.rt_core.errors import InputError, number, whole_number
+from qube_rt.rt_core.files import PathLike, as_path, check_writable
+
+if TYPE_CHECKING:
+    from matplotlib.figure import Figure
+
+BETA = 1.0
+MAX_TRIALS = 1000
+
+
+class Study:
+    """The search for the values, within `ranges`, that cost least. docs/tuning.md explains the arguments.
+
+    What it asks next depends only on the seed and the trials so far. Once saved, it saves itself after each trial.
+    """
+
+    def __init__(
+        self,
+        ranges: Mapping[str, RangeSpec],
+        *,
+        start: Mapping[str, float] | None = None,
+        careful: bool = False,
+        beta: float = BETA,
+        seed: int = 0,
+    ) -> None:
+        self.space = space = Space(ranges)
+        if start is not None:
+            start = space.checked(start)
+            for name, limits in space.ranges.items():
+                if not limits.holds(start[name]):
+                    raise InputError(
+                        f"{name} starts at {start[name]:g}, outside its range {limits}. "
+                        f"Widen the range, or give a value that works with --set"
+                    )
+            on_grid = space.values(space.points([start])[0])
+            start = {name: (on_grid if space.ranges[name].step else start)[name] for name in start}
+        elif careful:
+            raise InputError("a careful study needs values that work, to start from. Give them with --set")
+        self.record = Record(
+            ranges=space.ranges,
+            start=start,
+            careful=bool(careful),
+            beta=number("beta", beta, 0, 100),
+            seed=whole_number("the seed", seed, 0, 2**32 - 1),
+        )
+        self.path: Path | None = None
+        self._search: Search | None = None
+
+    @classmethod
+    def load(cls, path: PathLike) -> Self:
+        record = read_record(path := as_path(path))
+        try:
+            study = cls(
+                record.ranges, start=record.start, careful=record.careful, beta=record.beta, seed=record.seed
+            )
+            study._check(record.trials)
+        except InputError as error:
+            raise InputError(f"{path} is damaged: {error}") from None
+        study.record, study.path = record, path.absolute()
+        return study
+
+    def __repr__(self) -> str:
+        return f"<Study of {', '.join(self.space.ranges)}: {len(self.trials)} trials>"
+
+    @property
+    def trials(self) -> tuple[Trial, ...]:
+        return tuple(self.record.trials)
+
+    @property
+    def done(self) -> int:
+        """How many trials it has made itself."""
+        return sum(not trial.earlier for trial in self.trials)
+
+    @property
+    def first(self) -> Trial | None:
+        """The first good trial of its own: that of the starting values, if they worked."""
+        return next((trial for trial in self.trials if trial.cost is not None and not trial.earlier), None)
+
+    @property
+    def best(self) -> Trial:
+        """The good trial, within the ranges, that is expected to cost least. With noise, that is not the luckiest."""
+        if not (best := self._best()):
+            raise InputError("this study has no good trial yet")
+        return best
+
+    @property
+    def settings(self) -> dict[str, Any]:
+        """The best values with the fixed settings, as `qube_rt.run` takes them."""
+        subject = self.record.subject
+        return with_values(subject.settings, self.best.values) if subject else dict(self.best.values)
+
+    @property
+    def search(self) -> Search:
+        if not self._search:
+            record, trials = self.record, self.trials
+            costs = np.array([trial.cost for trial in trials], dtype=np.float64)
+            own = np.array([not trial.earlier for trial in trials])
+            points = self.space.points([trial.values for trial in trials])
+            self._search = Search(self.space, points, costs, own, record.beta, record.careful)
+        return self._search
+
+    def ask(self) -> Values:
+        """The values to try next."""
+        record = self.record
+        if record.start and (not self.first if record.careful else not self.done):
+            return dict(record.start)
+        return self.space.values(self.search.next_point(record.seed))
+
+    def tell(
+        self, values: Mapping[str, float], cost: float | None, *, failure: str = "", log: str | None = None
+    ) -> Trial:
+        """Any values may be told. A cost of None, NaN or infinity marks a bad trial."""
+        self._add([trial := self._trial(values, cost, failure=failure, log=log)])
+        return trial
+
+    def tell_earlier(self, path: PathLike) -> None:
+        """Experiments from another study's file, or a table. Those that it already has are skipped."""
+        trials = []
+        for row, (values, cost) in enumerate(read_experiments(as_path(path), self.space, MAX_TRIALS), 1):
+            try:
+                trials.append(self._trial(values, cost, earlier=True))
+            except InputError as error:
+                raise InputError(f"{path}, row {row}: {error}") from None
+        self._add([trial for trial in trials if trial not in self.record.trials])
+
+    def undo(self) -> Trial:
+        """Forget the last trial."""
+        if not self.trials or self.trials[-1].earlier:
+            raise InputError("there is no trial to undo")
+        trial = self.record.trials.pop()
+        self._add([])
+        return trial
+
+    def save(self, path: PathLike, *, overwrite: bool = False) -> None:
+        path = as_path(path).absolute()
+        check_writable(path, overwrite or path == self.path)
+        self.record.best = best.values if (best := self._best()) else None
+        self.record.write(path)
+        self.path = path
+
+    def plot(self, response: Callable[[Values], tuple[ArrayLike, ArrayLike]] | None = None) -> "Figure":
+        """Convergence, the posterior with the acquisition, and the response before and after.
+
+        That comes from the trials' logs, or from `response`, which gives times and outputs for some values.
+        """
+        from qube_rt.controllers.tuner.plots import plot_study
+
+        return plot_study(self, response)
+
+    def _best(self) -> Trial | None:
+        trials = self.trials
+        fit = [
+            i for i, trial in enumerate(trials) if trial.cost is not None and self.space.holds(trial.values)
+        ]
+        return trials[min(fit, key=self.search.ranking.__getitem__)] if fit else None
+
+    def _trial(
+        self, values: Mapping[str, float], cost: float | None, failure: str = "", **more: Any
+    ) -> Trial:
+        if cost is None or (isinstance(cost, float | np.floating) and (math.isnan(cost) or cost > LARGEST)):
+            return Trial(self.space.checked(values), None, failure or "failed", **more)
+        return Trial(self.space.checked(values), number("the cost", cost), **more)
+
+    def _check(self, trials: list[Trial]) -> None:
+        whole_number("the number of trials in a study", len(self.trials) + len(trials), 0, MAX_TRIALS)
+        for trial in trials:
+            self.space.checked(trial.values)
+            number("the cost", trial.cost or 0.0, -LARGEST, LARGEST)
+
+    def _add(self, trials: list[Trial]) -> None:
+        self._check(trials)
+        self.record.trials += trials
+        self._search = None
+        if self.path:
+            self.save(self.path)

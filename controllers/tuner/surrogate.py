@@ -1,0 +1,66 @@
+"""What the trials so far say about the cost everywhere: our Gaussian process, on warped costs and ranges."""
+
+import math
+
+import numpy as np
+
+from qube_rt.models.gp.process import GaussianProcess, Kernel
+from qube_rt.rt_core.plant import Array
+
+LENGTH, NOISE = 0.25, 0.03  # the prior: a share of the cube's diagonal, and of the warped costs' spread
+DOUBT = (0.8, 1.0, 2.0)
+PESSIMISM = 0.3  # far from any trial, the cost is expected this far from the mean towards the worst
+BENDS = (0.0, 4.0)  # a gain often matters most near 0, so ranges are also tried with that end stretched
+FITTED_POINTS = 100
+
+
+class Surrogate:
+    """`points` are in the unit cube, and a failed trial's cost is NaN. `bendable` is 1 or -1 for each axis
+    whose low or high end may be stretched, and else 0.
+
+    The process models log(cost − least + typical excess), so that one huge cost does not flatten the rest.
+    """
+
+    def __init__(self, points: Array, costs: Array, bendable: Array) -> None:
+        good = np.isfinite(costs)
+        self._bendable, excess = bendable, costs[good] - costs[good].min()
+        self._floor = costs[good].min() - (typical := np.median(excess) or excess.max() or 1.0)
+        logs = np.log(excess + typical)
+        self._spread = logs.std() or 1.0
+        self._centre = logs.mean() + PESSIMISM * (logs.max() - logs.mean())
+        warped = (logs - self._centre) / self._spread
+        fits = {bend: self._fit(points[good], warped, bend) for bend in BENDS[: 1 + bendable.any()]}
+        self._bend = max(fits, key=lambda bend: fits[bend].log_likelihood)
+        self._process = fits[self._bend]
+        self._process.fit(self._bent(points[good], self._bend), warped, optimise=False, room=len(points))
+        self.expected = np.full(len(points), math.inf)  # at each trial
+        self.expected[good] = self.predict(points[good])[0]
+        # A failure has no cost, and sets no scale. It only makes its place look no better than a middling trial.
+        for point, mean in zip(points[~good], self.predict(points[~good])[0], strict=True):
+            self._process.add(self._bent(point, self._bend), max(mean, float(np.median(warped))))
+
+    @property
+    def noise(self) -> float:
+        return self._process.noise or 0.0
+
+    def predict(self, points: Array) -> tuple[Array, Array]:
+        """The warped cost's mean and standard deviation."""
+        prediction = self._process.predict(self._bent(points, self._bend))
+        return prediction.f, np.sqrt(prediction.f_variance)
+
+    def cost(self, warped: Array) -> Array:
+        return np.asarray(np.exp(warped * self._spread + self._centre) + self._floor)
+
+    def _bent(self, points: Array, bend: float) -> Array:
+        if not bend:
+            return points
+        shares = np.where(self._bendable < 0, 1 - points, points)
+        bent = np.sign(shares) * np.log1p(bend * np.abs(shares)) / math.log1p(bend)
+        return np.where(self._bendable, bent, points)
+
+    def _fit(self, points: Array, warped: Array, bend: float) -> GaussianProcess:
+        size = points.shape[1]
+        kernel = Kernel((LENGTH * math.sqrt(size),) * size, 1.0)
+        some = slice(None, None, math.ceil(len(points) / FITTED_POINTS))
+        process = GaussianProcess(kernel, noise=NOISE, matern=True, doubt=DOUBT)
+        return process.fit(self._bent(points[some], bend), warped[some])
