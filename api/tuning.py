@@ -111,7 +111,7 @@ def tune(
         if not operator:
             raising = all(map(is_pumping, found.ranges)) and candidate.parts[0] == Part("swingup")
             task = _Task.of(rig, period, start, cost, reference, duration, raising)
-            study.record.conditions = task.conditions()
+            study.record.conditions, study.record.repeatable = task.conditions(), rig.simulated
             study.record.balances = candidate.balances or task.starts_upright or "catch" in task.cost.weights
 
     path = as_path(out) if out is not None else None if fast and not log else usual_path(study, label)

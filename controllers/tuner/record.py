@@ -61,6 +61,7 @@ class Record(msgspec.Struct, kw_only=True):
     beta: float
     seed: int
     balances: bool = False  # whether a trial in which the pendulum is not held up is a bad one
+    repeatable: bool = False  # whether the same values always cost the same
     best: Numbers | None = None
     trials: list[Trial] = []
 

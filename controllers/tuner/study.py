@@ -167,7 +167,10 @@ class Study:
         fit = [
             i for i, trial in enumerate(trials) if trial.cost is not None and self.space.holds(trial.values)
         ]
-        return trials[min(fit, key=self.search.ranking.__getitem__)] if fit else None
+        if not fit:
+            return None
+        ranking = [trial.cost for trial in trials] if self.record.repeatable else self.search.ranking
+        return trials[min(fit, key=lambda i: ranking[i] or 0.0)]
 
     def _trial(
         self, values: Mapping[str, float], cost: float | None, failure: str = "", **more: Any
