@@ -27,14 +27,15 @@ from qube_rt.controllers.lifted import RELEASE
 from qube_rt.controllers.tuner.bench import BAD_TRIALS, Bench, Prepared, check_no_fault, judge
 from qube_rt.controllers.tuner.costs import Cost, CostSpec
 from qube_rt.controllers.tuner.entries import is_pumping, with_values
-from qube_rt.controllers.tuner.keeping import resumed, usual_path
+from qube_rt.controllers.tuner.keeping import fingerprint, resumed, usual_path
 from qube_rt.controllers.tuner.parameters import Parameters, ParameterSpec, as_mapping
 from qube_rt.controllers.tuner.record import Part, Subject
-from qube_rt.controllers.tuner.space import Values, make_range, values_text
+from qube_rt.controllers.tuner.space import Space, Values, make_range, values_text
 from qube_rt.controllers.tuner.study import BETA, MAX_TRIALS
 from qube_rt.controllers.tuner.study import Study as Study
 from qube_rt.rigs import RigSpec, make_rig
-from qube_rt.rt_core.bus import ANY_PORT, Bus
+from qube_rt.rt_core.addresses import ANY_PORT
+from qube_rt.rt_core.bus import Bus
 from qube_rt.rt_core.connection import Connection
 from qube_rt.rt_core.contract import prepare
 from qube_rt.rt_core.episode import Outputs
@@ -42,7 +43,7 @@ from qube_rt.rt_core.errors import InputError, QubeError, number, whole_number
 from qube_rt.rt_core.estimator import RateFilter
 from qube_rt.rt_core.files import PathLike, as_path
 from qube_rt.rt_core.protocols import Setup
-from qube_rt.rt_core.reference import Reference, ReferenceSpec, make_reference
+from qube_rt.rt_core.reference import Reference, ReferenceSpec, check_reach, make_reference
 from qube_rt.rt_core.result import Interrupted, Run
 from qube_rt.rt_core.rig import Rig
 from qube_rt.rt_core.rig_file import rig_toml
@@ -99,20 +100,21 @@ def tune(
     else:
         candidate = _Candidate.of(controller, settings, balance, Setup.of(rig, period), start)
         found, label = candidate.parameters(wanted), candidate.label
-        if operator:
-            # Their rig need not be the one that the designs know.
-            working = found.working if not wanted or found.chosen else {}
-            careful = len(working) == len(found.ranges) if careful is None else careful
-        else:
-            working, careful = found.working, not rig.simulated if careful is None else careful
-        study = Study(found.ranges, start=found.start(working, careful), careful=careful, **search)
-        study.record.subject = candidate.subject(found.fixed)
-        candidate.try_the_ends(study)
+        raising = candidate.parts[0] == Part("swingup") and all(map(is_pumping, found.ranges))
+        task = _Task.of(rig, period, start, cost, reference, duration, raising)
+        balances = candidate.balances or _is_upright(start) or "catch" in task.cost.weights
+        if operator and wanted and not found.chosen:
+            found.working.clear()  # their rig need not be the one that our designs know
+        if careful is None and operator:
+            careful = len(found.working) == len(found.ranges)
+        elif careful is None:  # most values that are far from working ones drop the pendulum
+            careful = not rig.simulated or (balances and not raising and found.works_in_range)
+        study = Study(found.ranges, start=found.start(careful), careful=careful, **search)
+        record = study.record
+        record.subject = candidate.subject(found.fixed)
         if not operator:
-            raising = all(map(is_pumping, found.ranges)) and candidate.parts[0] == Part("swingup")
-            task = _Task.of(rig, period, start, cost, reference, duration, raising)
-            study.record.conditions, study.record.repeatable = task.conditions(), rig.simulated
-            study.record.balances = candidate.balances or task.starts_upright or "catch" in task.cost.weights
+            record.conditions, record.repeatable, record.balances = task.conditions(), rig.simulated, balances
+        record.conditions |= candidate.fingerprints()
 
     path = as_path(out) if out is not None else None if fast and not log else usual_path(study, label)
     study = resumed(study, path, overwrite) if path else study
@@ -182,6 +184,12 @@ class _Candidate:
         part = self.parts[0]
         return self.setup.plant.name == "furuta" and not part.own and part.name != "pid"
 
+    def fingerprints(self) -> dict[str, int]:
+        specs = zip(
+            ("controller's code", "balancer's code"), (self.spec, self.balance), self.parts, strict=True
+        )
+        return {label: fingerprint(spec) for label, spec, part in specs if part and part.own}
+
     def prepared(self, settings: Mapping[str, Any]) -> Prepared:
         try:
             spec, balance = (
@@ -205,6 +213,11 @@ class _Candidate:
             found.add(name, spec)
         if not wanted:
             found.add_usual(self.of_balancer)
+        try:
+            self._try_the_ends(found)
+        except InputError as error:
+            hint = ". A STEP of 1 gives whole numbers, as in 5:40:1" * ("whole number" in str(error))
+            raise InputError(f"{error}{hint}") from None
         return found
 
     def subject(self, fixed: Mapping[str, Any]) -> Subject:
@@ -228,16 +241,16 @@ class _Candidate:
         assert study.record.subject
         return self.prepared(with_values(study.record.subject.settings, values))
 
-    def try_the_ends(self, study: Study) -> None:
+    def _try_the_ends(self, found: Parameters) -> None:
         """So that a wrong name or range is found before the motor is on."""
-        middle = study.space.values(np.full(len(study.space), 0.5))
-        base = study.record.start or middle
-        self.at(study, base)
-        for name, limits in study.space.ranges.items():
+        space = Space(found.ranges)
+        base = space.values(np.full(len(space), 0.5)) | found.working
+        self.prepared(with_values(found.fixed, base))
+        for name, limits in space.ranges.items():
             for share in (0.0, 0.382, 1.0):
                 value = limits.tidy(float(limits.at(np.array(share))))
                 try:
-                    self.at(study, base | {name: value})
+                    self.prepared(with_values(found.fixed, base | {name: value}))
                 except InputError as error:
                     raise InputError(f"the range {name}={limits} includes {value:g}, but {error}") from None
 
@@ -272,21 +285,16 @@ class _Task:
         if (catching := "catch" in measure.weights) and rig.plant != "furuta":
             raise InputError(f"the catch time needs the pendulum, and this rig is a {rig.plant}")
         trajectory = make_reference(reference if reference is not None else 0.0 if catching else SQUARE_WAVE)
-        if trajectory.peak >= rig.limits.arm:
-            raise InputError(
-                f"the reference reaches {trajectory.peak:g} rad; the arm's limit is {rig.limits.arm:g}"
-            )
+        check_reach(trajectory, rig.limits.arm)
         duration = number("a trial's duration, in seconds,", duration, 10 * period, MAX_DURATION)
         return cls(rig, period, x0, measure, trajectory, duration)
 
-    @property
-    def starts_upright(self) -> bool:
-        return _is_upright(self.x0)
-
     def conditions(self) -> dict[str, Any]:
         reference = self.reference.record
-        points = f" {zlib.crc32(msgspec.json.encode(reference)):08x}" if "t" in reference else ""
+        points = f" {zlib.crc32(msgspec.json.encode(reference)):08x}" if reference.keys() - {"spec"} else ""
         about = {"cost": self.cost.name, "reference": reference["spec"] + points, "duration": self.duration}
+        if self.cost.function:
+            about["cost's code"] = fingerprint(self.cost.function)
         return about | {"x0": self.x0, "rig": rig_toml(self.rig)}
 
     @contextmanager

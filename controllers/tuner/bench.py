@@ -10,12 +10,13 @@ import numpy as np
 from qube_rt.controllers.lifted import RELEASE
 from qube_rt.controllers.pid import Pid
 from qube_rt.controllers.tuner.costs import Cost, Scoring
+from qube_rt.models.friction import Friction
 from qube_rt.rt_core.connection import Connection
 from qube_rt.rt_core.contract import prepare
 from qube_rt.rt_core.episode import Episode, Outputs
 from qube_rt.rt_core.errors import DeviceError
 from qube_rt.rt_core.estimator import RateFilter
-from qube_rt.rt_core.protocols import Controller, Observation
+from qube_rt.rt_core.protocols import Controller, Observation, Setup
 from qube_rt.rt_core.record import Header
 from qube_rt.rt_core.reference import Reference, make_reference
 from qube_rt.rt_core.result import Run
@@ -24,7 +25,7 @@ from qube_rt.rt_core.safety import LIMIT_TRIPS, Cause
 BAD_TRIALS = (*LIMIT_TRIPS, Cause.CONTROLLER_ERROR)  # any other stop ends the study
 ASKED_FOR = (Cause.FINISHED, Cause.STOP_COMMAND, Cause.INTERRUPTED)
 RAISING_TIME, RAISING_SHARE = 4.0, 0.4  # s, and at most this share of a trial, left unscored for a swing-up
-CENTRED = {"furuta": 0.3, "disk": 0.03}  # rad. The cable alone can hold the pendulum's arm that far off
+CENTRED = {"furuta": 0.3, "disk": 0.05}  # rad by which the cable, or friction, may hold it off centre
 CENTRING_SPEED, CENTRING_TIME = 15.0, 1.0  # rad/s on average, and s more to move and again to settle
 
 
@@ -41,12 +42,17 @@ class Centring(Pid):
     """Takes the first joint smoothly from `angle` to 0."""
 
     def __init__(self, angle: float) -> None:
-        super().__init__()
+        super().__init__(ki=0.0)  # an integral would wind up on the way, and overshoot
         self._angle, self.time = angle, CENTRING_TIME + abs(angle) / CENTRING_SPEED
+
+    def prepare(self, setup: Setup) -> None:
+        super().prepare(setup)
+        self._friction = Friction.of(setup.parameters)
 
     def step(self, obs: Observation) -> float:
         left = (1 + math.cos(math.pi * min(obs.t / self.time, 1.0))) / 2
-        return super().step(replace(obs, reference=self._angle * left))
+        u = super().step(replace(obs, reference=self._angle * left))
+        return self._friction.overcome(u, obs.x[len(obs.x) // 2])
 
 
 @dataclass(frozen=True)

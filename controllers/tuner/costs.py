@@ -3,7 +3,7 @@
 import re
 from collections.abc import Callable
 from dataclasses import dataclass
-from typing import TypeAlias
+from typing import Any, TypeAlias
 
 import numpy as np
 
@@ -60,21 +60,22 @@ class Cost:
 
     def __init__(self, spec: CostSpec) -> None:
         self.weights: dict[str, float] = {}
+        self.function: Any = None
         if isinstance(spec, str) and not is_code_spec(spec):
             for term in re.split(r"(?<![\d.][eE])\+", spec):
                 self._add(*term.rpartition("*")[::2])
             self.name = "+".join(name if w == 1 else f"{w:g}*{name}" for name, w in self.weights.items())
             return
-        self._function = load_object(spec) if isinstance(spec, str) else spec
-        if not callable(self._function):
+        self.function = load_object(spec) if isinstance(spec, str) else spec
+        if not callable(self.function):
             raise InputError(f"a cost is a function of the run, or a sum of {', '.join(TERMS)}; not {spec!r}")
-        self.name = getattr(self._function, "__name__", type(self._function).__name__)
+        self.name = getattr(self.function, "__name__", type(self.function).__name__)
 
     def __call__(self, scoring: Scoring) -> float:
         if self.weights:
             return float(sum(weight * getattr(scoring, term)() for term, weight in self.weights.items()))
         try:
-            cost = self._function(scoring.run)
+            cost = self.function(scoring.run)
         except (Exception, SystemExit) as error:
             raise InputError(f"the cost {self.name} failed with {describe(error)}") from error
         try:

@@ -14,7 +14,7 @@ from qube_rt.rt_core.protocols import Controller, Setup
 PID_GAINS = ("kp", "ki", "kd")
 PUMPING = ("pump", "acceleration", "surplus", "stiffness", "damping")
 FACTOR = 3.0  # a default range runs from this much smaller to this much larger
-FACTORS = {(Pid, "kp"): 5.0, (Pid, "ki"): 30.0, (Pid, "kd"): 5.0, (Lqr, "Q"): 30.0, (Lqr, "R"): 30.0}
+FACTORS = {(Pid, "kp"): 10.0, (Pid, "ki"): 30.0, (Pid, "kd"): 10.0, (Lqr, "Q"): 30.0, (Lqr, "R"): 30.0}
 
 
 def usual_parameters(controller: Controller) -> tuple[str, ...]:

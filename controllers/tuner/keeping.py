@@ -1,7 +1,9 @@
 """Where a study is kept, and going on with one that is there already."""
 
+import inspect
 import itertools
 import logging
+import zlib
 from contextlib import suppress
 from pathlib import Path
 
@@ -9,8 +11,19 @@ from qube_rt.controllers.tuner.record import is_study
 from qube_rt.controllers.tuner.study import Study
 from qube_rt.rt_core.errors import InputError
 from qube_rt.rt_core.files import check_writable
+from qube_rt.rt_core.user_code import source_of
 
 logger = logging.getLogger("qube_rt")
+
+
+def fingerprint(code: object) -> int:
+    """Of a user's class, instance or function, so that a study does not go on after an edit to it."""
+    definition = code if inspect.isclass(code) or inspect.isroutine(code) else type(code)
+    source = None
+    with suppress(OSError, TypeError):  # of a script, the definition alone; of FILE.py:name, the file
+        whole_file = definition.__module__.startswith("qube_user_")
+        source = inspect.getsource(inspect.getmodule(definition) or definition if whole_file else definition)
+    return zlib.crc32((source or source_of(code) or "").encode(errors="replace"))
 
 
 def usual_path(study: Study, label: str) -> Path:

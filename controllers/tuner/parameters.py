@@ -52,8 +52,13 @@ class Parameters:
         }
         return Space(ranges).values(np.full(len(ranges), 0.5)) if ranges else {}
 
-    def start(self, working: Values, careful: bool) -> Values | None:
+    @property
+    def works_in_range(self) -> bool:
+        return all(name in self.working and r.holds(self.working[name]) for name, r in self.ranges.items())
+
+    def start(self, careful: bool) -> Values | None:
         """The first trial. Unless `careful`, a value that the user did not give is moved into its range."""
+        working = self.working
         if missing := [name for name in self.ranges if name not in working]:
             if careful:
                 raise InputError(
@@ -101,7 +106,9 @@ class Parameters:
             named = {f"{setting}[{i}]": entries.flat[i].item() for i in (every if index is None else [index])}
         for each, working in named.items():
             if spec is None and not working:
-                raise InputError(f"{each} has no usual range. Give one, as in --param {each}=0:10")
+                raise InputError(
+                    f"{each} has no value to set a range by. Check the name, or give --param {each}=LOW:HIGH"
+                )
             self.ranges[each] = (
                 usual_range(owner, own_name, working or 0) if spec is None else make_range(each, spec)
             )

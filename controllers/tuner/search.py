@@ -15,8 +15,9 @@ OPENING_SPREAD = 0.7  # the share of each range over which the first trials are 
 CANDIDATES, KEPT, OFFSPRING = 300, 5, 30
 REFINEMENTS = (0.1, 0.04, 0.015, 0.005)
 # A careful step's length, in the unit cube. It grows with each good trial and shrinks with each failure.
-FIRST_STEP, SHORTEST_STEP, LONGEST_STEP, GROWTH, SHRINKAGE = 0.1, 0.05, 0.25, 1.15, 0.6
-CLEARANCE = 1.5  # how many times further a trial must be from any failure than from a good trial
+FIRST_STEP, SHORTEST_STEP, LONGEST_STEP, GROWTH, SHRINKAGE = 0.08, 0.04, 0.12, 1.05, 0.6
+# How many times further a trial must be from any failure than from a good trial.
+CLEARANCE, CAREFUL_CLEARANCE = 1.5, 3.0
 NOISY = 0.05  # of the warped costs' spread. Below it, repeating a trial teaches nothing
 
 
@@ -59,7 +60,8 @@ class Search:
         if self._proven.any() and (self._careful or not self._good.all()):
             distances = cdist(points, self._points)
             to_good = distances[:, self._proven].min(axis=1)
-            allowed = distances[:, ~self._good].min(axis=1, initial=math.inf) >= CLEARANCE * to_good
+            clearance = CAREFUL_CLEARANCE if self._careful else CLEARANCE
+            allowed = distances[:, ~self._good].min(axis=1, initial=math.inf) >= clearance * to_good
             if self._careful:
                 allowed &= to_good <= self._reach(points)
         return allowed

@@ -136,7 +136,8 @@ class Study:
                 trials.append(self._trial(values, cost, earlier=True))
             except InputError as error:
                 raise InputError(f"{path}, row {row}: {error}") from None
-        self._add([trial for trial in trials if trial not in self.record.trials])
+        known = [(trial.values, trial.cost) for trial in self.trials]
+        self._add([trial for trial in trials if (trial.values, trial.cost) not in known])
 
     def undo(self) -> Trial:
         """Forget the last trial."""

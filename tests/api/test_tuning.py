@@ -1,0 +1,311 @@
+"""Tuning on rigs, the study's file, and the command."""
+
+import json
+import shutil
+import signal
+from pathlib import Path
+
+import numpy as np
+import pytest
+from parts import qube, until
+
+import qube_rt
+from qube_rt import InputError
+from qube_rt.controllers.tuner.costs import Scoring
+from qube_rt.drivers.quanser_qube import QuanserQube
+
+FIXTURES = Path(__file__).parents[1] / "fixtures"
+STUDY = Path(__file__).with_name("study-1.json")
+QUANSER = {"K": [-2, 35, -1.5, 3]}
+QUICK = {"fast": True, "duration": 2, "trials": 4}
+MINE = """
+open("loaded", "w").close()
+class Hold:
+    kp, live = 2, ("kp",)
+    def reset(self): ...
+    def step(self, obs): return self.kp * (obs.reference - obs.x[0]) - 0.1 * obs.x[1]
+def peak(run): return abs(run.u).max()
+"""
+
+
+def test_quansers_gains_are_improved_and_the_result_runs():
+    rig = qube_rt.make_rig(vary=7)
+    study = qube_rt.tune("lqr", rig, settings=QUANSER, fast=True, out="k.json")
+    assert list(study.first.values.values()) == QUANSER["K"]
+    assert study.best.cost < 0.75 * study.first.cost
+    assert sum(trial.cost is None for trial in study.trials) <= 4
+    run = qube_rt.run("k.json", rig, fast=True, reference="square:0.5,0.25", log="k.mcap")
+    scoring = Scoring(run, 400, 8.0)
+    assert scoring.tracking() + scoring.effort() == pytest.approx(study.best.cost)
+    record = qube_rt.load("k.mcap").header.controller
+    assert record["given"] == {"K": list(study.best.values.values())}
+    same = qube_rt.run("swingup", rig, fast=True, reference="square:0.5,0.25", balance="k.json")
+    assert np.array_equal(same.u, run.u)
+
+
+def test_the_terms_of_the_cost():
+    run = qube_rt.run("pid", "sim:disk", fast=True, duration=4, reference="square:0.5", settings={"kd": 0.05})
+    scoring, q = Scoring(run, 0, 8.0), run.x[:, 0]
+    assert scoring.overshoot() == pytest.approx(max(q[:200].max(), -q[200:].min()) - 0.5)
+    assert scoring.overshoot() > 0.1
+    study = qube_rt.tune(
+        "pid",
+        "sim:disk",
+        "kp",
+        cost="error + 2e+1*effort",
+        settings={"kd": 0.05},
+        fast=True,
+        duration=4,
+        trials=1,
+    )
+    assert study.best.cost == pytest.approx(np.mean((q - run.reference) ** 2) + 20 * np.mean(run.u**2) / 64)
+
+
+def test_swingup_is_tuned_for_its_catch_time_and_nothing_is_written():
+    study = qube_rt.tune(fast=True, duration=3, trials=10)
+    assert study.best.cost == qube_rt.run(study, fast=True, duration=3).summary.catch_time < study.first.cost
+    assert not list(Path().iterdir())
+
+
+def test_one_entry_of_a_vector_and_each_trials_log():
+    study = qube_rt.tune("lqr", "sim:disk", {"Q[1]": "1e-3:1:log"}, log=True, **QUICK)
+    for trial in study.trials:
+        assert qube_rt.load(trial.log).header.controller["given"] == {"Q": [5.0, trial.values["Q[1]"]]}
+    labels = [text.get_text() for text in study.plot().axes[1].get_legend().texts]
+    assert labels == [
+        f"before: cost {study.first.cost:.4g}",
+        f"after: cost {study.best.cost:.4g}",
+        "reference",
+    ]
+
+
+def test_a_limit_trip_is_only_a_bad_trial():
+    study = qube_rt.tune("pid", "sim:disk", {"kp": "-30:5"}, fast=True, duration=2, trials=12)
+    failures = [trial.failure for trial in study.trials if trial.cost is None]
+    assert 1 <= len(failures) <= 3
+    assert all(failure.startswith("speed_limit") for failure in failures)
+    assert study.best.values["kp"] > 0
+
+
+def test_dropping_the_pendulum_never_wins():
+    class Idle:
+        works = 1.0
+
+        def prepare(self, setup):
+            self._inner = qube_rt.make_controller("swingup")
+            self._inner.prepare(setup)
+
+        def reset(self):
+            self._inner.reset()
+
+        def step(self, obs):
+            return self._inner.step(obs) if self.works > 0.6 else 0.0
+
+    study = qube_rt.tune(
+        mine := Idle(), params={"works": (0, 1)}, cost="effort", fast=True, duration=4, trials=6
+    )
+    assert "the pendulum was not held up" in [trial.failure for trial in study.trials]
+    assert study.best.values["works"] > 0.6
+    assert not vars(mine)
+
+
+def test_it_resumes_after_a_crash_as_if_nothing_had_happened():
+    calls = []
+
+    def cost(run):
+        calls.append(run)
+        if len(calls) == 3:
+            raise KeyboardInterrupt
+        return abs(run.x[:, 0] - run.reference).mean()
+
+    options = {"cost": cost, "out": "s.json", **QUICK}
+    with pytest.raises(KeyboardInterrupt):
+        qube_rt.tune("pid", "sim:disk", **options)
+    assert qube_rt.load_study("s.json").done == 2
+    resumed = qube_rt.tune("pid", "sim:disk", overwrite=True, **options)
+    assert len(calls) == 5
+    assert resumed.trials == qube_rt.tune("pid", "sim:disk", cost=cost, **QUICK).trials
+    with pytest.raises(InputError, match="differs in: duration"):
+        qube_rt.tune("pid", "sim:disk", **options | {"duration": 3})
+    assert qube_rt.load_study("s.json").trials == resumed.trials
+
+
+def test_a_study_never_loads_code_and_notices_an_edit():
+    Path("mine.py").write_text(MINE)
+    options = {"params": {"kp": "0:8"}, "cost": "mine.py:peak", "out": "s.json", **QUICK}
+    study = qube_rt.tune("mine.py:Hold", "sim:disk", **options)
+    Path("loaded").unlink()
+    for name, part in (
+        ("own", {"own": True}),
+        ("name", {}),
+        ("trained", {"name": "ddpg", "trained": "mine.py"}),
+    ):
+        fields = json.loads(Path("s.json").read_text())
+        fields["subject"]["controller"] = {"name": "mine.py:Hold"} | part
+        Path(f"{name}.json").write_text(json.dumps(fields))
+        with pytest.raises(InputError):
+            qube_rt.run(f"{name}.json", "sim:disk", fast=True)
+    assert not Path("loaded").exists()
+    run = qube_rt.run("mine.py:Hold", "sim:disk", fast=True, duration=1, settings={"tuned": "s.json"})
+    assert run.header.controller["given"] == study.best.values
+    assert run.header.controller["settings"] == study.best.values
+    with pytest.raises(InputError, match=r"unknown setting 'live'\. Choose from: kp$"):
+        qube_rt.make_controller("mine.py:Hold", {"live": 1})
+    Path("mine.py").write_text(MINE.replace("0.1", "0.2"))
+    with pytest.raises(InputError, match="controller's code"):
+        qube_rt.tune("mine.py:Hold", "sim:disk", **options)
+
+
+def test_a_study_of_a_trained_file_moves_with_it_and_notices_a_change():
+    Path("a").mkdir()
+    trained = shutil.copy(FIXTURES / "koopman-mpc-1.npz", "a/mpc.npz")
+    rig = f"sim:{qube_rt.make_controller(trained)._given.plant}"
+    study = qube_rt.tune(trained, rig, {"horizon": "10:30:1"}, out="a/s.json", **QUICK | {"trials": 2})
+    Path("a").rename("b")
+    run = qube_rt.run("b/s.json", rig, fast=True, duration=0.1, log="r.mcap")
+    assert run.header.controller["given"] == study.best.values
+    assert run.header.files["controller"] == Path("b/mpc.npz").read_bytes()
+    with Path("b/mpc.npz").open("ab") as file:
+        file.write(b" ")
+    with pytest.raises(InputError, match="has changed"):
+        qube_rt.run("b/s.json", rig, fast=True)
+
+
+def test_the_fixture_opens_and_fits_only_its_plant_and_period():
+    study = qube_rt.load_study(STUDY)
+    run = qube_rt.run(STUDY, fast=True, duration=3, settings={"pump": 500})
+    assert run.header.controller["given"] == {"K": [study.best.values["K[0]"], 35, -1.5, 3], "pump": 500}
+    assert run.summary.catch_time < 2
+    for options, message in (
+        ({"rig": "sim:disk"}, "the furuta, not the disk"),
+        ({"period": 0.005}, "10 ms, not 5"),
+    ):
+        with pytest.raises(InputError, match=f"study-1.json was made for .*{message}"):
+            qube_rt.run(STUDY, fast=True, **options)
+
+
+def test_a_damaged_study_is_named():
+    whole = STUDY.read_text()
+    for text in (
+        whole[:200],
+        "{}",
+        whole.replace('"format": 1', '"format": 2'),
+        whole.replace('"low": -', '"low": '),
+    ):
+        Path("bad.json").write_text(text)
+        for use in (qube_rt.load_study, qube_rt.make_controller):
+            with pytest.raises(InputError, match=r"bad\.json"):
+                use("bad.json")
+
+
+@pytest.mark.parametrize(
+    ("controller", "options", "message"),
+    [
+        ("pid", {"params": {"kq": "0:1"}}, "unknown setting 'kq'"),
+        ("pid", {"params": {"tf": "-1:1"}}, "includes -1"),
+        ("pid", {"params": {"kp": "50:60"}}, "outside its range"),
+        ("pid", {"params": {"kp[0]": "0:9"}}, "not a known vector"),
+        ("lqr", {"params": {"K[4]": "0:9"}}, r"no K\[4\]"),
+        ("lqr", {"params": ["Q"], "settings": QUANSER}, "no effect"),
+        ("lqr", {"params": ["K", "R"]}, "no effect"),
+        ("lqr", {"cost": "speed"}, "unknown cost"),
+        ("lqr", {"reference": 3}, "arm's limit"),
+        ("lqr", {"earlier": "none.csv"}, "no such file"),
+        ("lqr", {"out": "none/s.json"}, "no folder"),
+        ("lqr", {"trials": 0}, "trials"),
+        ("ddpg", {}, "say what to tune"),
+    ],
+)
+def test_bad_input_is_refused_before_the_motor_is_on(plug_in, controller, options, message):
+    device = plug_in()
+    with pytest.raises(InputError, match=message):
+        qube_rt.tune(controller, "qube2", **options)
+    assert device.times_enabled == 0
+    assert not list(Path().glob("*.json"))
+
+
+def test_a_real_rig_is_opened_once_and_rests_unpowered_between_trials(plug_in, monkeypatch):
+    device, opened, off_while_thinking = plug_in(), [], []
+    start, ask = QuanserQube._start_sampling, qube_rt.Study.ask
+    monkeypatch.setattr(QuanserQube, "_start_sampling", lambda *args: opened.append(start(*args)))
+
+    def think(study):
+        off_while_thinking.append(device.is_off and not device.watchdog_timeout)
+        device.pass_time(1.0)
+        return ask(study)
+
+    monkeypatch.setattr(qube_rt.Study, "ask", think)
+    study = qube_rt.tune("lqr", "qube2", settings=QUANSER, trials=3, duration=4)
+    assert (len(opened), off_while_thinking, study.record.careful) == (1, [True] * 3, True)
+    assert list(study.first.values.values()) == QUANSER["K"]
+    for trial in study.trials:
+        theta, alpha, *_ = qube_rt.load(trial.log).x[0]
+        assert abs(theta) < 0.35
+        assert abs(alpha) > 2.9
+    assert device.is_off
+
+
+def test_a_real_disk_is_centred_after_a_trip_and_a_fault_ends_the_study(plug_in):
+    device = plug_in(disk=1)
+
+    def cost(run):
+        assert abs(run.x[0, 0]) < 0.05
+        if any(trial.failure for trial in qube_rt.load_study("s.json").trials):
+            device.fault_at = device.t
+        return 1.0
+
+    options = {"settings": {"kp": 3}, "careful": False, "duration": 1, "cost": cost, "out": "s.json"}
+    with pytest.raises(qube_rt.DeviceError, match="amplifier_fault"):
+        qube_rt.tune("pid", "qube2-disk", {"kp": "-30:3"}, **options)
+    study = qube_rt.load_study("s.json")
+    assert {trial.failure.partition(":")[0] for trial in study.trials} == {"", "speed_limit"}
+    assert study.trials[-1].cost == 1
+    assert device.is_off
+
+
+def test_a_careful_study_ends_if_its_start_fails():
+    with pytest.raises(qube_rt.QubeError, match="nothing to widen from"):
+        qube_rt.tune("pid", "sim:disk", {"kp": "-9:9"}, settings={"kp": -5}, careful=True, **QUICK)
+
+
+@pytest.mark.parametrize(("how", "status"), [("stop", 0), ("interrupt", 130)])
+def test_a_study_in_real_time_can_be_ended(start, how, status):
+    process = start("tune", "pid", "--rig", "sim:disk", "--duration", 0.3, "--trials", 500, "--out", "s.json")
+    until(lambda: Path("s.json").exists() and qube_rt.load_study("s.json").done)
+    if how == "stop":
+        with qube_rt.Client() as client:
+            client.stop()
+    else:
+        process.send_signal(signal.SIGINT)
+    assert "Repeat the command" in process.communicate(timeout=60)[1]
+    assert process.returncode == status
+    assert all(trial.cost for trial in qube_rt.load_study("s.json").trials)
+
+
+def test_the_command_and_its_result():
+    done = qube(
+        "tune",
+        "pid",
+        "--rig",
+        "sim:disk",
+        "--fast",
+        "--param",
+        "kp=1:9:0.5",
+        "--trials",
+        3,
+        "--plot",
+        "p.svg",
+    )
+    assert "qube run tuned-pid.json --rig sim:disk" in done.stdout
+    assert "acquisition" in Path("p.svg").read_text(encoding="utf-8")
+    assert len(list(Path("runs").iterdir())) == 3
+
+
+def test_an_operator_is_asked_again_after_a_typo_and_can_resume():
+    command = ("tune", "--operator", "--param", "kp=0:10:0.1", "--trials", 4)
+    first = qube(*command, input="1,5\nabc\nnan\n\n12\n999\nundo\nfail\n")
+    assert (first.returncode, first.stdout.count("is not a cost")) == (0, 4)
+    result = json.loads(qube(*command, "--json", input="3\n 7.5 \n").stdout)
+    study = qube_rt.load_study("tuned.json")
+    assert [trial.cost for trial in study.trials] == [12, None, 3, 7.5]
+    assert (result["best"], result["bad"]) == (study.trials[2].values, 1)
