@@ -18,7 +18,7 @@ REFINEMENTS = (0.1, 0.04, 0.015, 0.005)
 FIRST_STEP, SHORTEST_STEP, LONGEST_STEP, GROWTH, SHRINKAGE = 0.08, 0.04, 0.12, 1.05, 0.6
 # How many times further a trial must be from any failure than from a good trial.
 CLEARANCE, CAREFUL_CLEARANCE = 1.5, 3.0
-NOISY = 0.05  # of the warped costs' spread. Below it, repeating a trial teaches nothing
+NOISY = 0.1  # of the warped costs' spread. Below it, costs are taken as measured, and no trial is repeated
 
 
 class Search:
