@@ -2,8 +2,7 @@
 
 import copy
 import logging
-import zlib
-from collections.abc import Callable, Iterator, Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from contextlib import ExitStack, closing, contextmanager
 from dataclasses import dataclass
 from functools import partial
@@ -23,38 +22,33 @@ from qube_rt.catalog import (
     unpack,
 )
 from qube_rt.connecting import check_start, check_timing, connect
-from qube_rt.controllers.lifted import RELEASE
-from qube_rt.controllers.tuner.bench import BAD_TRIALS, Bench, Prepared, check_no_fault, judge
-from qube_rt.controllers.tuner.costs import Cost, CostSpec
+from qube_rt.controllers.tuner.bench import Bench, Prepared
+from qube_rt.controllers.tuner.costs import CostSpec
 from qube_rt.controllers.tuner.entries import is_pumping, with_values
 from qube_rt.controllers.tuner.keeping import fingerprint, resumed, usual_path
 from qube_rt.controllers.tuner.parameters import Parameters, ParameterSpec, as_mapping
 from qube_rt.controllers.tuner.record import Part, Subject
-from qube_rt.controllers.tuner.space import Space, Values, make_range, values_text
+from qube_rt.controllers.tuner.space import Space, Values, make_range
 from qube_rt.controllers.tuner.study import BETA, MAX_TRIALS
 from qube_rt.controllers.tuner.study import Study as Study
+from qube_rt.controllers.tuner.task import Task, is_upright
+from qube_rt.controllers.tuner.trials import Runner, run_trials
 from qube_rt.rigs import RigSpec, make_rig
 from qube_rt.rt_core.addresses import ANY_PORT
 from qube_rt.rt_core.bus import Bus
-from qube_rt.rt_core.connection import Connection
 from qube_rt.rt_core.contract import prepare
 from qube_rt.rt_core.episode import Outputs
-from qube_rt.rt_core.errors import InputError, QubeError, number, whole_number
+from qube_rt.rt_core.errors import InputError, number, whole_number
 from qube_rt.rt_core.estimator import RateFilter
 from qube_rt.rt_core.files import PathLike, as_path
 from qube_rt.rt_core.protocols import Setup
-from qube_rt.rt_core.reference import Reference, ReferenceSpec, check_reach, make_reference
-from qube_rt.rt_core.result import Interrupted, Run
-from qube_rt.rt_core.rig import Rig
-from qube_rt.rt_core.rig_file import rig_toml
-from qube_rt.rt_core.safety import Cause
+from qube_rt.rt_core.reference import ReferenceSpec
+from qube_rt.rt_core.result import Run
 from qube_rt.rt_core.store import check_fits
 from qube_rt.running import describe_run
+from qube_rt.sim.variation import start_state
 
 logger = logging.getLogger("qube_rt")
-
-SQUARE_WAVE = "square:0.5,0.25"
-MAX_DURATION = 600.0
 
 
 def load_study(path: PathLike) -> Study:
@@ -101,8 +95,8 @@ def tune(
         candidate = _Candidate.of(controller, settings, balance, Setup.of(rig, period), start)
         found, label = candidate.parameters(wanted), candidate.label
         raising = candidate.parts[0] == Part("swingup") and all(map(is_pumping, found.ranges))
-        task = _Task.of(rig, period, start, cost, reference, duration, raising)
-        balances = candidate.balances or _is_upright(start) or "catch" in task.cost.weights
+        task = Task.of(rig, period, start, cost, reference, duration, raising)
+        balances = candidate.balances or is_upright(start) or "catch" in task.cost.weights
         if operator and wanted and not found.chosen:
             found.working.clear()  # their rig need not be the one that our designs know
         if careful is None and operator:
@@ -113,7 +107,8 @@ def tune(
         record = study.record
         record.subject = candidate.subject(found.fixed)
         if not operator:
-            record.conditions, record.repeatable, record.balances = task.conditions(), rig.simulated, balances
+            record.conditions, record.balances = task.conditions(), balances
+            record.repeatable = rig.simulated and not task.varies_start
         record.conditions |= candidate.fingerprints()
 
     path = as_path(out) if out is not None else None if fast and not log else usual_path(study, label)
@@ -124,17 +119,10 @@ def tune(
         if path:
             study.save(path, overwrite=True)
         return study
-    with task.opened(fast, not fast if log is None else log, f"tuning {label}") as run:
+    with _opened(task, study, fast, not fast if log is None else log, f"tuning {label}") as run:
         if path:  # only now, so that a rig that fails to open replaces nothing
             study.save(path, overwrite=True)
-        try:
-            while study.done < trials and _try_next(study, candidate, task, run):
-                logger.info("%s", _progress(study, trials))
-        finally:
-            if path and study.done < trials:
-                logger.warning(
-                    "%s has %d of %d trials. Repeat the command to go on.", path, study.done, trials
-                )
+        run_trials(study, trials, task, partial(candidate.at, study), run)
     return study
 
 
@@ -169,7 +157,7 @@ class _Candidate:
         for name, subject in recipe.studies.items():
             check_fits(name, (subject.plant, subject.period), plant, setup.period)
         (spec, part), balance = load_once(recipe.spec), recipe.balance
-        if part == Part("lqr") and plant == "furuta" and balance is None and not _is_upright(x0):
+        if part == Part("lqr") and plant == "furuta" and balance is None and not is_upright(x0):
             (spec, part), balance = load_once("swingup"), spec  # alone, it would wait to be lifted
         balance, inner = (None, None) if balance is None else load_once(balance)
         return cls(spec, balance, (part, inner), recipe.settings, setup, inner is not None)
@@ -255,116 +243,27 @@ class _Candidate:
                     raise InputError(f"the range {name}={limits} includes {value:g}, but {error}") from None
 
 
-def _is_upright(x0: list[float] | None) -> bool:
-    return x0 is not None and len(x0) == 4 and bool(np.cos(x0[1]) > np.cos(RELEASE))
+@contextmanager
+def _opened(task: Task, study: Study, fast: bool, log: bool, title: str) -> Iterator[Runner]:
+    """A real rig is opened and zeroed once. A simulated one starts afresh each time, as in `qube run`."""
+    rig, record = task.rig, study.record
+    with ExitStack() as stack:
+        bus = None if fast else stack.enter_context(closing(Bus(ANY_PORT, f"{title} on {rig.driver}")))
+        if bus:
+            logger.info("Telemetry on %s. Ctrl-C or `qube ctl stop` ends the study.", bus.address)
+        describe = partial(describe_run, rig, estimator=record_of(RateFilter[float]()))
+        bench = Bench(describe, Outputs(log, bus=bus), task.reference, task.duration)
+        real = None if rig.simulated else stack.enter_context(connect(rig, task.period, fast))
 
+        def run(law: Prepared) -> Run | None:
+            if real:
+                return bench.run(real, law) if bench.settle(real) else None
+            x0 = (
+                start_state(rig.plant, record.seed * MAX_TRIALS + study.done)
+                if task.varies_start
+                else task.x0
+            )
+            with connect(rig, task.period, fast, x0) as simulated:
+                return bench.run(simulated, law, x0)
 
-@dataclass(frozen=True)
-class _Task:
-    """What each trial is."""
-
-    rig: Rig
-    period: float
-    x0: list[float] | None
-    cost: Cost
-    reference: Reference
-    duration: float
-
-    @classmethod
-    def of(
-        cls,
-        rig: Rig,
-        period: float,
-        x0: list[float] | None,
-        cost: CostSpec | None,
-        reference: "ReferenceSpec | None",
-        duration: float,
-        raising: bool,
-    ) -> "_Task":
-        measure = Cost(cost if cost is not None else "catch" if raising else "tracking+effort")
-        if (catching := "catch" in measure.weights) and rig.plant != "furuta":
-            raise InputError(f"the catch time needs the pendulum, and this rig is a {rig.plant}")
-        trajectory = make_reference(reference if reference is not None else 0.0 if catching else SQUARE_WAVE)
-        check_reach(trajectory, rig.limits.arm)
-        duration = number("a trial's duration, in seconds,", duration, 10 * period, MAX_DURATION)
-        return cls(rig, period, x0, measure, trajectory, duration)
-
-    def conditions(self) -> dict[str, Any]:
-        reference = self.reference.record
-        points = f" {zlib.crc32(msgspec.json.encode(reference)):08x}" if reference.keys() - {"spec"} else ""
-        about = {"cost": self.cost.name, "reference": reference["spec"] + points, "duration": self.duration}
-        if self.cost.function:
-            about["cost's code"] = fingerprint(self.cost.function)
-        return about | {"x0": self.x0, "rig": rig_toml(self.rig)}
-
-    @contextmanager
-    def opened(self, fast: bool, log: bool, title: str) -> Iterator[Callable[[Prepared], Run | None]]:
-        """Yields a way to run a trial, which gives None if a stop came first.
-
-        A real rig is opened and zeroed once. A simulated one starts afresh each time, as in `qube run`.
-        """
-        rig = self.rig
-        opening = partial(connect, rig, self.period, fast, self.x0)
-        with ExitStack() as stack:
-            bus = None if fast else stack.enter_context(closing(Bus(ANY_PORT, f"{title} on {rig.driver}")))
-            if bus:
-                logger.info("Telemetry on %s. Ctrl-C or `qube ctl stop` ends the study.", bus.address)
-            describe = partial(describe_run, rig, estimator=record_of(RateFilter[float]()), x0=self.x0)
-            bench = Bench(describe, Outputs(log, bus=bus), self.reference, self.duration)
-            real: Connection | None = None if rig.simulated else stack.enter_context(opening())
-
-            def run(law: Prepared) -> Run | None:
-                if real:
-                    return bench.run(real, law) if bench.settle(real) else None
-                with opening() as simulated:
-                    return bench.run(simulated, law)
-
-            yield run
-
-
-def _try_next(
-    study: Study, candidate: _Candidate, task: _Task, run: Callable[[Prepared], Run | None]
-) -> bool:
-    """One trial. Returns whether to go on."""
-    values = study.ask()
-    try:
-        law = candidate.at(study, values)
-    except InputError as error:  # each range is fine alone, but not these values together
-        study.tell(values, None, failure=f"refused: {error}")
-        return True
-    try:
-        result = run(law)
-    except Interrupted as interruption:
-        if interruption.run.header.controller == law.record:
-            _record(study, values, task, interruption.run)
-        raise
-    if not result:
-        return False
-    _record(study, values, task, result)
-    check_no_fault(result)
-    if any(event.cause is Cause.STOP_COMMAND for event in result.events):
-        return False
-    if study.record.careful and not study.first:
-        raise QubeError(
-            f"the starting values do not work ({study.trials[-1].failure}), so there is nothing to widen from. "
-            "Give values that do with --set"
-        )
-    return True
-
-
-def _record(study: Study, values: Values, task: _Task, run: Run) -> None:
-    """Unless the trial was cut short by something other than its values."""
-    if run.summary.cause is not Cause.FINISHED and run.summary.cause not in BAD_TRIALS:
-        return
-    if run.error and not study.done:
-        raise QubeError(f"in the first trial, {run.summary.detail}") from run.error
-    if not study.done and run.summary.catch_time is not None and run.summary.cause is Cause.FINISHED:
-        study.record.balances = True
-    cost, failure = judge(run, task.cost, study.record.balances, task.rig.limits.voltage)
-    study.tell(values, cost, failure=failure, log=str(run.log.resolve()) if run.log else None)
-
-
-def _progress(study: Study, trials: int) -> str:
-    trial = study.trials[-1]
-    outcome = f"bad, {trial.failure}" if trial.cost is None else f"cost {trial.cost:.5g}"
-    return f"{study.done:>{len(str(trials))}}/{trials}  {values_text(trial.values)}  {outcome}"
+        yield run

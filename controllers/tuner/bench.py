@@ -82,8 +82,8 @@ class Bench:
         rig.rest(rig.idle)
         return True
 
-    def run(self, rig: Connection, law: Prepared) -> Run:
-        details = {"controller": law.record, "reference": self.reference.record}
+    def run(self, rig: Connection, law: Prepared, x0: list[float] | None = None) -> Run:
+        details = {"controller": law.record, "reference": self.reference.record, "x0": x0}
         header = self.describe(rig, self.duration, law.signals, law.files, **details)
         return Episode(rig, header, RateFilter[float](), self.reference, self.outputs).run(law.controller)
 

@@ -62,8 +62,10 @@ def test_the_terms_of_the_cost():
 
 
 def test_swingup_is_tuned_for_its_catch_time_and_nothing_is_written():
-    study = qube_rt.tune(fast=True, duration=3, trials=10)
-    assert study.best.cost == qube_rt.run(study, fast=True, duration=3).summary.catch_time < study.first.cost
+    rig = qube_rt.make_rig(vary=5)
+    study = qube_rt.tune(rig=rig, fast=True, duration=4)
+    before, after = (qube_rt.swing_up_trial(each, rig, trials=9).catch_time for each in ("swingup", study))
+    assert after < 0.9 * before  # from starts that it was not tuned on
     assert not list(Path().iterdir())
 
 

@@ -1,0 +1,76 @@
+"""A study's loop on a rig: ask, run, judge, tell."""
+
+import logging
+from collections.abc import Callable
+from typing import TypeAlias
+
+from qube_rt.controllers.tuner.bench import BAD_TRIALS, Prepared, check_no_fault, judge
+from qube_rt.controllers.tuner.space import Values, values_text
+from qube_rt.controllers.tuner.study import Study
+from qube_rt.controllers.tuner.task import Task
+from qube_rt.rt_core.errors import InputError, QubeError
+from qube_rt.rt_core.result import Interrupted, Run
+from qube_rt.rt_core.safety import Cause
+
+logger = logging.getLogger("qube_rt")
+
+Builder: TypeAlias = Callable[[Values], Prepared]
+Runner: TypeAlias = Callable[[Prepared], Run | None]  # None if a stop came first
+
+
+def run_trials(study: Study, trials: int, task: Task, build: Builder, run: Runner) -> None:
+    """Until the study has `trials`, or is stopped."""
+    try:
+        while study.done < trials and _try_next(study, build, task, run):
+            logger.info("%s", _progress(study, trials))
+    finally:
+        if study.path and study.done < trials:
+            logger.warning(
+                "%s has %d of %d trials. Repeat the command to go on.", study.path, study.done, trials
+            )
+
+
+def _try_next(study: Study, build: Builder, task: Task, run: Runner) -> bool:
+    """One trial. Returns whether to go on."""
+    values = study.ask()
+    try:
+        law = build(values)
+    except InputError as error:  # each range is fine alone, but not these values together
+        study.tell(values, None, failure=f"refused: {error}")
+        return True
+    try:
+        result = run(law)
+    except Interrupted as interruption:
+        if interruption.run.header.controller == law.record:
+            _record(study, values, task, interruption.run)
+        raise
+    if not result:
+        return False
+    _record(study, values, task, result)
+    check_no_fault(result)
+    if any(event.cause is Cause.STOP_COMMAND for event in result.events):
+        return False
+    if study.record.careful and not study.first:
+        raise QubeError(
+            f"the starting values do not work ({study.trials[-1].failure}), so there is nothing to widen from. "
+            f"Give values that do with --set{', or pass --bold' * task.rig.simulated}"
+        )
+    return True
+
+
+def _record(study: Study, values: Values, task: Task, run: Run) -> None:
+    """Unless the trial was cut short by something other than its values."""
+    if run.summary.cause is not Cause.FINISHED and run.summary.cause not in BAD_TRIALS:
+        return
+    if run.error and not study.done:
+        raise QubeError(f"in the first trial, {run.summary.detail}") from run.error
+    if not study.done and run.summary.catch_time is not None and run.summary.cause is Cause.FINISHED:
+        study.record.balances = True
+    cost, failure = judge(run, task.cost, study.record.balances, task.rig.limits.voltage)
+    study.tell(values, cost, failure=failure, log=str(run.log.resolve()) if run.log else None)
+
+
+def _progress(study: Study, trials: int) -> str:
+    trial = study.trials[-1]
+    outcome = f"bad, {trial.failure}" if trial.cost is None else f"cost {trial.cost:.5g}"
+    return f"{study.done:>{len(str(trials))}}/{trials}  {values_text(trial.values)}  {outcome}"
