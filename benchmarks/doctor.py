@@ -23,6 +23,8 @@ def study(name: str, seeds: range, period: float = 0.01) -> None:
             true |= {"pendulum_period": swing, "nearest_stop": rig.limits.hard_stop, "arm_offset": 0.0}
         for key in true.keys() & found.measured.keys():
             errors.setdefault(key, []).append(abs(found.measured[key] - true[key]))
+        for key in {"Rm", "Jr", "J"} & found.measured.keys():
+            errors.setdefault(f"{key}, as a share", []).append(abs(found.measured[key] / truth[key] - 1))
     print(f"{name}, {len(seeds)} rigs. Other than a pass: {dict(outcomes)}")
     for key, values in sorted(errors.items()):
         print(f"  {key}: error median {np.median(values):.2g}, worst {max(values):.2g}, of {len(values)}")

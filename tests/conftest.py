@@ -1,5 +1,6 @@
 import os
 import subprocess
+import sys
 from pathlib import Path
 
 import matplotlib
@@ -21,14 +22,23 @@ def pytest_addoption(parser):
     parser.addoption("--rig", help="Run only the tests marked `hardware`, on this rig. They move its motor.")
 
 
+def pytest_configure(config):
+    if config.getoption("--rig") and config.getoption("numprocesses", None):
+        raise pytest.UsageError("a rig serves one process: leave out -n")
+
+
+def pytest_report_header(config):
+    if rig := config.getoption("--rig"):
+        return f"THE MOTOR OF {rig} WILL MOVE. Centre the arm, and keep clear of its whole circle."
+    return None
+
+
 def pytest_collection_modifyitems(config, items):
     if config.getoption("--rig"):
-        if hasattr(config, "workerinput"):
-            raise pytest.UsageError("a rig serves one process: leave out -n")
-        config.hook.pytest_deselected(
-            items=[item for item in items if not item.get_closest_marker("hardware")]
-        )
+        others = [item for item in items if not item.get_closest_marker("hardware")]
+        config.hook.pytest_deselected(items=others)
         items[:] = [item for item in items if item.get_closest_marker("hardware")]
+        sys.path.remove(str(TESTS / "support"))  # or the stand-in would hide Quanser's own SDK
 
 
 @pytest.fixture(autouse=True)

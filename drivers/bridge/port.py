@@ -15,7 +15,7 @@ READ_TIMEOUT, WRITE_TIMEOUT = 0.008, 0.25
 def open_port(name: str) -> serial.Serial:
     try:
         port = serial.Serial(name, BAUD, timeout=READ_TIMEOUT, write_timeout=WRITE_TIMEOUT, exclusive=True)
-    except (OSError, ValueError) as error:
+    except Exception as error:  # pyserial lets termios's own errors through
         raise DeviceError(_explain(name, error)) from None
     with suppress(AttributeError, NotImplementedError, ValueError):  # Linux only, and not for every adapter
         port.set_low_latency_mode(True)

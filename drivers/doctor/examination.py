@@ -104,7 +104,7 @@ class Examination:
 
 def _with_measurements(rig: Rig, measured: Mapping[str, float]) -> Rig:
     """No limit is ever widened."""
-    parameters = {name: measured[name] for name in ("dead_band", "Jp") if name in measured}
+    parameters = {name: measured[name] for name in rig.parameters if name in measured}
     settings: dict[str, Any] = {"latency": round(measured["latency"], 4), "parameters": parameters}
     if (stop := round(measured.get("nearest_stop", rig.limits.hard_stop), 2)) < rig.limits.hard_stop:
         arm = min(rig.limits.arm, round(0.8 * stop, 2))

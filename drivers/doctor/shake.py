@@ -52,7 +52,7 @@ def identify(rig: Rig, mover: Mover, physics: Physics) -> Fit:
         if "latency" in (fit := physics.fit(run)).unseen:
             raise InputError("the motion does not follow the voltage closely enough")
     except InputError as error:
-        remedy = "Check that the module sits firmly and nothing touches it, and mend any failure above"
+        remedy = "It may be over 30 ms. Or else check that the module sits firmly, and nothing touches it"
         raise Unfit("latency", f"it could not be measured: {error}", remedy) from None
     return fit
 
@@ -70,8 +70,12 @@ def check_latency(rig: Rig, latency: float) -> Check:
 def check_motor(rig: Rig, fit: Fit, physics: Physics, measured: dict[str, float]) -> Check:
     measured["motor_gain"] = share = physics.input_gain(fit.values) / physics.input_gain(rig.parameters)
     finding = f"a volt gives {share:.0%} of the acceleration that the rig's parameters say"
-    if not 1 / GAIN_RANGE < share < GAIN_RANGE:
-        raise Unfit("motor", finding, "Check the Qube's power supply, the module, and the rig's parameters")
+    if share > GAIN_RANGE:  # the later checks' feedback could then ring
+        raise Unfit("motor", finding, "Check that the module is on, and the rig's parameters")
+    if rig.plant == "disk":
+        measured["J"] = fit.values["J"]
+    if share < 1 / GAIN_RANGE:
+        return Check("motor", "fail", finding, f"Check the Qube's power supply and the module. {FIT_IT}")
     return Check("motor", "pass", finding)
 
 
@@ -94,7 +98,8 @@ def check_pendulum(rig: Rig, fit: Fit, measured: dict[str, float]) -> Check:
     finding = f"its period is {period:.3f} s with the arm held; the rig's parameters say {told:.3f}"
     if abs(period / told - 1) > PERIOD_TOLERANCE:
         return Check("pendulum", "fail", finding, f"Tighten it, and take off any added weight. {FIT_IT}")
-    measured["Jp"] = fit.values["Jp"]
+    # The three are possible only together.
+    measured |= {name: fit.values[name] for name in ("Rm", "Jr", "Jp")}
     return Check("pendulum", "pass", finding)
 
 

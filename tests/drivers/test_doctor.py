@@ -1,6 +1,7 @@
 import json
 import math
 import os
+import re
 import signal
 import subprocess
 import sys
@@ -58,7 +59,9 @@ def test_a_sound_rig_passes_and_its_file_goes_straight_into_a_run(examine):
     rig = qube_rt.make_rig("found.toml")
     assert rig == found.rig
     assert rig.parameters["dead_band"] == pytest.approx(0.3, abs=0.02)
-    assert rig.parameters["Jp"] == pytest.approx(1.35e-4, rel=0.01)
+    assert [rig.parameters[name] for name in ("Jp", "Jr", "Rm")] == pytest.approx(
+        [1.35e-4, 2.8e-4, 8.6], rel=0.03
+    )
     assert rig.latency == pytest.approx(0.0012 * (rig.driver == "serial"), abs=4e-4)
     assert (rig.limits.hard_stop, rig.limits.arm) == (2.1, 1.68)
     assert abs(found.measured["arm_offset"]) == pytest.approx(0.1, abs=0.01)
@@ -123,6 +126,13 @@ def test_lesser_faults_fail_and_leave_a_safe_rig_file(examine, fault, check):
     assert qube_rt.make_rig("found.toml").limits.hard_stop == pytest.approx(2.4 - fault.get("off_centre", 0))
 
 
+@only_on("serial")
+def test_a_weak_motor_fails_and_its_rig_file_says_how_weak(examine):
+    found, _ = examine(Rm=21.7)
+    assert the_failure(found)[0] == "motor"
+    assert found.rig.parameters["Rm"] == pytest.approx(21.7, rel=0.03)
+
+
 @only_on("qube2")
 def test_a_stiff_cable_is_not_taken_for_a_stop(examine):
     found, device = examine(ks=3.4e-3)
@@ -183,6 +193,23 @@ def test_a_busy_card_is_named_and_left_alone(plug_in, plug_in_bridge):
 def test_a_missing_sdk_is_named(monkeypatch):
     monkeypatch.setitem(sys.modules, "quanser.hardware", None)
     assert the_failure(qube_rt.doctor("qube2", yes=True))[0] == "SDK"
+
+
+def test_the_checklist_on_a_real_rig_uses_the_real_sdk_and_runs_nothing_else(tmp_path):
+    (tmp_path / "quanser.py").write_text("raise OSError('the real one')")
+    command = [
+        sys.executable,
+        "-m",
+        "pytest",
+        "-p",
+        "no:cacheprovider",
+        Path(__file__).parent,
+        "--rig",
+        "qube2",
+    ]
+    done = subprocess.run(command, capture_output=True, text=True, timeout=300)
+    assert "the real one" in done.stdout
+    assert re.search(r"1 failed, \d+ deselected, 3 errors", done.stdout), done.stdout
 
 
 def test_a_computer_that_stalls_is_named(plug_in_bridge, monkeypatch):
