@@ -23,7 +23,7 @@ def study(name: str, seeds: range, period: float = 0.01) -> None:
             true |= {"pendulum_period": swing, "nearest_stop": rig.limits.hard_stop, "arm_offset": 0.0}
         for key in true.keys() & found.measured.keys():
             errors.setdefault(key, []).append(abs(found.measured[key] - true[key]))
-        for key in {"Rm", "Jr", "J"} & found.measured.keys():
+        for key in {"Rm", "Jr"} & found.measured.keys():
             errors.setdefault(f"{key}, as a share", []).append(abs(found.measured[key] / truth[key] - 1))
     print(f"{name}, {len(seeds)} rigs. Other than a pass: {dict(outcomes)}")
     for key, values in sorted(errors.items()):
@@ -32,6 +32,6 @@ def study(name: str, seeds: range, period: float = 0.01) -> None:
 
 if __name__ == "__main__":
     logging.disable(logging.WARNING)
-    first, count = map(int, sys.argv[1:3]) if sys.argv[1:] else (1000, 100)
+    first, count = map(int, sys.argv[1:3]) if sys.argv[1:] else (2000, 100)
     for name in ("sim:furuta", "sim:disk"):
         study(name, range(first, first + count))

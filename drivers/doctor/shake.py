@@ -17,7 +17,7 @@ STEP_TIMES, STEP_SIZES = (0.04, 0.06, 0.1, 0.04, 0.08), (1.0, -0.4, 0.7, -1.0, 0
 ROOM = 1.2  # rad
 MOST_LATENCY = 0.008  # s. At 10 ms, Quanser's balance gains are unstable
 UNMEASURABLE_LATENCY = 0.029  # s: where the fit ends
-GAIN_RANGE = 2.0  # times, either way
+WEAKEST, STRONGEST = 0.5, 3.0  # times the expected acceleration. A bare hub gives 4.5 times the disk's
 MAX_DEAD_BAND = 0.8  # V
 PERIOD_TOLERANCE = 0.1
 GRAVITY = 9.81
@@ -70,11 +70,11 @@ def check_latency(rig: Rig, latency: float) -> Check:
 def check_motor(rig: Rig, fit: Fit, physics: Physics, measured: dict[str, float]) -> Check:
     measured["motor_gain"] = share = physics.input_gain(fit.values) / physics.input_gain(rig.parameters)
     finding = f"a volt gives {share:.0%} of the acceleration that the rig's parameters say"
-    if share > GAIN_RANGE:  # the later checks' feedback could then ring
+    if share > STRONGEST:  # the later checks' feedback could then ring
         raise Unfit("motor", finding, "Check that the module is on, and the rig's parameters")
     if rig.plant == "disk":
         measured["J"] = fit.values["J"]
-    if share < 1 / GAIN_RANGE:
+    if share < WEAKEST:
         return Check("motor", "fail", finding, f"Check the Qube's power supply and the module. {FIT_IT}")
     return Check("motor", "pass", finding)
 
