@@ -51,6 +51,7 @@ if TYPE_CHECKING:
     from qube_rt.sim.batch import Batch as Batch
     from qube_rt.steering import monitor as monitor
     from qube_rt.training import train_ddpg as train_ddpg
+    from qube_rt.training import train_et_irl as train_et_irl
     from qube_rt.training import train_gp_fl as train_gp_fl
     from qube_rt.training import train_koopman_mpc as train_koopman_mpc
     from qube_rt.tuning import Study as Study
@@ -66,7 +67,7 @@ _EXPORTS = {
     "evaluation": ("evaluate",),
     "modelling": ("fit_dnn", "fit_gp", "fit_koopman", "fit_physics", "load_model", "score"),
     "models.dataset": ("Dataset",),
-    "training": ("train_ddpg", "train_gp_fl", "train_koopman_mpc"),
+    "training": ("train_ddpg", "train_et_irl", "train_gp_fl", "train_koopman_mpc"),
     "models.koopman.estimator": ("Koopman", "choose_koopman"),
     "models.koopman.dictionary": ("Dictionary",),
     "models.gp.process": ("GaussianProcess", "Kernel"),

@@ -29,12 +29,14 @@ BUILT_IN = {
     "koopman-mpc": "qube_rt.controllers.koopman_mpc.controller:KoopmanMpc",
     "ddpg": "qube_rt.controllers.ddpg.policy:Ddpg",
     "gp-fl": "qube_rt.controllers.gp_fl.controller:GpFl",
+    "et-irl": "qube_rt.controllers.et_irl.controller:EtIrl",
 }
 # What `qube train` makes for a controller. It is that controller's argument `trained`.
 TRAINED = {
     "koopman-mpc": "qube_rt.controllers.koopman_mpc.trained:TrainedMpc",
     "ddpg": "qube_rt.controllers.ddpg.policy:TrainedPolicy",
     "gp-fl": "qube_rt.controllers.gp_fl.controller:TrainedGp",
+    "et-irl": "qube_rt.controllers.et_irl.trained:TrainedIrl",
 }
 STUDY = "qube_rt.controllers.tuner.study:Study"
 TUNED = "tuned"  # the setting that gives a study to a user's own controller
