@@ -1,17 +1,21 @@
-"""Training controllers from data."""
+"""Training controllers, from data or on a rig."""
 
 import dataclasses
 import logging
 import zlib
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Iterable, Mapping
 from pathlib import Path
 from typing import Any
 
 import msgspec
 
+from qube_rt.catalog import make_controller
 from qube_rt.connecting import check_timing
 from qube_rt.controllers.ddpg.policy import TrainedPolicy
 from qube_rt.controllers.ddpg.settings import DdpgSettings
+from qube_rt.controllers.et_irl.controller import EtIrl
+from qube_rt.controllers.et_irl.settings import TUNINGS
+from qube_rt.controllers.et_irl.trained import TrainedIrl
 from qube_rt.controllers.gp_fl.controller import TrainedGp
 from qube_rt.controllers.koopman_mpc import trained
 from qube_rt.data import DataSpec, load_data
@@ -22,10 +26,14 @@ from qube_rt.models.network import NetworkModel
 from qube_rt.models.physics import PhysicsModel
 from qube_rt.models.prediction import LearnedModel
 from qube_rt.rigs import MAX_SEED, RigSpec, make_rig
-from qube_rt.rt_core.errors import InputError, number, unknown, whole_number
+from qube_rt.rt_core.errors import DeviceError, InputError, QubeError, number, unknown, whole_number
 from qube_rt.rt_core.files import PathLike, as_path, check_writable
+from qube_rt.rt_core.result import Interrupted
+from qube_rt.rt_core.rig import Limits
 from qube_rt.rt_core.rig_file import amend, rig_toml
+from qube_rt.rt_core.safety import LIMIT_TRIPS
 from qube_rt.rt_core.store import About, Stored, check_fits, load_stored
+from qube_rt.running import run
 
 logger = logging.getLogger("qube_rt")
 
@@ -40,6 +48,64 @@ def train_koopman_mpc(data: DataSpec, form: str | None = None) -> trained.Traine
 def train_gp_fl(data: DataSpec, *, points: int = 400, seed: int = 0) -> TrainedGp:
     """The result can be saved, or given to `run` as the controller."""
     return TrainedGp(learn_arm(load_data(data), points, whole_number("the seed", seed, 0, MAX_SEED)))
+
+
+def train_et_irl(
+    rig: RigSpec = "sim:furuta",
+    *,
+    start: TrainedIrl | PathLike | None = None,
+    duration: float | None = None,
+    fast: bool | None = None,
+    seed: int = 0,
+    settings: Mapping[str, Any] | None = None,
+    checkpoint: PathLike | None = None,
+    **options: Any,
+) -> TrainedIrl:
+    """Learn on the rig under a probing input, from `start` or else from a stabilising gain.
+
+    A simulated rig runs in virtual time unless `fast` is false. `settings` are et-irl's, and `options` are `run`'s.
+    After a limit trip it rests and goes on. An interrupt or a fault leaves what was learned in `checkpoint`.
+    """
+    rig = make_rig(rig)
+    tuning, path = TUNINGS[rig.plant], None if checkpoint is None else as_path(checkpoint)
+    if not isinstance(start, TrainedIrl | None):
+        start = TrainedIrl.from_stored(load_stored(file := as_path(start)), file)
+    if path:  # going on from a checkpoint may replace it
+        check_writable(path, bool(start and start.file and start.file.resolve() == path.resolve()))
+    probe = tuning.probe * min(1.0, rig.limits.voltage / Limits().voltage)
+    usual = {"probe": probe, "seed": seed, "remember": True} | ({} if start else {"K": tuning.start})
+    learner = make_controller(start or EtIrl, usual | dict(settings or {}))
+    assert isinstance(learner, EtIrl)
+    if not learner.learn:
+        raise InputError("training needs learn=true")
+    try:
+        result = run(
+            learner,
+            rig,
+            duration=tuning.duration if duration is None else duration,
+            fast=rig.simulated if fast is None else fast,
+            resume=True,
+            **options,
+        )
+    except Interrupted:
+        _keep_learning(learner, path)
+        raise
+    if not result.ok and result.summary.cause not in LIMIT_TRIPS:
+        _keep_learning(learner, path)
+        raise DeviceError(f"training stopped early, {result.summary.cause}: {result.summary.detail}")
+    if not learner.signals["updates"]:
+        raise QubeError(
+            f"no update was shown to be stable, from {learner.learned().knowledge.seconds:.0f} s of usable motion. "
+            "Train for longer or with a larger probe, and check that the start K stabilises this rig"
+        )
+    origin = {"driver": rig.driver, "duration": result.summary.duration, "seed": learner.seed}
+    return dataclasses.replace(learner.learned(), origin=origin, run=result)
+
+
+def _keep_learning(learner: EtIrl, path: Path | None) -> None:
+    if path and (so_far := learner.learned()).knowledge.seconds:
+        so_far.save(path, overwrite=True)
+        logger.warning("Saved what was learned so far. Go on with: --from %s", path)
 
 
 def train_ddpg(

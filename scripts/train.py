@@ -7,9 +7,10 @@ from typing import Annotated
 from typer import Argument, Option, Typer
 
 import qube_rt
+from qube_rt.rt_core.errors import InputError
 from qube_rt.scripts import options
 
-app = Typer(help="Train a controller from data.", no_args_is_help=True, rich_markup_mode=None)
+app = Typer(help="Train a controller, from data or on a rig.", no_args_is_help=True, rich_markup_mode=None)
 
 
 @app.command("koopman-mpc")
@@ -91,6 +92,67 @@ def ddpg(
     print(
         f"Wrote {out}: round {kept}, which caught {caught:.0%} inside the model. Try it with: qube run {out}"
     )
+
+
+@app.command("et-irl")
+def et_irl(
+    rig: options.Rig = "sim:furuta",
+    out: Annotated[Path, Option(metavar="FILE", help="The controller.")] = Path("et-irl.npz"),
+    start: Annotated[
+        Path | None, Option("--from", metavar="FILE", help="Go on from this trained file.")
+    ] = None,
+    duration: Annotated[float | None, Option(metavar="S", help="By default 60, and 300 on the link.")] = None,
+    period: options.Period = 0.01,
+    fast: Annotated[
+        bool | None, Option("--fast/--real-time", help="By default a simulated rig runs in virtual time.")
+    ] = None,
+    settings: Annotated[
+        list[str] | None, Option("--set", metavar="NAME=VALUE", help="A setting of et-irl. Repeatable.")
+    ] = None,
+    seed: options.Seed = 0,
+    log: Annotated[
+        Path | None, Option(metavar="FILE", help="In real time, by default a new file under ./runs.")
+    ] = None,
+    plot: Annotated[Path | None, Option(metavar="FILE", help="Plot events, residual and weights.")] = None,
+    yes: options.Yes = False,
+) -> None:
+    """Learn a critic on the rig itself, under a probing input. This moves the motor."""
+    from qube_rt.rt_core import plots
+    from qube_rt.rt_core.files import check_writable
+    from qube_rt.scripts.run import status_line
+
+    check_writable(out, yes)
+    if plot:
+        check_writable(plot, yes, plots.SUFFIXES)
+    checkpoint = out.with_name(f"{out.name}.unfinished")
+    if checkpoint.exists() and not (start and start.resolve() == checkpoint.resolve()):
+        raise InputError(
+            f"{checkpoint} is from an unfinished training. Go on with --from {checkpoint}, or delete it"
+        )
+    trained = qube_rt.train_et_irl(
+        rig,
+        start=start,
+        duration=duration,
+        fast=fast,
+        seed=seed,
+        settings=options.parse_settings(settings),
+        checkpoint=checkpoint,
+        period=period,
+        log=log,
+        overwrite=yes,
+        watcher=status_line,
+    )
+    trained.save(out, overwrite=yes)
+    checkpoint.unlink(missing_ok=True)
+    if plot:
+        plots.save_figure(trained.plot(), plot, yes)
+    assert trained.run
+    ticks = trained.run.all_ticks
+    before = [ticks[f"k{index + 1}"][0] for index in range(len(trained.gain))]
+    print(f"{ticks['updates'][-1]:.0f} updates applied and {ticks['refusals'][-1]:.0f} refused.")
+    for when, gain in (("before", before), ("after ", trained.gain.tolist())):
+        print(f"K {when} {', '.join(f'{round(entry, 6) + 0:.3g}' for entry in gain)}")
+    print(f"Wrote {out}. Try it with: qube run {out}{'' if rig == 'sim:furuta' else f' --rig {rig}'}")
 
 
 @app.command("gp-fl")

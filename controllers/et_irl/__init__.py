@@ -1,0 +1,1 @@
+"""Event-triggered integral reinforcement learning with state constraints."""

@@ -1,0 +1,118 @@
+"""The integral Bellman equation, compiled, and with no BLAS.
+
+Over an interval, whatever input u was applied, the value V = Wᵀψ of a policy μ = −hᵀk satisfies
+
+    e^(−ρΔ) V(end) − V(start) − ∫ e^(−ρτ) ∇V G (u − μ) + ∫ e^(−ρτ) (zᵀQz + R μ²) = 0
+
+A *row* keeps the discounted integrals of ψ' − h u, of ψ and of h hᵀ, one to a line. They hold no policy and
+no cost, so the interval can be replayed for any. Least squares weighs each interval's equation by its own
+∫ψ, which encoder noise does not bias as it would the squared residual. Those *sums* are rows too.
+"""
+
+import math
+
+import numpy as np
+
+from qube_rt.models.compiled import compiled
+from qube_rt.rt_core.plant import Array
+
+DRIFT, FEATURES, PRODUCTS = 0, 1, 2  # a row's lines; h hᵀ takes all from the third
+RIDGE = 1e-3  # 1/s, on the features that are not quadratic
+
+
+@compiled
+def extend(
+    row: Array, before: Array, after: Array, psi: Array, h: Array, u: float, dt: float, fade: float
+) -> None:
+    """Add a tick. `before` and `after` are ψ at its ends, and the rest is at its middle."""
+    for i in range(len(psi)):
+        row[DRIFT, i] += fade * (after[i] - before[i] - h[i] * u * dt)
+        row[FEATURES, i] += fade * psi[i] * dt
+        for j in range(len(psi)):
+            row[PRODUCTS + i, j] += fade * h[i] * h[j] * dt
+
+
+@compiled
+def remember(sums: Array, row: Array, keep: float, weight: float) -> None:
+    for a in range(len(sums)):
+        for line in range(len(row)):
+            for i in range(len(sums)):
+                sums[a, line, i] = keep * sums[a, line, i] + weight * row[FEATURES, a] * row[line, i]
+
+
+@compiled
+def replay(row: Array, k: Array, q: Array, effort: float, rho: float, slope: Array) -> float:
+    """The equation's residual for the policy `k` is `slope`ᵀW plus the cost that is returned."""
+    cost = 0.0
+    for i in range(len(k)):
+        steered = 0.0
+        for j in range(len(k)):
+            steered += row[PRODUCTS + i, j] * k[j]
+        slope[i] = row[DRIFT, i] - rho * row[FEATURES, i] - steered
+        cost += q[i] * row[FEATURES, i] + effort * k[i] * steered
+    return cost
+
+
+@compiled
+def solve(system: Array) -> Array:
+    """The last column is the right-hand side. `system` is used up."""
+    size = len(system)
+    for a in range(size):  # Gauss-Jordan, with partial pivoting
+        pivot = a
+        for b in range(a, size):
+            if abs(system[b, a]) > abs(system[pivot, a]):
+                pivot = b
+        for i in range(size + 1):
+            system[a, i], system[pivot, i] = system[pivot, i], system[a, i]
+        for b in range(size):
+            factor = 0.0 if b == a else system[b, a] / system[a, a]
+            for i in range(a, size + 1):
+                system[b, i] -= factor * system[a, i]
+    solution = np.empty(size)
+    for a in range(size):
+        solution[a] = system[a, size] / system[a, a]
+    return solution
+
+
+@compiled
+def evaluate(sums: Array, k: Array, q: Array, effort: float, rho: float, quadratic: int) -> Array:
+    """The policy's W. It is not finite where the data does not settle it."""
+    size = len(k)
+    system, slope = np.empty((size, size + 1)), np.empty(size)
+    for a in range(size):
+        norm = sums[a, FEATURES, a]
+        system[a, size] = -replay(sums[a], k, q, effort, rho, slope) / norm
+        for i in range(size):
+            system[a, i] = slope[i] / norm
+        if a >= quadratic:
+            system[a, a] -= RIDGE
+    return solve(system)
+
+
+@compiled
+def is_positive(weights: Array, states: int) -> bool:
+    """Whether the quadratic features' part of V is positive definite."""
+    p, feature = np.empty((states, states)), 0
+    for i in range(states):
+        for j in range(i, states):
+            p[i, j] = p[j, i] = weights[feature] if i == j else weights[feature] / 2
+            feature += 1
+    for a in range(states):
+        if not 0 < p[a, a] < math.inf:
+            return False
+        for i in range(a + 1, states):
+            for j in range(a + 1, states):
+                p[i, j] -= p[i, a] * p[a, j] / p[a, a]
+    return True
+
+
+@compiled
+def mean_square(sums: Array, k: Array, states: int, scales: Array) -> float:
+    """Of the input hᵀk over the data, up to a factor that does not depend on `k`."""
+    total, square = 0.0, 0
+    for state in range(states):
+        for i in range(len(k)):
+            for j in range(len(k)):
+                total += k[i] * sums[square, PRODUCTS + i, j] * k[j] / scales[square]
+        square += states - state
+    return total

@@ -1,0 +1,263 @@
+"""et-irl: the critic's policy, applied at events and held between them, while the critic learns."""
+
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
+from operator import mul
+from typing import Any
+
+import numpy as np
+
+from qube_rt.controllers.et_irl.critic import Features, dot
+from qube_rt.controllers.et_irl.fence import Fence
+from qube_rt.controllers.et_irl.learning import Cost, Knowledge, Learner
+from qube_rt.controllers.et_irl.probing import Probe
+from qube_rt.controllers.et_irl.sensing import InputPath, Observer, Smoother
+from qube_rt.controllers.et_irl.settings import TUNINGS, Problem
+from qube_rt.controllers.et_irl.trained import KIND, TrainedIrl
+from qube_rt.controllers.shipped import load_shipped
+from qube_rt.controllers.swingup import SwingUp
+from qube_rt.rt_core.errors import InputError, number, unknown, vector, whole_number
+from qube_rt.rt_core.plant import Array
+from qube_rt.rt_core.protocols import Observation, Setup
+from qube_rt.rt_core.store import check_fits
+
+RULES = ("least-squares", "gradient")
+LEANING = 0.3  # rad of α, past which the pendulum is too far from linear to learn from
+CALM, CALM_TIME, ROOM, HOT = 0.2, 0.5, 0.65, 0.8  # to be probed: |α|, for so many s; shares of the limits
+STEEPEST_LOOP = 0.5  # the loop gain to which the barrier may raise a policy's
+SETTLED = 0.1  # of the first rate's scale: any faster, the error is not yet an offset
+
+
+@dataclass
+class _Balancer:
+    """What `swingup` hands over to. Its reset, at each catch, forgets the motion and keeps the learning."""
+
+    reset: Callable[[], None]
+    step: Callable[[Observation], float]
+
+
+class EtIrl:
+    """docs/et-irl.md explains the settings. Without `trained` or `K` it takes the shipped critic for the plant."""
+
+    live = ("trigger", "learn", "probe", "Q", "R")
+
+    def __init__(
+        self,
+        trained: TrainedIrl | None = None,
+        K: Sequence[float] | None = None,
+        Q: Sequence[float] | None = None,
+        R: float | None = None,
+        rho: float | None = None,
+        bounds: Sequence[float] | float | str | None = None,
+        lower: Sequence[float] | float | str | None = None,
+        trigger: float = 0.1,
+        learn: bool = True,
+        rule: str = RULES[0],
+        rate: float = 0.9,
+        tolerance: float = 0.005,
+        probe: float = 0.0,
+        seed: int = 0,
+        fence: bool = True,
+        remember: bool = False,
+    ) -> None:
+        if trained is not None and K is not None:
+            raise InputError("K is a start in place of a trained critic. Give one or the other")
+        if any(switch not in (0, 1) for switch in (learn, fence, remember)):
+            raise InputError("learn, fence and remember are true or false")
+        if rule not in RULES:
+            raise unknown("rule", rule, RULES)
+        self._given, self.K, self.rule, self.learn, self.fence = trained, K, rule, learn, fence
+        self.remember = remember
+        self.Q: Any = Q
+        self.R: Any = R
+        self.rho, self.bounds, self.lower = rho, bounds, lower
+        self.trigger, self.probe = number("trigger", trigger, 0, 1), number("probe", probe, 0)
+        self.rate, self.tolerance = number("rate", rate, 0, 2), number("tolerance", tolerance, 0)
+        self.seed = whole_number("the seed", seed, 0, 2**32 - 1)
+        self._filled: dict[str, Any] = {}
+
+    def prepare(self, setup: Setup) -> None:
+        plant, period = setup.plant, setup.period
+        self._setup, self._tuning, self._path = setup, TUNINGS[plant.name], InputPath(setup)
+        tuning, g, delay = self._tuning, self._path.at_zero, period + setup.latency
+        number("probe", self.probe, 0, setup.limits.voltage)
+        self._start = self._starting_point(g, delay)
+        problem, self._pendulum = self._problem, plant.name == "furuta"
+        self._features = Features(plant.name, problem)
+        rate = self.rate if self.rule == "gradient" else None
+        self._learner = Learner(plant.name, problem, g, delay, rate, self.tolerance)
+        self._observer = Observer(tuning.bandwidth, period, g[0] * setup.limits.voltage)
+        self._smoother, self._probe = Smoother(plant, period, tuning.reach), Probe(tuning, self.seed)
+        fenced = self.fence and not self._pendulum
+        self._fences = [Fence(setup, problem, g[0], probed) for probed in (False, True)] if fenced else []
+        self._names = {
+            letter: [f"{letter}{index + 1}" for index in range(count)]
+            for letter, count in (("z", 2 * len(g)), ("k", 2 * len(g)), ("w", self._features.size))
+        }
+        self._learner.rehearse(self._start)
+        self._swing_up = None
+        if self._pendulum and not setup.handed_over:
+            self._swing_up = SwingUp(balance=_Balancer(self._take_over, self._regulate))
+            self._swing_up.prepare(setup)
+
+    def _starting_point(self, g: Array, delay: float) -> Knowledge:
+        """Also settles the problem: the settings that were given, or else the trained critic's."""
+        plant, self.trained = self._setup.plant, self._given
+        if not self.trained and self.K is None:
+            self.trained = TrainedIrl.from_stored(*load_shipped(f"{KIND}-{plant.name}"))
+        if self.trained:  # the critic is of continuous time, so it holds at any period
+            check_fits(str(self.trained.file or f"this {KIND}"), (self.trained.plant, None), plant.name, 0.0)
+        given = {name: getattr(self, name) for name in Problem.__dataclass_fields__}
+        given = {name: value for name, value in given.items() if value is not self._filled.get(name)}
+        self._problem = problem = (self.trained or self._tuning).problem.changed(plant.states, **given)
+        self._filled = {name: value for name, value in vars(problem).items() if given.get(name) is None}
+        vars(self).update(vars(problem))
+        if self.trained:
+            return self.trained.carried_to(problem, g, delay)
+        features, gain = Features(plant.name, problem), np.array(vector("K", self.K, plant.states))
+        return Knowledge.blank(features, features.with_gain(np.zeros(features.size), gain, g), problem.R)
+
+    def reset(self) -> None:
+        if not self.remember:
+            self._learner.reset(self._start)
+        self._trim = 0.0
+        own = ("event", "gap", "threshold", "value", "residual", "updates", "refusals", "outside", "fenced")
+        self.signals = dict.fromkeys((*["balancing"] * bool(self._swing_up), *own, *self._names["z"]), 0.0)
+        self._show_learning()
+        if self._swing_up:
+            self._swing_up.reset()
+        self._take_over()
+
+    def learned(self) -> TrainedIrl:
+        """What it knows now. It can be saved, or run to go on from here."""
+        setup, problem = self._setup, self._problem.changed(self._setup.plant.states, Q=self.Q, R=self.R)
+        knowledge = self._learner.knowledge.copy()
+        return TrainedIrl(setup.plant.name, setup.period, problem, self._path.at_zero, knowledge)
+
+    def step(self, obs: Observation) -> float:
+        if not self._swing_up:
+            return self._regulate(obs)
+        self.signals["event"] = 0.0
+        u = self._swing_up.step(obs)
+        self.signals["balancing"] = float(self._swing_up.is_balancing)
+        return u
+
+    def _take_over(self) -> None:
+        self._held: float | None = None
+        self._held_for = self._calm_for = 0.0
+        self._smoother.reset()
+        self._learner.interrupt()
+
+    def _regulate(self, obs: Observation) -> float:
+        x, g = self._sense(obs)
+        wanted, holding = self._wanted(obs, x, g)
+        limit = obs.limits.voltage
+        wanted = max(-limit, min(limit, wanted))
+        self._held_for += obs.period
+        due = self._held is not None and self._triggered(wanted, self._held, holding)
+        self.signals["event"] = float(due or self._held is None)
+        if due or self._held is None:
+            self._held, self._held_for = wanted, 0.0
+            if self._learner.ready:
+                self._learn(x, g)
+        return self._held
+
+    def _learn(self, x: list[float], g: list[float]) -> None:
+        load = self._load(x)
+        self._learner.learn(Cost(self._features.cost(self.Q), self._effort, self._problem.rho))
+        self._observer.f[0] += g[0] * (self._load(x) - load)  # its f is only what the load leaves out
+        self._show_learning()
+
+    def _sense(self, obs: Observation) -> tuple[list[float], list[float]]:
+        """The state and g. It also extends the interval that is being learned from."""
+        measured, problem = obs.x.tolist(), self._problem
+        angles = measured[: len(measured) // 2]
+        g = self._path.gain(angles)
+        if self._held is None:
+            self._path.reset(obs.last_u)
+            self._observer.reset(measured)
+            arrived = obs.last_u
+        else:
+            arrived = self._path.arrived(obs.last_u)
+            self._observer.update(angles, g, arrived - self._load(self._observer.x), obs.reading.dt)
+        x = self._observer.modest()
+        inside = all(
+            low < state < high for low, state, high in zip(problem.lower, x, problem.bounds, strict=True)
+        )
+        self.signals["outside"] = float(not inside)
+        on_time = obs.reading.dt < 1.5 * obs.period
+        if not (self.learn and on_time) or (self._pendulum and abs(x[1]) > LEANING) or not inside:
+            self._smoother.reset()
+            self._learner.interrupt()
+        elif (sample := self._smoother.update(angles, g, arrived)) is not None:
+            self._learner.observe(sample, obs.period, problem.rho)
+        return x, g
+
+    def _wanted(self, obs: Observation, x: list[float], g: list[float]) -> tuple[float, float]:
+        """The input if this tick were an event, and the part of it that holds the reference."""
+        features, signals, joints = self._features, self.signals, len(g)
+        target = [0.0] * len(x)
+        target[0] = features.allowed(0, obs.reference)
+        target[joints] = features.allowed(joints, obs.reference_rate if target[0] == obs.reference else 0.0)
+        steepening = features.at(np.array(x), np.array(target), np.array(g))
+        signals.update(zip(self._names["z"], features.z.tolist(), strict=True))
+        signals["value"] = dot(features.psi, self._learner.knowledge.weights)
+        if signals["outside"]:  # where there is no z, the law is the linear one that it has at zero
+            u = sum(map(mul, self._gain, target)) - sum(map(mul, self._gain, x))
+        else:
+            u = -dot(features.h, self._learner.knowledge.policy)
+            if (loop_gain := self._loop_gain * steepening**2) > STEEPEST_LOOP:
+                u *= max(STEEPEST_LOOP, self._loop_gain) / loop_gain
+        holding = self._hold(target[0], target[joints], x[0], x[joints], obs.period)
+        if not self._pendulum and target[0] == obs.reference:
+            holding += obs.reference_acceleration / g[0]
+        u += holding + (probing := self._probing(obs, x))
+        if self._fences:
+            fence = self._fences[bool(probing)]
+            u, free = fence(x[0], x[1], self._observer.f[0] - g[0] * self._load(x), u), u
+            signals["fenced"] = float(u != free)
+        return u, holding
+
+    def _load(self, x: list[float]) -> float:
+        """What the observer may expect of a lone joint, so that it can be slow and quiet without lagging."""
+        return 0.0 if self._pendulum else self._learner.load(*x)
+
+    def _hold(self, reference: float, speed: float, angle: float, rate: float, dt: float) -> float:
+        """The input that holds a reference is part of f: the load seen there, trimmed by integral action."""
+        scales, limit = self._tuning.scales, self._setup.limits.voltage
+        if abs(rate) < SETTLED * scales[len(scales) // 2] and not self.probe:
+            share = reference / (reference**2 + (0.05 * scales[0]) ** 2)
+            self._trim += self._tuning.integral * (reference - angle) * share * dt
+        if abs(self._trim * reference) > limit:
+            self._trim *= limit / abs(self._trim * reference)
+        return self._learner.load(reference, speed) + self._trim * reference
+
+    def _probing(self, obs: Observation, x: list[float]) -> float:
+        """It pauses while the motor is hot, the arm is far out or the pendulum needs all the input."""
+        if not (self.learn and self.probe > 0):
+            return 0.0
+        upset = (self._pendulum and abs(x[1]) > CALM) or abs(x[0]) > ROOM * obs.limits.arm or obs.heat > HOT
+        self._calm_for = 0.0 if upset else self._calm_for + obs.period
+        return self.probe * self._probe(obs.t) if self._calm_for > CALM_TIME else 0.0
+
+    def _triggered(self, wanted: float, held: float, holding: float) -> bool:
+        """With u held, V' = rho V − zᵀQz − R u² + R (u − μ)². The last term may take a share of the rest."""
+        signals, effort = self.signals, self._effort
+        state_cost = sum(q * z * z for q, z in zip(self.Q, self._features.z.tolist(), strict=True))
+        decay = state_cost + effort * (held - holding) ** 2 - self._problem.rho * max(0.0, signals["value"])
+        floor = self._tuning.floor if self.trigger > 0 else 0.0
+        threshold = (min(1.0, max(0.0, self.trigger)) * max(0.0, decay) / effort + floor**2) ** 0.5
+        signals["gap"], signals["threshold"] = abs(wanted - held), threshold
+        overdue = self._held_for > self._tuning.patience - 1e-9
+        return bool(signals["gap"] >= threshold or overdue or (signals["fenced"] and signals["gap"] > floor))
+
+    @property
+    def _effort(self) -> float:
+        return max(float(self.R), 1e-9)
+
+    def _show_learning(self) -> None:
+        learner, signals = self._learner, self.signals
+        self._gain, self._loop_gain = learner.gain, learner.loop_gain
+        signals.update(residual=learner.residual, updates=learner.updates, refusals=learner.refusals)
+        signals.update(zip(self._names["k"], self._gain, strict=True))
+        signals.update(zip(self._names["w"], learner.knowledge.weights.tolist(), strict=True))

@@ -1,0 +1,40 @@
+"""The last word on a one-joint plant's bounds, where sampling, a push or a poor critic defeats the barrier."""
+
+import math
+
+from qube_rt.controllers.clearance import SPEED_SHARE
+from qube_rt.controllers.et_irl.settings import Problem
+from qube_rt.rt_core.protocols import Setup
+
+ANGLE_SHARE, RATE_SHARE = 0.99, 0.98  # of each bound; the rest is left for the observer's error
+PROBED_SHARE = 0.96  # of those, while a probing input throws the joint at its bounds
+AUTHORITY = 0.7  # the share of the largest input that braking may count on
+RETURN_SHARE = 0.5  # of the speed allowed, for coming back from outside
+REACTION = 3.0  # ticks in which an excess of speed is taken off
+
+
+class Fence:
+    """Keeps the rate inside its bounds, and low enough to halt before the angle's."""
+
+    def __init__(self, setup: Setup, problem: Problem, g: float, probed: bool) -> None:
+        self._g, self._time = g, REACTION * setup.period + setup.latency
+        self._strongest = g * setup.limits.voltage
+        share, speed = PROBED_SHARE if probed else 1.0, SPEED_SHARE * setup.limits.speed
+        angle, rate = share * ANGLE_SHARE, share * RATE_SHARE
+        self._angles = angle * problem.lower[0], angle * problem.bounds[0]
+        self._rates = max(rate * problem.lower[1], -speed), min(rate * problem.bounds[1], speed)
+        self._return = RETURN_SHARE * min(-self._rates[0], self._rates[1])
+
+    def __call__(self, angle: float, rate: float, f: float, u: float) -> float:
+        """The input nearest to `u` that does so, if the joint's own acceleration is `f`."""
+        ahead = angle + rate * self._time
+        slowest = max(self._rates[0], -self._speed(ahead - self._angles[0], f))
+        fastest = min(self._rates[1], self._speed(self._angles[1] - ahead, -f))
+        least, most = (((limit - rate) / self._time - f) / self._g for limit in (slowest, fastest))
+        return max(least, min(most, u))
+
+    def _speed(self, room: float, helping: float) -> float:
+        """The most towards a bound that is `room` away. Past the bound it is negative."""
+        braking = AUTHORITY * max(self._strongest + helping, 0.1 * self._strongest)
+        speed = min(math.sqrt(2 * braking * abs(room)), abs(room) / self._time)
+        return speed if room > 0 else -min(speed, self._return)

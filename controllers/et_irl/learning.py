@@ -1,0 +1,255 @@
+"""Policy iteration inside the loop: gather an interval, evaluate the policy, and improve it if that is safe."""
+
+import math
+from copy import copy
+from dataclasses import dataclass
+from typing import NamedTuple
+
+import numpy as np
+
+from qube_rt.controllers.et_irl import bellman, losses
+from qube_rt.controllers.et_irl.critic import Features, dot
+from qube_rt.controllers.et_irl.settings import Problem
+from qube_rt.rt_core.plant import Array
+
+MIN_INTERVAL = 0.05  # s: an interval ends at the first event after this
+MIN_DATA = 4.0  # s of intervals before the first update
+MEMORY = 300.0  # s of intervals, over which old ones fade
+TURN = 1.0  # s for which intervals go to one half of the sums, before the other has its turn
+STILL = 0.15  # of the rates' scales. Slower motion shows only dry friction and encoder counts
+OUTLIER, TYPICAL_TIME = (
+    4.0,
+    5.0,
+)  # a residual of so many times the typical one, as from a push, counts for less
+AGREEMENT = 0.3  # the halves' policies may differ by this share of the input
+MAX_STEP = 0.1  # the share by which one update may change the input
+MAX_LOOP_GAIN = 1.1  # gᵀK times the loop's delay; at 2 a sampled loop is unstable whatever f is
+
+
+class Cost(NamedTuple):
+    q: Array
+    effort: float
+    rho: float
+
+
+@dataclass
+class Knowledge:
+    """All that learning changes.
+
+    `sums` has two halves, from alternate seconds, that check each other. `plain_sums` is the same for the
+    quadratic features of x itself, in which stability is tested.
+    """
+
+    weights: Array
+    policy: Array
+    sums: Array
+    plain_sums: Array
+    balance: Array
+    seconds: float = 0.0
+    typical_residual: float = 0.0
+
+    @classmethod
+    def blank(cls, features: Features, policy: Array, effort: float) -> "Knowledge":
+        sums, plain = (
+            np.zeros((2, n, bellman.PRODUCTS + n, n)) for n in (features.size, len(features.pairs))
+        )
+        return cls(2 * effort * policy, policy, sums, plain, losses.blank_balance(features.states))
+
+    def copy(self) -> "Knowledge":
+        return Knowledge(**{name: copy(value) for name, value in vars(self).items()})
+
+
+class _Interval:
+    """The row that is being gathered, in one set of features."""
+
+    def __init__(self, features: Features) -> None:
+        self._features, self._origin = features, np.zeros(features.states)
+        self.row = np.zeros((bellman.PRODUCTS + features.size, features.size))
+
+    def reach(self, sample: Array) -> Array:
+        """Returns ψ there."""
+        n = self._features.states
+        self._features.at(sample[:n], self._origin, sample[n : n + n // 2])
+        return self._features.psi
+
+    def begin(self, sample: Array) -> None:
+        self._before = self.reach(sample).copy()
+
+    def extend(self, middle: Array, end: Array, u: float, dt: float, fade: float) -> None:
+        before = self._before
+        self.begin(end)
+        bellman.extend(self.row, before, self._before, self.reach(middle), self._features.h, u, dt, fade)
+
+
+class Learner:
+    """`g` is the input gain at zero, and `delay` the loop's. With a `rate` it follows the gradient rule."""
+
+    def __init__(
+        self,
+        plant: str,
+        problem: Problem,
+        g: Array,
+        delay: float,
+        rate: float | None = None,
+        tolerance: float = 0,
+    ) -> None:
+        self._features = features = Features(plant, problem)
+        plain = Features(plant, problem.unbounded())
+        self._intervals = _Interval(features), _Interval(plain)
+        self._rate, self._tolerance = rate, tolerance
+        self._gain_map = features.gain_map(g)
+        self._loop_gain = delay * g @ self._gain_map[len(g) :]
+        self._terms = np.zeros(len(losses.blank_balance(features.states)))
+        self._slope = np.zeros(features.size)
+        self._per_scale = np.zeros((2, plain.size))  # ψ to the squared sizes of the angles, and of the rates
+        for state, square in enumerate(features.squares):
+            self._per_scale[state // len(g), square] = 1 / features.scales[square]
+
+    def reset(self, knowledge: Knowledge) -> None:
+        self.knowledge = knowledge.copy()
+        self.losses = losses.fit_losses(knowledge.balance)
+        self.residual, self.updates, self.refusals = 0.0, 0, 0
+        self.interrupt()
+
+    def rehearse(self, knowledge: Knowledge) -> None:
+        """Load all the compiled code now, since the first interval ends long after the loop's warm-up."""
+        self.reset(knowledge)
+        n, cost = self._features.states, Cost(self._features.cost([1.0] * self._features.states), 1.0, 0.0)
+        for _ in range(2):
+            self.observe(np.ones(n + n // 2 + 3), MIN_INTERVAL, 0.0)
+        self._remember(1.0)
+        self.learn(cost)
+        self._size(knowledge.sums[0], weights := self._value(knowledge.sums[0], knowledge.policy, cost))
+        bellman.is_positive(weights, n)
+        self.reset(knowledge)
+
+    def interrupt(self) -> None:
+        """Drop the interval under way."""
+        self._last: Array | None = None
+        self._begin_interval()
+
+    @property
+    def gain(self) -> list[float]:
+        return [dot(line, self.knowledge.policy) for line in self._gain_map]
+
+    @property
+    def loop_gain(self) -> float:
+        return dot(self._loop_gain, self.knowledge.policy)
+
+    @property
+    def ready(self) -> bool:
+        return self._length > MIN_INTERVAL - 1e-9
+
+    def load(self, angle: float, rate: float = 0.0) -> float:
+        """The input that the first joint's angle and rate have been seen to take up."""
+        if self.knowledge.seconds < MIN_DATA:
+            return 0.0
+        return float(
+            self.losses[losses.ANGLE] * angle + self.losses[losses.ANGLE + self._features.states // 2] * rate
+        )
+
+    def observe(self, sample: Array, dt: float, rho: float) -> None:
+        """`sample` is from the `Smoother`."""
+        last, self._last = self._last, sample
+        if last is None:
+            for interval in self._intervals:
+                interval.begin(sample)
+            return
+        felt = losses.add_tick(self._terms, last, sample, self.losses, dt)
+        middle, fade = (sample + last) / 2, math.exp(-rho * (self._length + dt / 2))
+        for interval in self._intervals:
+            interval.extend(middle, sample, felt, dt, fade)
+        self._length += dt
+
+    def learn(self, cost: Cost) -> None:
+        """Close the interval, and take one step of policy iteration."""
+        known, row = self.knowledge, self._intervals[0].row
+        for interval in self._intervals:
+            interval.row /= self._length
+        angles, rates = (dot(line, row[bellman.FEATURES]) for line in self._per_scale)
+        self.residual = bellman.replay(row, known.policy, *cost, self._slope) + dot(
+            self._slope, known.weights
+        )
+        if moving := STILL**2 < rates < math.inf:
+            self._remember(1 + angles + rates)
+        if self._rate is None:
+            self.iterate(cost)
+        elif moving and self._descend(self._rate) < self._tolerance and known.seconds >= MIN_DATA:
+            self._improve(cost, known.sums[0] + known.sums[1])
+        self._begin_interval()
+
+    def iterate(self, cost: Cost) -> None:
+        """Evaluate the policy on all intervals, and improve it if both halves of them tell the same."""
+        known = self.knowledge
+        if known.seconds < MIN_DATA:
+            return
+        both = known.sums[0] + known.sums[1]
+        weights, first, second = (self._value(sums, known.policy, cost) for sums in (both, *known.sums))
+        size = max(self._size(both, weights), 2 * cost.effort * self._size(both, known.policy))
+        if self._size(both, first - second) < AGREEMENT * size:
+            known.weights = weights
+            self._improve(cost, both)
+        else:
+            self.refusals += 1
+
+    def keeps_stability(self, policy: Array) -> bool:
+        """Lyapunov's test of its gain, on each half of the data: an undiscounted cost has a positive definite value."""
+        if not 0 < dot(self._loop_gain, policy) < max(MAX_LOOP_GAIN, self.loop_gain):
+            return False
+        q = self._per_scale[0] + self._per_scale[1]
+        return all(
+            bellman.is_positive(
+                bellman.evaluate(half, policy[: len(q)], q, 0.0, 0.0, len(q)), self._features.states
+            )
+            for half in self.knowledge.plain_sums
+        )
+
+    def _begin_interval(self) -> None:
+        for interval in self._intervals:
+            interval.row.fill(0.0)
+        self._terms.fill(0.0)
+        self._length = 0.0
+
+    def _remember(self, size: float) -> None:
+        known, length, surprise = self.knowledge, self._length, abs(self.residual) / size
+        usual = OUTLIER * known.typical_residual + 1e-9 if known.seconds > MIN_DATA else math.inf
+        trust = 1.0 if surprise <= usual else (usual / surprise) ** 2
+        known.seconds += length
+        share = min(1.0, length / min(known.seconds, TYPICAL_TIME))
+        known.typical_residual += share * (min(surprise, usual) - known.typical_residual)
+        half, keep = int(known.seconds / TURN) % 2, math.exp(-length / MEMORY)
+        for sums, interval in zip((known.sums, known.plain_sums), self._intervals, strict=True):
+            bellman.remember(sums[half], interval.row, keep**2, trust * length / size**2)
+        losses.add_interval(known.balance, self._terms, keep, trust / (length * size))
+        self.losses = losses.fit_losses(known.balance)
+
+    def _descend(self, rate: float) -> float:
+        """One step down the residual's normalised gradient. Returns how far the weights moved."""
+        scales = self._features.scales
+        slope = self._slope / scales
+        step = rate * self.residual / (1 + dot(slope, slope)) * slope
+        self.knowledge.weights -= step / scales
+        return math.sqrt(dot(step, step))
+
+    def _improve(self, cost: Cost, both: Array) -> None:
+        known = self.knowledge
+        change = known.weights / (2 * cost.effort) - known.policy
+        allowed, wanted = MAX_STEP * self._size(both, known.policy), self._size(both, change)
+        candidate = known.policy + change * (allowed / wanted if wanted > allowed > 0 else 1.0)
+        if self.keeps_stability(candidate) and (self._rate is None or self._is_better(candidate, cost, both)):
+            known.policy = candidate
+            self.updates += 1
+        else:
+            self.refusals += 1
+
+    def _is_better(self, policy: Array, cost: Cost, both: Array) -> bool:
+        """Whether its value is the lower, over the data. A critic that has not converged does not promise that."""
+        rise = self._value(both, policy, cost) - self._value(both, self.knowledge.policy, cost)
+        scales = self._features.scales
+        return sum(dot(both[i, bellman.FEATURES], rise) / scales[i] for i in self._features.squares) < 0
+
+    def _value(self, sums: Array, policy: Array, cost: Cost) -> Array:
+        return bellman.evaluate(sums, policy, *cost, len(self._features.pairs))
+
+    def _size(self, sums: Array, k: Array) -> float:
+        return math.sqrt(abs(bellman.mean_square(sums, k, self._features.states, self._features.scales)))

@@ -1,0 +1,50 @@
+"""The input that is lost on its way to the first joint: to the dead band, dry friction and a steady load.
+
+No smooth critic holds such steps, and left in the data they bias the learned gain by a seventh. So they are
+found from the same intervals, by the joint's balance of momentum, and taken off the input.
+"""
+
+import numpy as np
+
+from qube_rt.controllers.et_irl.bellman import solve
+from qube_rt.models.compiled import compiled
+from qube_rt.rt_core.plant import Array
+
+# The balance has a term for each of the three, then one for each state, and last the input that went missing.
+ANGLE = 3
+PRIOR = 0.02  # s of data saying that nothing is lost
+
+
+def blank_balance(states: int) -> Array:
+    return np.zeros((ANGLE + states + 1, ANGLE + states + 1))
+
+
+@compiled
+def add_tick(terms: Array, before: Array, after: Array, losses: Array, dt: float) -> float:
+    """Extend an interval's `terms` between two of the smoother's samples. Returns the input that was felt."""
+    states = len(terms) - ANGLE - 1
+    middle = (before + after) / 2
+    u, steps = middle[-3], (middle[-2], middle[-1], 1.0)
+    terms[-1] += u * dt - (after[states // 2] - before[states // 2]) / middle[states]
+    for i in range(ANGLE):
+        terms[i] += steps[i] * dt
+        u -= steps[i] * losses[i]
+    for i in range(states):
+        terms[ANGLE + i] += middle[i] * dt
+    return float(u)
+
+
+@compiled
+def add_interval(balance: Array, terms: Array, keep: float, weight: float) -> None:
+    for i in range(len(terms)):
+        for j in range(len(terms)):
+            balance[i, j] = keep * balance[i, j] + weight * terms[i] * terms[j]
+
+
+@compiled
+def fit_losses(balance: Array) -> Array:
+    """Each term's coefficient, in units of the input."""
+    system = balance[:-1].copy()
+    for i in range(len(system)):
+        system[i, i] += PRIOR if i < ANGLE else 1e-9
+    return solve(system)

@@ -1,0 +1,116 @@
+"""What et-irl has learned, its file, and how it is carried over to other settings or another rig."""
+
+import logging
+import math
+from dataclasses import dataclass, field
+from pathlib import Path
+from typing import TYPE_CHECKING, Any
+
+import numpy as np
+
+from qube_rt.controllers.et_irl.critic import Features
+from qube_rt.controllers.et_irl.learning import MIN_DATA, Cost, Knowledge, Learner
+from qube_rt.controllers.et_irl.settings import TUNINGS, Problem
+from qube_rt.rt_core.errors import InputError, number
+from qube_rt.rt_core.files import PathLike, as_path
+from qube_rt.rt_core.plant import PLANTS, Array
+from qube_rt.rt_core.result import Run
+from qube_rt.rt_core.store import About, Stored
+
+if TYPE_CHECKING:
+    from matplotlib.figure import Figure
+
+logger = logging.getLogger("qube_rt")
+
+KIND = "et-irl"
+SAME_GAIN = 0.02  # intervals are kept for a rig whose g is within this share of theirs
+REPLAYS = 200  # steps of policy iteration towards a new cost
+
+
+@dataclass(frozen=True)
+class TrainedIrl:
+    """`g` is the input gain at zero that it was learned with, `file` where it was read from, and `run` its training."""
+
+    plant: str
+    period: float
+    problem: Problem
+    g: Array
+    knowledge: Knowledge = field(repr=False)
+    origin: dict[str, Any] = field(default_factory=dict)
+    file: Path | None = None
+    run: Run | None = None
+
+    @property
+    def gain(self) -> Array:
+        """K in u = −K x, near zero."""
+        return Features(self.plant, self.problem).gain_map(self.g) @ self.knowledge.policy
+
+    def plot(self) -> "Figure":
+        from qube_rt.controllers.et_irl.plots import plot_learning
+
+        if not self.run:
+            raise InputError("only a critic that has just been trained has a run to plot")
+        return plot_learning(self.run)
+
+    def save(self, path: PathLike, *, overwrite: bool = False) -> None:
+        details = vars(self.problem) | {
+            side: [bound if math.isfinite(bound) else None for bound in getattr(self.problem, side)]
+            for side in ("bounds", "lower")
+        }
+        arrays = {name: np.asarray(value) for name, value in vars(self.knowledge).items()}
+        about = About(KIND, self.plant, self.period, self.origin, details)
+        Stored(about, arrays | {"g": self.g}).save(as_path(path), overwrite)
+
+    @classmethod
+    def from_stored(cls, stored: Stored, path: Path) -> "TrainedIrl":
+        about, plant = stored.about, PLANTS[stored.about.plant]
+        if about.kind != KIND:
+            raise InputError(f"{path} holds a {about.kind}, not an {KIND}")
+        arrays = {
+            name: np.ascontiguousarray(a, np.float64).reshape(a.shape) for name, a in stored.arrays.items()
+        }
+        try:
+            given = {name: about.details[name] for name in Problem.__dataclass_fields__}
+            problem = TUNINGS[plant.name].problem.changed(plant.states, **given)
+            features = Features(plant.name, problem)
+            like = vars(Knowledge.blank(features, np.zeros(features.size), 1.0))
+            for name, example in (like | {"g": plant.joints}).items():
+                if arrays[name].shape != np.shape(example):
+                    raise InputError(f"its {name} has the wrong size")
+            number("its g", arrays["g"].min(), 1e-12)
+            entries: dict[str, Any] = {
+                name: arrays[name] if np.ndim(like[name]) else number(name, arrays[name].item(), 0)
+                for name in like
+            }
+        except KeyError as error:
+            raise InputError(f"{path} is damaged: it lacks {error}") from None
+        except ValueError as error:
+            raise InputError(f"{path} is damaged: {error}") from None
+        return cls(plant.name, about.period, problem, arrays["g"], Knowledge(**entries), about.origin, path)
+
+    def carried_to(self, problem: Problem, g: Array, delay: float) -> Knowledge:
+        """For a new cost the intervals are replayed. Under other bounds or another g only the policy holds."""
+        old, new = Features(self.plant, self.problem), Features(self.plant, problem)
+        weights = (np.array(problem.Q) * np.square(new.slopes) / np.square(old.slopes)).tolist()
+        cost, known = Cost(old.cost(weights), problem.R, problem.rho), self.knowledge
+        if not np.allclose(
+            [*weights, *cost[1:]], [*self.problem.Q, self.problem.R, self.problem.rho], atol=0
+        ):
+            known = self._replayed(Learner(self.plant, self.problem, self.g, delay), cost)
+        same_bounds = (problem.bounds, problem.lower) == (self.problem.bounds, self.problem.lower)
+        if same_bounds and np.allclose(g, self.g, rtol=SAME_GAIN, atol=0):
+            return known
+        policy = known.policy * self.g[0] / g[0] if same_bounds else np.zeros(new.size)
+        return Knowledge.blank(new, new.with_gain(policy, old.gain_map(self.g) @ known.policy, g), problem.R)
+
+    def _replayed(self, learner: Learner, cost: Cost) -> Knowledge:
+        learner.reset(self.knowledge)
+        for _ in range(REPLAYS):
+            learner.iterate(cost)
+        if learner.refusals or learner.knowledge.seconds < MIN_DATA:
+            logger.warning(
+                "et-irl's data does not show the best policy for this Q, R and rho to be stable at this period. "
+                "It starts from the last that is, K = %s.",
+                ", ".join(f"{entry:.3g}" for entry in learner.gain),
+            )
+        return learner.knowledge
