@@ -55,8 +55,9 @@ def link():
         costs, x = np.array([cost(*run) for run in runs]), np.abs([x for _, x in runs])
         print(
             f"{name}: peak {x.max():.3f}, from 5 s {x[:, 500:].max():.3f}; cost {costs.mean():.3f} against "
-            f"{best.mean():.3f}, over by median {np.median(costs / best) - 1:.1%}, worst {max(costs / best) - 1:.1%}, "
-            f"by over 10% at {np.sum(costs > 1.1 * best)}; most events {max(run['event'].mean() for run, _ in runs):.1%}"
+            f"{best.mean():.3f}, over by median {np.median(costs / best) - 1:.1%}, "
+            f"worst {max(costs / best) - 1:.1%}, by over 10% at {np.sum(costs > 1.1 * best)}; "
+            f"most events {max(run['event'].mean() for run, _ in runs):.1%}"
         )
     for own in (False, True):
         rigs = [qube_rt.make_rig("sim:link", vary=seed) for seed in SEEDS[:10]]
@@ -68,14 +69,13 @@ def link():
                 for x0 in starts[:40]
             ]
         )
-        print(
-            f"Varied links, {'trained on each' if own else 'shipped'}: {np.mean(peaks < 1):.1%} inside, peak {peaks.max():.3f}"
-        )
+        print(f"Varied links, own critic {own}: {np.mean(peaks < 1):.1%} inside, peak {peaks.max():.3f}")
 
 
-def balancing_cost(controller, rig, rho=0.0, **settings):
-    """Of 10 s from a lean, and the share of ticks that were events."""
-    run = qube_rt.run(controller, rig, fast=True, x0=[0.3, 0.05, 0, 0], settings=settings)
+def balancing_cost(controller, rig, seed, rho=0.0, **settings):
+    """Of 10 s from a random lean, and the share of ticks that were events."""
+    lean = np.random.default_rng(seed).uniform(-1, 1, 4) * [0.3, 0.05, 0, 0]
+    run = qube_rt.run(controller, rig, fast=True, x0=lean, settings=settings)
     problem = TUNINGS["furuta"].problem
     spent = 0.01 * np.exp(-rho * run.t) @ (run.x**2 @ problem.Q + problem.R * run.u**2)
     return spent if run.ok else np.inf, run["event"].mean()
@@ -83,15 +83,17 @@ def balancing_cost(controller, rig, rho=0.0, **settings):
 
 def events():
     for name, rigs in (
-        ("default", ["sim:furuta"]),
+        ("default", ["sim:furuta"] * len(SEEDS)),
         ("varied", [qube_rt.make_rig(vary=seed) for seed in SEEDS]),
     ):
         some, every = (
-            np.array([balancing_cost("et-irl", rig, **s) for rig in rigs]) for s in ({}, {"trigger": 0})
+            np.array([balancing_cost("et-irl", *case, **s) for case in zip(rigs, SEEDS, strict=True)])
+            for s in ({}, {"trigger": 0})
         )
         print(
             f"{name}: events on {some[:, 1].mean():.1%} of ticks, at most {some[:, 1].max():.1%}; "
-            f"cost {some[:, 0].sum() / every[:, 0].sum():.3f} of every tick's, at most {max(some[:, 0] / every[:, 0]):.3f}"
+            f"cost {some[:, 0].sum() / every[:, 0].sum():.3f} of every tick's, "
+            f"at most {max(some[:, 0] / every[:, 0]):.3f}"
         )
 
 
@@ -113,8 +115,8 @@ def rigs():
         best = riccati_gain(rig, TUNINGS["furuta"].problem)
         start = best * np.random.default_rng(seed).uniform(1.5, 1.7, 4)
         trained = qube_rt.train_et_irl(rig, duration=60, seed=seed, settings={"K": start})
-        before = balancing_cost("et-irl", rig, trained.problem.rho, K=start, learn=False)[0]
-        after = balancing_cost(trained, rig, trained.problem.rho, learn=False)[0]
+        before = balancing_cost("et-irl", rig, seed, trained.problem.rho, K=start, learn=False)[0]
+        after = balancing_cost(trained, rig, seed, trained.problem.rho, learn=False)[0]
         rows.append(
             (
                 distance(start, best),
@@ -129,17 +131,20 @@ def rigs():
 
 
 class Timed(EtIrl):
-    """Notes the time of each step, whether it closed an interval, and now and then the memory in use."""
+    """Notes the time of each step, whether it changed the critic, and now and then the memory in use."""
 
     def prepare(self, setup):
         super().prepare(setup)
         self._ticks, self._memory = np.full((360_000, 2), np.nan), []
 
+    def _progress(self):
+        return self.signals["residual"], self.signals["updates"], self.signals["refusals"]
+
     def step(self, obs):
-        before, start = self.signals["residual"], time.perf_counter()
+        before, start = self._progress(), time.perf_counter()
         u = super().step(obs)
         tick = round(obs.t / obs.period)
-        self._ticks[tick] = time.perf_counter() - start, self.signals["residual"] != before
+        self._ticks[tick] = time.perf_counter() - start, self._progress() != before
         if tick % 6000 == 5999:
             self._memory.append(psutil.Process().memory_info().rss / 1e6)
         return u

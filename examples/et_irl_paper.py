@@ -110,7 +110,6 @@ if __name__ == "__main__":
             f"{label}: |x| reaches {np.abs(x).max():.3f}, and is under {np.abs(x[500:]).max():.3f} from 5 s"
         )
     run, x = releases["with the transform"]
-    print(
-        f"Cost {cost(run, x):.3f}; the optimum is {optimal_cost(START):.3f}. Events on {run['event'].mean():.0%} of ticks"
-    )
+    print(f"Cost {cost(run, x):.3f}; the optimum is {optimal_cost(START):.3f}")
+    print(f"Events on {run['event'].mean():.0%} of ticks")
     figure(releases, trainings).savefig(sys.argv[1] if sys.argv[1:] else "et_irl_paper.png", dpi=90)

@@ -1,5 +1,6 @@
 """et-irl: the critic's policy, applied at events and held between them, while the critic learns."""
 
+import math
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from operator import mul
@@ -25,6 +26,7 @@ RULES = ("least-squares", "gradient")
 LEANING = 0.3  # rad of α, past which the pendulum is too far from linear to learn from
 CALM, CALM_TIME, ROOM, HOT = 0.2, 0.5, 0.65, 0.8  # to be probed: |α|, for so many s; shares of the limits
 STEEPEST_LOOP = 0.5  # the loop gain to which the barrier may raise a policy's
+MOST_LEEWAY = 2.0  # times the wanted input: the most of the state's cost that the trigger counts on
 SETTLED = 0.1  # of the first rate's scale: any faster, the error is not yet an offset
 
 
@@ -79,17 +81,19 @@ class EtIrl:
     def prepare(self, setup: Setup) -> None:
         plant, period = setup.plant, setup.period
         self._setup, self._tuning, self._path = setup, TUNINGS[plant.name], InputPath(setup)
-        tuning, g, delay = self._tuning, self._path.at_zero, period + setup.latency
+        tuning, g = self._tuning, self._path.at_zero
         number("probe", self.probe, 0, setup.limits.voltage)
-        self._start = self._starting_point(g, delay)
+        self._start = self._starting_point(g)
         problem, self._pendulum = self._problem, plant.name == "furuta"
         self._features = Features(plant.name, problem)
         rate = self.rate if self.rule == "gradient" else None
-        self._learner = Learner(plant.name, problem, g, delay, rate, self.tolerance)
+        self._learner = Learner(setup, problem, g, rate, self.tolerance)
         self._observer = Observer(tuning.bandwidth, period, g[0] * setup.limits.voltage)
         self._smoother, self._probe = Smoother(plant, period, tuning.reach), Probe(tuning, self.seed)
-        fenced = self.fence and not self._pendulum
-        self._fences = [Fence(setup, problem, g[0], probed) for probed in (False, True)] if fenced else []
+        fenced, margin = self.fence and not self._pendulum, tuning.caution * self._observer.spread
+        self._fences = (
+            [Fence(setup, problem, g[0], margin, probed) for probed in (False, True)] if fenced else []
+        )
         self._names = {
             letter: [f"{letter}{index + 1}" for index in range(count)]
             for letter, count in (("z", 2 * len(g)), ("k", 2 * len(g)), ("w", self._features.size))
@@ -100,7 +104,7 @@ class EtIrl:
             self._swing_up = SwingUp(balance=_Balancer(self._take_over, self._regulate))
             self._swing_up.prepare(setup)
 
-    def _starting_point(self, g: Array, delay: float) -> Knowledge:
+    def _starting_point(self, g: Array) -> Knowledge:
         """Also settles the problem: the settings that were given, or else the trained critic's."""
         plant, self.trained = self._setup.plant, self._given
         if not self.trained and self.K is None:
@@ -113,7 +117,7 @@ class EtIrl:
         self._filled = {name: value for name, value in vars(problem).items() if given.get(name) is None}
         vars(self).update(vars(problem))
         if self.trained:
-            return self.trained.carried_to(problem, g, delay)
+            return self.trained.carried_to(self._setup, problem, g)
         features, gain = Features(plant.name, problem), np.array(vector("K", self.K, plant.states))
         return Knowledge.blank(features, features.with_gain(np.zeros(features.size), gain, g), problem.R)
 
@@ -149,7 +153,12 @@ class EtIrl:
         self._learner.interrupt()
 
     def _regulate(self, obs: Observation) -> float:
+        if not math.isfinite(sum(obs.x.tolist())):  # from a user's estimator; the safety layer stops the run
+            return math.nan
         x, g = self._sense(obs)
+        if iterates := self._learner.due and self.learn:  # on a tick of its own, to keep the worst one short
+            self._learner.iterate(self._cost)
+            self._show_learning()
         wanted, holding = self._wanted(obs, x, g)
         limit = obs.limits.voltage
         wanted = max(-limit, min(limit, wanted))
@@ -158,15 +167,15 @@ class EtIrl:
         self.signals["event"] = float(due or self._held is None)
         if due or self._held is None:
             self._held, self._held_for = wanted, 0.0
-            if self._learner.ready:
-                self._learn(x, g)
+            if self._learner.ready and not iterates:
+                self._close_interval(x, g)
         return self._held
 
-    def _learn(self, x: list[float], g: list[float]) -> None:
+    def _close_interval(self, x: list[float], g: list[float]) -> None:
         load = self._load(x)
-        self._learner.learn(Cost(self._features.cost(self.Q), self._effort, self._problem.rho))
+        self._learner.close_interval(self._cost)
         self._observer.f[0] += g[0] * (self._load(x) - load)  # its f is only what the load leaves out
-        self._show_learning()
+        self.signals["residual"] = self._learner.residual
 
     def _sense(self, obs: Observation) -> tuple[list[float], list[float]]:
         """The state and g. It also extends the interval that is being learned from."""
@@ -198,8 +207,10 @@ class EtIrl:
         features, signals, joints = self._features, self.signals, len(g)
         target = [0.0] * len(x)
         target[0] = features.allowed(0, obs.reference)
-        target[joints] = features.allowed(joints, obs.reference_rate if target[0] == obs.reference else 0.0)
-        steepening = features.at(np.array(x), np.array(target), np.array(g))
+        speed, acceleration = obs.trajectory.derivatives(obs.t) if target[0] == obs.reference else (0.0, 0.0)
+        target[joints] = features.allowed(joints, speed)
+        # A quadratic critic knows only the upright pendulum, so its policy takes g there.
+        steepening = features.at(np.array(x), np.array(target), self._path.at_zero)
         signals.update(zip(self._names["z"], features.z.tolist(), strict=True))
         signals["value"] = dot(features.psi, self._learner.knowledge.weights)
         if signals["outside"]:  # where there is no z, the law is the linear one that it has at zero
@@ -209,8 +220,7 @@ class EtIrl:
             if (loop_gain := self._loop_gain * steepening**2) > STEEPEST_LOOP:
                 u *= max(STEEPEST_LOOP, self._loop_gain) / loop_gain
         holding = self._hold(target[0], target[joints], x[0], x[joints], obs.period)
-        if not self._pendulum and target[0] == obs.reference:
-            holding += obs.reference_acceleration / g[0]
+        holding += 0.0 if self._pendulum else acceleration / g[0]
         u += holding + (probing := self._probing(obs, x))
         if self._fences:
             fence = self._fences[bool(probing)]
@@ -244,6 +254,8 @@ class EtIrl:
         """With u held, V' = rho V − zᵀQz − R u² + R (u − μ)². The last term may take a share of the rest."""
         signals, effort = self.signals, self._effort
         state_cost = sum(q * z * z for q, z in zip(self.Q, self._features.z.tolist(), strict=True))
+        # That holds for the best policy. One that lags the cost, as after a change of R, must not idle on it.
+        state_cost = min(state_cost, effort * (MOST_LEEWAY * (wanted - holding)) ** 2)
         decay = state_cost + effort * (held - holding) ** 2 - self._problem.rho * max(0.0, signals["value"])
         floor = self._tuning.floor if self.trigger > 0 else 0.0
         threshold = (min(1.0, max(0.0, self.trigger)) * max(0.0, decay) / effort + floor**2) ** 0.5
@@ -253,7 +265,11 @@ class EtIrl:
 
     @property
     def _effort(self) -> float:
-        return max(float(self.R), 1e-9)
+        return max(1e-9, float(self.R))
+
+    @property
+    def _cost(self) -> Cost:
+        return Cost(self._features.cost(self.Q), self._effort, self._problem.rho)
 
     def _show_learning(self) -> None:
         learner, signals = self._learner, self.signals

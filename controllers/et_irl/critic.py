@@ -13,8 +13,8 @@ from qube_rt.controllers.et_irl.settings import TUNINGS, Problem
 from qube_rt.models.compiled import compiled
 from qube_rt.rt_core.plant import Array
 
-# With these, a bounded link's critic is 2-8-1. They are powers of y1, y2, and x1 and x2 over their bounds,
-# chosen to shape V where the link is about to fall too fast.
+# With these, the critic of a link within symmetric bounds is 2-8-1. They are powers of y1, y2, and x1 and x2
+# over their bounds, chosen to shape V where the link is about to fall too fast.
 SHAPING = [[0, 1, 3, 0], [0, 0, 3, 1], [0, 0, 6, 2], [0, 0, 5, 3], [0, 0, 2, 6]]
 TARGET_SHARE = 0.9  # of a bound: how near to it a reference may lead
 
@@ -70,15 +70,15 @@ class Features:
 
     def __init__(self, plant: str, problem: Problem) -> None:
         self.states = n = len(problem.bounds)
-        edge = TUNINGS[plant].edge
+        edges = TUNINGS[plant].edges
         self.slopes = [
-            barrier(0.0, *sides, edge)[1] for sides in zip(problem.lower, problem.bounds, strict=True)
+            barrier(0.0, *each)[1] for each in zip(problem.lower, problem.bounds, edges, strict=True)
         ]
-        self._shape = np.array([problem.lower, problem.bounds, [edge] * n, self.slopes])
+        self._shape = np.array([problem.lower, problem.bounds, edges, self.slopes])
         self._targets = (TARGET_SHARE * self._shape[:2].T).tolist()
         self.pairs = np.array(list(combinations_with_replacement(range(n), 2)))
         powers = [np.bincount(pair, minlength=2 * n).tolist() for pair in self.pairs]
-        if plant == "link" and np.isfinite(self._shape).all():
+        if plant == "link" and np.isfinite(self._shape).all() and not self._shape[:2].sum(axis=0).any():
             powers += SHAPING
         self._powers, self.size = np.array(powers, dtype=np.float64), len(powers)
         self.scales = np.prod(np.array([*TUNINGS[plant].scales, *[1.0] * n]) ** self._powers, axis=1)

@@ -4,10 +4,11 @@ import math
 
 from qube_rt.controllers.clearance import SPEED_SHARE
 from qube_rt.controllers.et_irl.settings import Problem
+from qube_rt.rt_core.plant import COUNTS_PER_TURN
 from qube_rt.rt_core.protocols import Setup
 
-ANGLE_SHARE, RATE_SHARE = 0.99, 0.98  # of each bound; the rest is left for the observer's error
-PROBED_SHARE = 0.96  # of those, while a probing input throws the joint at its bounds
+ANGLE_MARGIN = 3 * math.tau / COUNTS_PER_TURN
+PROBED_MARGIN = 0.04  # a share of each bound more, while a probing input throws the joint at them
 AUTHORITY = 0.7  # the share of the largest input that braking may count on
 RETURN_SHARE = 0.5  # of the speed allowed, for coming back from outside
 REACTION = 3.0  # ticks in which an excess of speed is taken off
@@ -16,13 +17,17 @@ REACTION = 3.0  # ticks in which an excess of speed is taken off
 class Fence:
     """Keeps the rate inside its bounds, and low enough to halt before the angle's."""
 
-    def __init__(self, setup: Setup, problem: Problem, g: float, probed: bool) -> None:
+    def __init__(self, setup: Setup, problem: Problem, g: float, rate_margin: float, probed: bool) -> None:
         self._g, self._time = g, REACTION * setup.period + setup.latency
         self._strongest = g * setup.limits.voltage
-        share, speed = PROBED_SHARE if probed else 1.0, SPEED_SHARE * setup.limits.speed
-        angle, rate = share * ANGLE_SHARE, share * RATE_SHARE
-        self._angles = angle * problem.lower[0], angle * problem.bounds[0]
-        self._rates = max(rate * problem.lower[1], -speed), min(rate * problem.bounds[1], speed)
+        share, speed = 1 - PROBED_MARGIN * probed, SPEED_SHARE * setup.limits.speed
+
+        def within(bound: float, margin: float) -> float:
+            return math.copysign(max(share * abs(bound) - margin, abs(bound) / 2), bound)
+
+        sides = problem.lower, problem.bounds
+        self._angles = [within(side[0], ANGLE_MARGIN) for side in sides]
+        self._rates = [max(-speed, min(speed, within(side[1], rate_margin))) for side in sides]
         self._return = RETURN_SHARE * min(-self._rates[0], self._rates[1])
 
     def __call__(self, angle: float, rate: float, f: float, u: float) -> float:

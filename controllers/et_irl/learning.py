@@ -9,8 +9,9 @@ import numpy as np
 
 from qube_rt.controllers.et_irl import bellman, losses
 from qube_rt.controllers.et_irl.critic import Features, dot
-from qube_rt.controllers.et_irl.settings import Problem
+from qube_rt.controllers.et_irl.settings import TUNINGS, Problem
 from qube_rt.rt_core.plant import Array
+from qube_rt.rt_core.protocols import Setup
 
 MIN_INTERVAL = 0.05  # s: an interval ends at the first event after this
 MIN_DATA = 4.0  # s of intervals before the first update
@@ -24,6 +25,9 @@ OUTLIER, TYPICAL_TIME = (
 AGREEMENT = 0.3  # the halves' policies may differ by this share of the input
 MAX_STEP = 0.1  # the share by which one update may change the input
 MAX_LOOP_GAIN = 1.1  # gᵀK times the loop's delay; at 2 a sampled loop is unstable whatever f is
+MAX_DEMAND = (
+    1.5  # times the input's limit, in ordinary motion: a stiffer gain saturates and drops the pendulum
+)
 
 
 class Cost(NamedTuple):
@@ -82,33 +86,31 @@ class _Interval:
 
 
 class Learner:
-    """`g` is the input gain at zero, and `delay` the loop's. With a `rate` it follows the gradient rule."""
+    """`g` is the input gain at zero. With a `rate` it follows the gradient rule."""
 
     def __init__(
-        self,
-        plant: str,
-        problem: Problem,
-        g: Array,
-        delay: float,
-        rate: float | None = None,
-        tolerance: float = 0,
+        self, setup: Setup, problem: Problem, g: Array, rate: float | None = None, tolerance: float = 0
     ) -> None:
+        plant = setup.plant.name
         self._features = features = Features(plant, problem)
         plain = Features(plant, problem.unbounded())
         self._intervals = _Interval(features), _Interval(plain)
-        self._rate, self._tolerance = rate, tolerance
+        self._rate, self._tolerance, self._decay = rate, tolerance, TUNINGS[plant].decay
         self._gain_map = features.gain_map(g)
-        self._loop_gain = delay * g @ self._gain_map[len(g) :]
+        self._loop_gain = (setup.period + setup.latency) * g @ self._gain_map[len(g) :]
+        self._demands = self._gain_map * np.array(TUNINGS[plant].scales)[:, None] / setup.limits.voltage
+        self._most_demand = MAX_DEMAND if plant == "furuta" else math.inf
         self._terms = np.zeros(len(losses.blank_balance(features.states)))
         self._slope = np.zeros(features.size)
         self._per_scale = np.zeros((2, plain.size))  # ψ to the squared sizes of the angles, and of the rates
         for state, square in enumerate(features.squares):
             self._per_scale[state // len(g), square] = 1 / features.scales[square]
+        self._diagonal = self._per_scale.sum(axis=0) * plain.scales**2
 
     def reset(self, knowledge: Knowledge) -> None:
         self.knowledge = knowledge.copy()
         self.losses = losses.fit_losses(knowledge.balance)
-        self.residual, self.updates, self.refusals = 0.0, 0, 0
+        self.residual, self.updates, self.refusals, self.due = 0.0, 0, 0, False
         self.interrupt()
 
     def rehearse(self, knowledge: Knowledge) -> None:
@@ -118,7 +120,7 @@ class Learner:
         for _ in range(2):
             self.observe(np.ones(n + n // 2 + 3), MIN_INTERVAL, 0.0)
         self._remember(1.0)
-        self.learn(cost)
+        self.close_interval(cost)
         self._size(knowledge.sums[0], weights := self._value(knowledge.sums[0], knowledge.policy, cost))
         bellman.is_positive(weights, n)
         self.reset(knowledge)
@@ -142,7 +144,7 @@ class Learner:
 
     def load(self, angle: float, rate: float = 0.0) -> float:
         """The input that the first joint's angle and rate have been seen to take up."""
-        if self.knowledge.seconds < MIN_DATA:
+        if losses.seconds_in(self.knowledge.balance) < losses.ENOUGH:
             return 0.0
         return float(
             self.losses[losses.ANGLE] * angle + self.losses[losses.ANGLE + self._features.states // 2] * rate
@@ -161,8 +163,8 @@ class Learner:
             interval.extend(middle, sample, felt, dt, fade)
         self._length += dt
 
-    def learn(self, cost: Cost) -> None:
-        """Close the interval, and take one step of policy iteration."""
+    def close_interval(self, cost: Cost) -> None:
+        """Learn from it. `due` then says whether to `iterate`."""
         known, row = self.knowledge, self._intervals[0].row
         for interval in self._intervals:
             interval.row /= self._length
@@ -172,18 +174,18 @@ class Learner:
         )
         if moving := STILL**2 < rates < math.inf:
             self._remember(1 + angles + rates)
-        if self._rate is None:
-            self.iterate(cost)
-        elif moving and self._descend(self._rate) < self._tolerance and known.seconds >= MIN_DATA:
-            self._improve(cost, known.sums[0] + known.sums[1])
+        self.due = self._rate is None or (moving and self._descend(self._rate) < self._tolerance)
         self._begin_interval()
 
     def iterate(self, cost: Cost) -> None:
-        """Evaluate the policy on all intervals, and improve it if both halves of them tell the same."""
-        known = self.knowledge
+        """One step of policy iteration. Least squares first evaluates the policy, and both halves must agree."""
+        known, self.due = self.knowledge, False
         if known.seconds < MIN_DATA:
             return
         both = known.sums[0] + known.sums[1]
+        if self._rate is not None:
+            self._improve(cost, both)
+            return
         weights, first, second = (self._value(sums, known.policy, cost) for sums in (both, *known.sums))
         size = max(self._size(both, weights), 2 * cost.effort * self._size(both, known.policy))
         if self._size(both, first - second) < AGREEMENT * size:
@@ -193,16 +195,30 @@ class Learner:
             self.refusals += 1
 
     def keeps_stability(self, policy: Array) -> bool:
-        """Lyapunov's test of its gain, on each half of the data: an undiscounted cost has a positive definite value."""
+        """Whether the data shows its gain to be stable with a margin, or at least more so than the present one."""
         if not 0 < dot(self._loop_gain, policy) < max(MAX_LOOP_GAIN, self.loop_gain):
             return False
-        q = self._per_scale[0] + self._per_scale[1]
-        return all(
-            bellman.is_positive(
-                bellman.evaluate(half, policy[: len(q)], q, 0.0, 0.0, len(q)), self._features.states
-            )
-            for half in self.knowledge.plain_sums
-        )
+        if self._demand(policy) > max(self._most_demand, self._demand(self.knowledge.policy)):
+            return False
+        if self._settling(policy, self._decay) < math.inf:
+            return True
+        return self._settling(policy, 0.0) < self._settling(self.knowledge.policy, 0.0)
+
+    def _demand(self, policy: Array) -> float:
+        return math.hypot(*(dot(line, policy) for line in self._demands))
+
+    def _settling(self, policy: Array, decay: float) -> float:
+        """Lyapunov's test: the size of the gain's undiscounted value of e^(2 decay t) |x|².
+
+        It is infinite unless that value is positive definite, by each half of the data.
+        """
+        q, total = self._per_scale[0] + self._per_scale[1], 0.0
+        for half in self.knowledge.plain_sums:
+            value = bellman.evaluate(half, policy[: len(q)], q, 0.0, -2 * decay, len(q))
+            if not bellman.is_positive(value, self._features.states):
+                return math.inf
+            total += dot(value, self._diagonal)
+        return total
 
     def _begin_interval(self) -> None:
         for interval in self._intervals:

@@ -12,11 +12,21 @@ from qube_rt.rt_core.plant import Array
 
 # The balance has a term for each of the three, then one for each state, and last the input that went missing.
 ANGLE = 3
+ENOUGH = 2.0  # s of data, each counted less the larger its state, before the fit says anything of the state
 PRIOR = 0.02  # s of data saying that nothing is lost
 
 
 def blank_balance(states: int) -> Array:
     return np.zeros((ANGLE + states + 1, ANGLE + states + 1))
+
+
+def seconds_in(balance: Array) -> float:
+    return float(balance[ANGLE - 1, ANGLE - 1])
+
+
+def as_first_guess(balance: Array) -> Array:
+    """The same fit, with so little weight that new data soon overrules it."""
+    return balance * min(1.0, 1.5 * ENOUGH / (seconds_in(balance) or 1.0))
 
 
 @compiled

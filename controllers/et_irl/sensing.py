@@ -59,7 +59,8 @@ class Observer:
 
     def __init__(self, bandwidth: float, period: float, largest_acceleration: float) -> None:
         motion = np.array([[1, period, period**2 / 2], [0, 1, period], [0, 0, 1]])
-        drift = COUNT_VARIANCE * period**2 * bandwidth**6 * np.outer(*[[period**2 / 6, period / 2, 1]] * 2)
+        jerk = np.array([period**2 / 6, period / 2, 1])
+        drift = COUNT_VARIANCE * period**2 * bandwidth**6 * np.outer(jerk, jerk)
         covariance = np.diag([COUNT_VARIANCE, UNKNOWN_RATE**2, (UNKNOWN_LOAD * largest_acceleration) ** 2])
         spreads = []
         self._gains: list[
@@ -71,7 +72,8 @@ class Observer:
             covariance -= np.outer(gain, covariance[0])
             self._gains.append(gain.tolist())
             spreads.append(covariance[1, 1] ** 0.5)
-        self._doubts = [0.0] + [spread - spreads[-1] for spread in spreads]
+        self.spread = float(spreads[-1])  # of a rate, once they have
+        self._doubts = [0.0] + [spread - self.spread for spread in spreads]
 
     def reset(self, x: list[float]) -> None:
         joints = len(x) // 2

@@ -2,7 +2,7 @@
 
 import math
 import re
-from collections.abc import Iterable, Sequence
+from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Any
 
@@ -42,7 +42,7 @@ def _side(name: str, given: Any, states: Sequence[str], sign: int) -> list[float
     """One bound for each state, or one for all. `inf` or None is no bound."""
     if isinstance(given, str):
         given = re.split(r"[\s,;]+", given.strip("[]() "))
-    entries = np.ravel(given).tolist() if isinstance(given, Iterable) else [given]
+    entries = np.array(given, dtype=object).ravel().tolist()
     entries *= len(states) if len(entries) == 1 else 1
     try:
         values = [sign * math.inf if str(entry).lower() == "none" else float(entry) for entry in entries]
@@ -63,7 +63,8 @@ class Tuning:
     problem: Problem
     start: tuple[float, ...]  # a gain that stabilises
     scales: tuple[float, ...]  # of the states, in ordinary motion
-    edge: float  # the share of a bound beyond which the barrier grows no steeper
+    edges: tuple[float, ...]  # the share of each bound beyond which the barrier grows no steeper
+    caution: float  # how many of the observer's standard deviations the fence keeps from a rate's bound
     bandwidth: float  # rad/s, of the observer
     reach: float  # s to each side, of the smoother that learning looks through
     floor: float  # the least change of input that is worth an event
@@ -72,6 +73,7 @@ class Tuning:
     holds: tuple[float, float]  # s, the longest that its quick and its slow part keep a level
     slow_share: float
     integral: float  # input per rad s, with which the input that holds a reference is found
+    decay: float  # 1/s, the margin of stability that an update must keep
     duration: float  # s of training
 
 
@@ -84,7 +86,8 @@ TUNINGS = {
         Problem([0.2, 0.2], 10.0, 0.9, [1.0, 1.0], [-1.0, -1.0]),  # the paper's
         start=(0.0, 0.1),
         scales=(1.0, 1.0),
-        edge=0.98,
+        edges=(0.98, 0.98),
+        caution=1.5,
         bandwidth=18.0,
         reach=0.06,
         floor=0.02,
@@ -93,13 +96,15 @@ TUNINGS = {
         holds=(0.5, 2.0),
         slow_share=3.5,
         integral=2.5,
+        decay=0.0,
         duration=300.0,
     ),
     "disk": Tuning(
         _unbounded([25.0, 0.02], 1.0),
         start=(2.0, 0.05),
         scales=(0.5, 10.0),
-        edge=0.8,
+        edges=(0.8, 0.8),
+        caution=4.0,
         bandwidth=80.0,
         reach=0.02,
         floor=0.03,
@@ -108,21 +113,24 @@ TUNINGS = {
         holds=(0.1, 0.6),
         slow_share=0.8,
         integral=20.0,
+        decay=1.0,
         duration=60.0,
     ),
     "furuta": Tuning(
         _unbounded([5.0, 30.0, 0.1, 0.1], 1.0),
         start=(-2.0, 35.0, -1.5, 3.0),  # Quanser's
         scales=(0.5, 0.1, 2.0, 2.0),
-        edge=0.6,
-        bandwidth=75.0,
+        edges=(0.6, 0.6, 0.2, 0.2),  # a steep barrier on the arm's rate would topple the pendulum
+        caution=0.0,
+        bandwidth=67.0,
         reach=0.02,
-        floor=0.2,
+        floor=0.11,
         patience=0.05,
         probe=2.0,
         holds=(0.1, 1.2),
         slow_share=0.4,
         integral=-0.5,
+        decay=1.0,
         duration=60.0,
     ),
 }

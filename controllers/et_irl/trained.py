@@ -2,7 +2,7 @@
 
 import logging
 import math
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
@@ -10,10 +10,12 @@ import numpy as np
 
 from qube_rt.controllers.et_irl.critic import Features
 from qube_rt.controllers.et_irl.learning import MIN_DATA, Cost, Knowledge, Learner
+from qube_rt.controllers.et_irl.losses import as_first_guess
 from qube_rt.controllers.et_irl.settings import TUNINGS, Problem
 from qube_rt.rt_core.errors import InputError, number
 from qube_rt.rt_core.files import PathLike, as_path
 from qube_rt.rt_core.plant import PLANTS, Array
+from qube_rt.rt_core.protocols import Setup
 from qube_rt.rt_core.result import Run
 from qube_rt.rt_core.store import About, Stored
 
@@ -88,7 +90,7 @@ class TrainedIrl:
             raise InputError(f"{path} is damaged: {error}") from None
         return cls(plant.name, about.period, problem, arrays["g"], Knowledge(**entries), about.origin, path)
 
-    def carried_to(self, problem: Problem, g: Array, delay: float) -> Knowledge:
+    def carried_to(self, setup: Setup, problem: Problem, g: Array) -> Knowledge:
         """For a new cost the intervals are replayed. Under other bounds or another g only the policy holds."""
         old, new = Features(self.plant, self.problem), Features(self.plant, problem)
         weights = (np.array(problem.Q) * np.square(new.slopes) / np.square(old.slopes)).tolist()
@@ -96,12 +98,13 @@ class TrainedIrl:
         if not np.allclose(
             [*weights, *cost[1:]], [*self.problem.Q, self.problem.R, self.problem.rho], atol=0
         ):
-            known = self._replayed(Learner(self.plant, self.problem, self.g, delay), cost)
+            known = self._replayed(Learner(setup, self.problem, self.g), cost)
         same_bounds = (problem.bounds, problem.lower) == (self.problem.bounds, self.problem.lower)
         if same_bounds and np.allclose(g, self.g, rtol=SAME_GAIN, atol=0):
             return known
         policy = known.policy * self.g[0] / g[0] if same_bounds else np.zeros(new.size)
-        return Knowledge.blank(new, new.with_gain(policy, old.gain_map(self.g) @ known.policy, g), problem.R)
+        policy = new.with_gain(policy, old.gain_map(self.g) @ known.policy, g)
+        return replace(Knowledge.blank(new, policy, problem.R), balance=as_first_guess(known.balance))
 
     def _replayed(self, learner: Learner, cost: Cost) -> Knowledge:
         learner.reset(self.knowledge)
@@ -109,7 +112,7 @@ class TrainedIrl:
             learner.iterate(cost)
         if learner.refusals or learner.knowledge.seconds < MIN_DATA:
             logger.warning(
-                "et-irl's data does not show the best policy for this Q, R and rho to be stable at this period. "
+                "et-irl's data does not show the best policy for this Q, R and rho to be stable on this rig. "
                 "It starts from the last that is, K = %s.",
                 ", ".join(f"{entry:.3g}" for entry in learner.gain),
             )

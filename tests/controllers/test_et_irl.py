@@ -1,0 +1,389 @@
+import dataclasses
+import math
+import runpy
+from functools import cache
+from pathlib import Path
+
+import numpy as np
+import pytest
+from msgspec.structs import replace
+from parts import qube
+from scipy.linalg import solve_continuous_are
+
+import qube_rt
+from qube_rt.controllers.et_irl import bellman, critic, losses, sensing
+from qube_rt.controllers.et_irl.controller import EtIrl
+from qube_rt.controllers.et_irl.critic import Features, barrier
+from qube_rt.controllers.et_irl.learning import Learner
+from qube_rt.controllers.et_irl.settings import TUNINGS
+from qube_rt.controllers.swingup import SwingUp
+from qube_rt.rt_core.contract import prepare
+from qube_rt.rt_core.protocols import Setup
+from qube_rt.rt_core.store import load_stored
+
+ROOT = Path(__file__).parents[2]
+PAPER = runpy.run_path(ROOT / "examples/et_irl_paper.py")
+release = PAPER["release"]
+EXACT = {"counts_per_turn": 0}
+LINEAR_DISK = qube_rt.make_rig("sim:disk", parameters={"coulomb": 0, "dead_band": 0}, simulation=EXACT)
+UPRIGHT = [0.2, 0.03, 0, 0]
+
+
+def run(controller="et-irl", rig="sim:furuta", **options):
+    return qube_rt.run(controller, rig, fast=True, **options)
+
+
+def riccati_gain(rig, problem):
+    a, b, _, _ = qube_rt.linearize(replace(rig, parameters=rig.true_parameters))
+    p = solve_continuous_are(a - problem.rho / 2 * np.eye(len(a)), b, np.diag(problem.Q), problem.R)
+    return (b.T @ p)[0] / problem.R
+
+
+def gains(result):
+    return np.column_stack([result[f"k{index + 1}"] for index in range(result.x.shape[1])])
+
+
+@cache
+def disk_critic():
+    return qube_rt.train_et_irl("sim:disk", duration=10)
+
+
+@pytest.mark.parametrize(("lower", "upper"), [(-1.0, 1.0), (-0.2, 3.0), (-math.inf, 0.5)])
+def test_the_barrier(lower, upper):
+    x = np.linspace(-4, 4, 8001)
+    z, slope = np.array([barrier(each, lower, upper, 0.98) for each in x]).T
+    inside = (x > 0.98 * lower) & (x < 0.98 * upper)
+    np.testing.assert_allclose(
+        z[inside], np.log((1 - x[inside] / lower) / (1 - x[inside] / upper)), atol=1e-12
+    )
+    np.testing.assert_allclose(np.gradient(z, x), slope, rtol=0.06)  # outside too
+    assert (slope > 0).all()
+
+
+@pytest.mark.parametrize("plant", ["link", "furuta"])
+def test_h_is_the_features_slope_along_g(plant):
+    uniform, n = np.random.default_rng(0).uniform, len(TUNINGS[plant].start)
+    features = Features(plant, TUNINGS[plant].problem.changed("abcd"[:n], bounds=uniform(1, 2, n)))
+    assert features.size == {"link": 8, "furuta": 10}[plant]
+    for _ in range(20):
+        x, target, g = uniform(-0.6, 0.6, n), uniform(-0.3, 0.3, n), uniform(1, 2, n // 2)
+        features.at(x, target, g)
+        psi, h = features.psi.copy(), features.h.copy()
+        features.at(x + 1e-7 * np.append(0 * g, g), target, g)
+        np.testing.assert_allclose((features.psi - psi) / 1e-7, h, atol=1e-5)
+
+
+@pytest.mark.parametrize("start", [[0.9, -0.45], [-0.9, 0.0], [0.9, 0.9], [-0.7, 0.9]])
+def test_the_paper_s_link_stays_inside_by_the_transform_alone(start):
+    for loose in (release(PAPER["Off"], start), release("et-irl", start, bounds="inf")):
+        assert np.abs(loose[1]).max() > 1
+    result, x = release("et-irl", start, fence=False)
+    assert np.abs(x).max() < 1
+    assert np.abs(x[500:]).max() < 0.02
+    assert 1 < PAPER["cost"](result, x) / PAPER["optimal_cost"](start, 0.04) < 1.1
+    assert PAPER["cost"](result, x) < 1.1 * PAPER["cost"](*release("et-irl", start, fence=False, trigger=0))
+    assert result["event"].mean() < 0.2
+
+
+def test_the_example_learns_inside_the_bounds():
+    trained = qube_rt.train_et_irl("sim:link", duration=120, seed=1)
+    assert not trained.run["outside"].any()
+    learned, first = (release(*law, [0.9, 0.0], learn=False) for law in ([trained], [EtIrl(K=[0, 0.1])]))
+    assert np.abs(learned[1]).max() < 1
+    assert PAPER["cost"](*learned) < 0.85 * PAPER["cost"](*first)
+    assert len(PAPER["figure"]({"with the transform": learned}, {"one": trained, "two": trained}).axes) == 8
+
+
+def test_asymmetric_bounds():
+    x = release("et-irl", [0.7, 0.0], bounds=[0.8, 0.3], lower=[-0.05, -0.8])[1]
+    assert (x > [-0.05, -0.8]).all()
+    assert (x < [0.8, 0.3]).all()
+    assert x[:, 1].min() < -0.7
+
+
+def test_a_reference_does_not_lead_past_the_bounds():
+    result = run(rig="sim:disk", reference="square:2,0.5", duration=2, settings={"bounds": [1, 20]})
+    assert 0.85 < np.abs(result.x[:, 0]).max() < 1
+    assert np.abs(result.x[:, 1]).max() < 20
+
+
+@pytest.mark.parametrize(
+    ("x0", "torque"), [([1, 0], 0), ([1.5, 0.5], 0), ([0, -3], 0), ([-1, -1], 0), ([0, 0], 20), ([0, 0], -12)]
+)
+def test_it_comes_back_from_outside(x0, torque):
+    rig = qube_rt.make_rig("sim:link", simulation={"pushes": [{"at": 1, "torque": torque, "duration": 0.4}]})
+    result = run(rig=rig, x0=x0)
+    assert result.ok
+    assert result["outside"].any()
+    assert not result["outside"][500:].any()
+    assert all(np.isfinite(result[name]).all() for name in result.all_ticks)
+    assert abs(result.x[-1, 0]) < 0.02
+
+
+def test_a_push_across_the_pendulum_s_bounds_does_not_drop_it():
+    rig = qube_rt.make_rig(simulation={"pushes": [{"at": 1, "torque": 0.006}]})
+    result = run(
+        rig=rig, x0=UPRIGHT, duration=4, settings={"bounds": [0.3, 0.1, 3, 2], "Q": [0.1, 0.1, 0.2, 0.1]}
+    )
+    assert result["outside"].any()
+    assert result["balancing"].all()
+    assert result.summary.catch_time < 2
+
+
+def test_an_estimate_that_is_no_number_stops_the_run():
+    class Broken:
+        def reset(self): ...
+
+        def update(self, reading):
+            return [math.nan, 0.0]
+
+    result = run(rig="sim:disk", estimator=Broken())
+    assert result.summary.cause == "controller_error"
+    assert not result.u.any()
+
+
+@pytest.mark.parametrize("rule", ["least-squares", "gradient"])
+def test_a_linear_plant_gives_the_riccati_gain(rule):
+    errors = []
+    for period in (0.02, 0.005):
+        trained = qube_rt.train_et_irl(LINEAR_DISK, duration=20, period=period, settings={"rule": rule})
+        errors.append(np.abs(trained.gain / riccati_gain(LINEAR_DISK, trained.problem) - 1).max())
+    assert errors[1] < min(0.003, errors[0])
+
+
+def test_a_varied_pendulum_learns_its_riccati_gain():
+    varied = qube_rt.make_rig(vary=3)
+    rig = replace(varied, parameters=varied.true_parameters, latency=varied.true_latency)
+    best = riccati_gain(rig, TUNINGS["furuta"].problem)
+    trained = qube_rt.train_et_irl(rig, settings={"K": 1.6 * best})
+    assert np.linalg.norm(trained.gain - best) < 0.1 * np.linalg.norm(best)
+
+
+@pytest.mark.parametrize(
+    ("plant", "of_f"), [("link", "M l D"), ("furuta", "br bp ks theta0 coulomb dead_band")]
+)
+def test_it_is_never_told_f(plant, of_f):
+    rig = qube_rt.make_rig(f"sim:{plant}")
+    misled = qube_rt.make_rig(
+        rig,
+        parameters={name: 2 * rig.parameters[name] for name in of_f.split()},
+        simulation={"parameters": rig.parameters},
+    )
+    x0 = UPRIGHT if plant == "furuta" else [0.9, 0]
+    first, second = (run(EtIrl(probe=1), each, x0=x0, duration=3) for each in (rig, misled))
+    assert first["updates"][-1]
+    np.testing.assert_array_equal(first.u, second.u)
+
+
+def test_the_test_of_stability_agrees_with_the_equations():
+    setup, law = Setup.of(qube_rt.make_rig(), 0.01), EtIrl()
+    prepare(law, setup)
+    trained, (a, b, _, _) = law.trained, qube_rt.linearize()
+    learner, features = Learner(setup, trained.problem, trained.g), Features("furuta", trained.problem)
+    learner.reset(trained.knowledge)
+    verdicts = []
+    for gain in trained.gain * np.random.default_rng(0).uniform(-0.1, 1.5, (300, 4)):
+        allowed = learner.keeps_stability(features.with_gain(np.zeros(10), gain, trained.g))
+        verdicts.append((allowed, np.linalg.eigvals(a - b * gain).real.max()))
+    assert all(growth < 0 for allowed, growth in verdicts if allowed)
+    assert sum(allowed for allowed, _ in verdicts) > 15
+
+
+@pytest.mark.parametrize("settings", [{"rho": 30.0}, {"R": 1e-3}])
+def test_updates_towards_an_optimum_that_would_fall_are_refused(settings, caplog):
+    result = run(x0=UPRIGHT, duration=5, settings=settings)
+    assert "does not show the best policy" in caplog.text
+    assert result["refusals"][-1] > 0
+    assert result["balancing"].all()
+
+
+def test_pushes_teach_it_nothing_wrong():
+    pushes = [
+        {"at": at, "torque": 0.004 * (-1) ** at, "on": ("arm", "pendulum")[at % 2]} for at in range(1, 20)
+    ]
+    result = run(rig=qube_rt.make_rig(vary=1, simulation={"pushes": pushes}), x0=UPRIGHT, duration=20)
+    np.testing.assert_allclose(gains(result) / gains(result)[0], 1, atol=0.1)
+
+
+@pytest.mark.parametrize(("controller", "balance"), [("et-irl", None), ("swingup", "et-irl")])
+def test_swing_up(controller, balance):
+    for vary in (False, True):
+        trials = qube_rt.swing_up_trial(controller, balance=balance, trials=3, vary=vary)
+        assert trials.success == 1
+        assert trials.steady_alpha < 0.008
+    result = run(controller, balance=balance, duration=3)
+    assert (result["balancing"][0], result["balancing"][-1]) == (0, 1)
+    assert not result["event"][result["balancing"] == 0].any()
+
+
+def test_the_input_changes_only_at_events():
+    result, every_tick = (run(x0=UPRIGHT, settings={"trigger": trigger}) for trigger in (0.1, 0))
+    events = result["event"][1:] > 0
+    assert not np.diff(result.u)[~events].any()
+    assert (result["gap"][1:] < result["threshold"][1:])[~events].all()
+    assert np.diff(result.t[1:][events]).max() < TUNINGS["furuta"].patience + 1e-6
+    assert events.mean() < 0.5
+    assert every_tick["event"].all()
+
+
+@pytest.mark.parametrize(("plant", "tolerance"), [("link", 0.01), ("disk", 0.03), ("furuta", 0.15)])
+@pytest.mark.parametrize("reference", [0.5, "sine:0.5,0.1"])
+def test_it_follows_a_reference(plant, tolerance, reference):
+    assert run(rig=f"sim:{plant}", reference=reference).summary.steady_error < tolerance
+
+
+def test_taking_over_a_balanced_pendulum():
+    class Switch:
+        def prepare(self, setup):
+            self.laws = SwingUp(), EtIrl()
+            for law in self.laws:
+                prepare(law, setup)
+
+        def reset(self): ...
+
+        def step(self, obs):
+            turn, tick = divmod(round(obs.t / obs.period), 53)
+            if not tick:
+                self.laws[turn % 2].reset()
+            return self.laws[turn % 2].step(obs)
+
+    assert run(Switch(), x0=UPRIGHT, duration=5).summary.catch_time == 0
+
+
+def test_live_settings():
+    class Changed(EtIrl):
+        def step(self, obs):
+            self.learn, self.Q, self.R = obs.t > 1, [10.0, 0.02], 2.0
+            return super().step(obs)
+
+    law = Changed()
+    result = run(law, "sim:disk", duration=5)
+    assert not result["updates"][:100].any()
+    np.testing.assert_allclose(gains(result)[-1], riccati_gain(LINEAR_DISK, law.learned().problem), rtol=0.05)
+
+
+def test_reset_forgets_unless_told_to_remember():
+    law = EtIrl(K=[2, 0.05], probe=2)
+    first, second = (run(law, "sim:disk", duration=6) for _ in range(2))
+    np.testing.assert_equal(first.all_ticks, second.all_ticks)
+    for law.remember, gain in ((True, gains(second)[-1]), (False, [2, 0.05])):
+        law.reset()
+        np.testing.assert_allclose(law.learned().gain, gain)
+
+
+def test_no_tick_compiles():
+    modules = (bellman, critic, losses, sensing)
+    kernels = [each for module in modules for each in vars(module).values() if hasattr(each, "signatures")]
+    law = EtIrl(K=[0, 1], R=10, probe=2)
+    prepare(law, Setup.of(qube_rt.make_rig("sim:link"), 0.01))
+    loaded = [list(kernel.signatures) for kernel in kernels]
+    assert run(law, "sim:link", duration=20)["updates"][-1]
+    assert [kernel.signatures for kernel in kernels] == loaded
+    assert max(map(len, loaded)) == 1
+
+
+def test_saved_frozen_and_resumed():
+    disk_critic().save("a.npz")
+    from_file, from_memory = (
+        run(each, "sim:disk", reference=1, duration=1) for each in ("a.npz", disk_critic())
+    )
+    np.testing.assert_equal(from_file.all_ticks, from_memory.all_ticks)
+    frozen = run("a.npz", "sim:disk", reference=1, duration=1, settings={"learn": False})
+    np.testing.assert_allclose(gains(frozen), np.tile(disk_critic().gain, (100, 1)))
+    more = qube_rt.train_et_irl("sim:disk", start="a.npz", duration=2)
+    assert more.knowledge.seconds > disk_critic().knowledge.seconds + 1
+
+
+def test_a_new_cost_is_solved_from_the_stored_intervals():
+    law = EtIrl(disk_critic(), R=4, rho=3, learn=False)
+    run(law, "sim:disk", duration=0.1)
+    np.testing.assert_allclose(
+        law.learned().gain, riccati_gain(LINEAR_DISK, law.learned().problem), rtol=0.05
+    )
+
+
+def test_another_g_keeps_the_gain_and_drops_the_intervals():
+    law = EtIrl()
+    assert run(law, qube_rt.make_rig(parameters={"r": 0.075, "Rm": 8}), duration=2).summary.catch_time
+    np.testing.assert_allclose(law.learned().gain, law.trained.gain)
+    assert law.learned().knowledge.seconds < 2
+
+
+def test_the_first_format_opens():
+    result = run(ROOT / "tests/fixtures/et-irl-1.npz", "sim:disk", reference=0.5, duration=1)
+    np.testing.assert_allclose(gains(result)[0], [4.9, 0.206], rtol=0.03)
+
+
+@pytest.mark.parametrize("name", ["sums", "policy", "g", "seconds"])
+def test_a_damaged_file(name):
+    stored = load_stored(ROOT / "tests/fixtures/et-irl-1.npz")
+    lacking = {key: array for key, array in stored.arrays.items() if key != name}
+    for arrays in (lacking, lacking | {name: np.ones(7)}):
+        dataclasses.replace(stored, arrays=arrays).save(Path("bad.npz"), overwrite=True)
+        with pytest.raises(qube_rt.InputError, match=f"bad.npz is damaged.*{name}"):
+            run("bad.npz", "sim:disk")
+
+
+@pytest.mark.parametrize(
+    ("settings", "message"),
+    [
+        ({"bounds": [1, 1, 1]}, "bounds needs 2 numbers"),
+        ({"bounds": "1,wide"}, "bounds needs"),
+        ({"bounds": [0, 1]}, "at least"),
+        ({"lower": [0.5, -1]}, "at most"),
+        ({"Q": [0, 1]}, "Q's q"),
+        ({"R": 0}, "R must"),
+        ({"K": [1]}, "K needs"),
+        ({"trigger": 2}, "trigger"),
+        ({"probe": 50}, "probe"),
+        ({"rule": "gradiant"}, "Did you mean"),
+        ({"learn": "no"}, "true or false"),
+    ],
+)
+def test_bad_settings(settings, message):
+    with pytest.raises(qube_rt.InputError, match=message):
+        run(rig="sim:link", settings=settings)
+
+
+def test_another_plant_s_critic_is_refused():
+    with pytest.raises(qube_rt.InputError, match="made for the disk"):
+        run(disk_critic(), "sim:link")
+
+
+def test_training_that_learns_nothing_says_so():
+    with pytest.raises(qube_rt.QubeError, match="no update"):
+        qube_rt.train_et_irl("sim:disk", duration=5, settings={"probe": 0})
+
+
+def test_training_goes_on_after_a_limit_trip():
+    rig = qube_rt.make_rig("sim:disk", simulation={"pushes": [{"at": 6, "torque": 0.2}]})
+    trained = qube_rt.train_et_irl(rig, duration=20)
+    assert any(event.kind == "resume" for event in trained.run.events)
+    assert (np.diff(trained.run["updates"]) >= 0).all()
+    np.testing.assert_allclose(trained.gain, disk_critic().gain, rtol=0.05)
+
+
+def test_a_fault_keeps_what_was_learned():
+    rig = qube_rt.make_rig("sim:disk", simulation={"faults": [{"at": 8, "kind": "amplifier"}]})
+    with pytest.raises(qube_rt.DeviceError, match="amplifier"):
+        qube_rt.train_et_irl(rig, checkpoint="part.npz")
+    assert qube_rt.train_et_irl("sim:disk", start="part.npz", checkpoint="part.npz", duration=1).gain[0] > 4
+
+
+def test_training_on_the_hardware_driver(plug_in):
+    device = plug_in()
+    trained = qube_rt.train_et_irl("qube2", duration=12, log=False, bus=False)
+    assert trained.run.ok
+    assert trained.run["balancing"][300:].all()
+    assert device.is_off
+
+
+def test_the_command():
+    done = qube(
+        "train", "et-irl", "--rig", "sim:disk", "--duration", 8, "--set", "bounds=2,inf", "--plot", "a.png"
+    )
+    assert "K after" in done.stdout, done.stderr
+    assert Path("a.png").exists()
+    law = qube_rt.make_controller("et-irl.npz")
+    assert run(law, "sim:disk", duration=1).ok
+    assert law.lower == [-2, -math.inf]
