@@ -15,7 +15,7 @@ from qube_rt.controllers.et_irl.controller import EtIrl
 from qube_rt.controllers.et_irl.settings import TUNINGS
 
 PAPER = runpy.run_path(str(Path(__file__).parents[1] / "examples" / "et_irl_paper.py"))
-SEEDS = range(1000, 1020)  # that no tuning used
+SEEDS = range(2000, 2020)  # that no tuning used
 EXACT = {"counts_per_turn": 0}
 
 
@@ -127,6 +127,7 @@ def rigs():
         )
         print(seed, np.round(rows[-1], 3), flush=True)
     print("The start's error, the learned gain's, its worst entry's, and its cost over the start's")
+    print(f"Cheaper than the start on {sum(row[3] < 1 for row in rows)} of {len(rows)} rigs")
     print("median", np.median(rows, axis=0).round(3), "worst", np.max(rows, axis=0).round(3))
 
 

@@ -220,7 +220,7 @@ class EtIrl:
             if (loop_gain := self._loop_gain * steepening**2) > STEEPEST_LOOP:
                 u *= max(STEEPEST_LOOP, self._loop_gain) / loop_gain
         holding = self._hold(target[0], target[joints], x[0], x[joints], obs.period)
-        holding += 0.0 if self._pendulum else acceleration / g[0]
+        holding += self._learner.steady_load if self._pendulum else acceleration / g[0]
         u += holding + (probing := self._probing(obs, x))
         if self._fences:
             fence = self._fences[bool(probing)]

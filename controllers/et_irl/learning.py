@@ -24,6 +24,7 @@ OUTLIER, TYPICAL_TIME = (
 )  # a residual of so many times the typical one, as from a push, counts for less
 AGREEMENT = 0.3  # the halves' policies may differ by this share of the input
 MAX_STEP = 0.1  # the share by which one update may change the input
+SLOWER = 1.04  # how much more slowly a policy without the margin may settle than the present one
 MAX_LOOP_GAIN = 1.1  # gᵀK times the loop's delay; at 2 a sampled loop is unstable whatever f is
 MAX_DEMAND = (
     1.5  # times the input's limit, in ordinary motion: a stiffer gain saturates and drops the pendulum
@@ -119,6 +120,7 @@ class Learner:
         n, cost = self._features.states, Cost(self._features.cost([1.0] * self._features.states), 1.0, 0.0)
         for _ in range(2):
             self.observe(np.ones(n + n // 2 + 3), MIN_INTERVAL, 0.0)
+        bellman.remember(self.knowledge.sums[0], self._intervals[0].row, 1.0, 1.0)
         self._remember(1.0)
         self.close_interval(cost)
         self._size(knowledge.sums[0], weights := self._value(knowledge.sums[0], knowledge.policy, cost))
@@ -144,11 +146,20 @@ class Learner:
 
     def load(self, angle: float, rate: float = 0.0) -> float:
         """The input that the first joint's angle and rate have been seen to take up."""
-        if losses.seconds_in(self.knowledge.balance) < losses.ENOUGH:
+        if not self._knows_load:
             return 0.0
         return float(
             self.losses[losses.ANGLE] * angle + self.losses[losses.ANGLE + self._features.states // 2] * rate
         )
+
+    @property
+    def steady_load(self) -> float:
+        """The same for no state at all, as from a cable."""
+        return float(self.losses[losses.STEADY]) if self._knows_load else 0.0
+
+    @property
+    def _knows_load(self) -> bool:
+        return losses.seconds_in(self.knowledge.balance) >= losses.ENOUGH
 
     def observe(self, sample: Array, dt: float, rho: float) -> None:
         """`sample` is from the `Smoother`."""
@@ -195,30 +206,24 @@ class Learner:
             self.refusals += 1
 
     def keeps_stability(self, policy: Array) -> bool:
-        """Whether the data shows its gain to be stable with a margin, or at least more so than the present one."""
+        """Whether the data shows its gain to be stable with a margin, or about as stable as the present one."""
         if not 0 < dot(self._loop_gain, policy) < max(MAX_LOOP_GAIN, self.loop_gain):
             return False
         if self._demand(policy) > max(self._most_demand, self._demand(self.knowledge.policy)):
             return False
-        if self._settling(policy, self._decay) < math.inf:
+        sums = self.knowledge.plain_sums[0] + self.knowledge.plain_sums[1]
+        if self._settling(sums, policy, self._decay) < math.inf:
             return True
-        return self._settling(policy, 0.0) < self._settling(self.knowledge.policy, 0.0)
+        return self._settling(sums, policy, 0.0) < SLOWER * self._settling(sums, self.knowledge.policy, 0.0)
 
     def _demand(self, policy: Array) -> float:
         return math.hypot(*(dot(line, policy) for line in self._demands))
 
-    def _settling(self, policy: Array, decay: float) -> float:
-        """Lyapunov's test: the size of the gain's undiscounted value of e^(2 decay t) |x|².
-
-        It is infinite unless that value is positive definite, by each half of the data.
-        """
-        q, total = self._per_scale[0] + self._per_scale[1], 0.0
-        for half in self.knowledge.plain_sums:
-            value = bellman.evaluate(half, policy[: len(q)], q, 0.0, -2 * decay, len(q))
-            if not bellman.is_positive(value, self._features.states):
-                return math.inf
-            total += dot(value, self._diagonal)
-        return total
+    def _settling(self, sums: Array, policy: Array, decay: float) -> float:
+        """Lyapunov's test: the size of the gain's value of e^(2 decay t) |x|², if that is positive definite."""
+        q = self._per_scale[0] + self._per_scale[1]
+        value = bellman.evaluate(sums, policy[: len(q)], q, 0.0, -2 * decay, len(q))
+        return dot(value, self._diagonal) if bellman.is_positive(value, self._features.states) else math.inf
 
     def _begin_interval(self) -> None:
         for interval in self._intervals:
@@ -230,14 +235,19 @@ class Learner:
         known, length, surprise = self.knowledge, self._length, abs(self.residual) / size
         usual = OUTLIER * known.typical_residual + 1e-9 if known.seconds > MIN_DATA else math.inf
         trust = 1.0 if surprise <= usual else (usual / surprise) ** 2
+        keep = math.exp(-length / MEMORY)
+        losses.add_interval(known.balance, self._terms, keep, trust / (length * size))
+        self.losses = losses.fit_losses(known.balance)
+        if (
+            losses.seconds_in(known.balance) < losses.ENOUGH / 2
+        ):  # till then the input that was felt is not known
+            return
         known.seconds += length
         share = min(1.0, length / min(known.seconds, TYPICAL_TIME))
         known.typical_residual += share * (min(surprise, usual) - known.typical_residual)
-        half, keep = int(known.seconds / TURN) % 2, math.exp(-length / MEMORY)
+        half = int(known.seconds / TURN) % 2
         for sums, interval in zip((known.sums, known.plain_sums), self._intervals, strict=True):
             bellman.remember(sums[half], interval.row, keep**2, trust * length / size**2)
-        losses.add_interval(known.balance, self._terms, keep, trust / (length * size))
-        self.losses = losses.fit_losses(known.balance)
 
     def _descend(self, rate: float) -> float:
         """One step down the residual's normalised gradient. Returns how far the weights moved."""

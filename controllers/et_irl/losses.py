@@ -11,7 +11,7 @@ from qube_rt.models.compiled import compiled
 from qube_rt.rt_core.plant import Array
 
 # The balance has a term for each of the three, then one for each state, and last the input that went missing.
-ANGLE = 3
+STEADY, ANGLE = 2, 3
 ENOUGH = 2.0  # s of data, each counted less the larger its state, before the fit says anything of the state
 PRIOR = 0.02  # s of data saying that nothing is lost
 
@@ -21,7 +21,7 @@ def blank_balance(states: int) -> Array:
 
 
 def seconds_in(balance: Array) -> float:
-    return float(balance[ANGLE - 1, ANGLE - 1])
+    return float(balance[STEADY, STEADY])
 
 
 def as_first_guess(balance: Array) -> Array:
