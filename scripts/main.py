@@ -9,12 +9,24 @@ from contextlib import suppress
 import typer
 
 from qube_rt.rt_core.errors import InputError, QubeError
-from qube_rt.scripts import collect, ctl, export, fit, import_data, plot, run, score, train, tune, watch
-from qube_rt.scripts.doctor import doctor
-from qube_rt.scripts.evaluate import evaluate
-from qube_rt.scripts.keys import keys
+from qube_rt.scripts import (
+    collect,
+    ctl,
+    doctor,
+    evaluate,
+    export,
+    fit,
+    import_data,
+    keys,
+    plot,
+    replay,
+    run,
+    score,
+    train,
+    tune,
+    watch,
+)
 from qube_rt.scripts.monitor.command import monitor
-from qube_rt.scripts.replay import replay
 
 FAILED, BAD_INPUT = 1, 2
 
@@ -24,18 +36,23 @@ app = typer.Typer(
     add_completion=False,
     rich_markup_mode=None,
     pretty_exceptions_enable=False,
-    context_settings={"help_option_names": ["-h", "--help"]},
+    context_settings={"help_option_names": ["-h", "--help"], "max_content_width": 110},
 )
-for command in (doctor, run.run, watch.watch, export.export, plot.plot, collect.collect):
-    app.command()(command)
+app.command()(doctor.doctor)
+app.command()(run.run)
+app.command()(monitor)
+app.command()(watch.watch)
+app.command()(plot.plot)
+app.command()(export.export)
+app.command()(replay.replay)
+app.command()(collect.collect)
 app.command("import")(import_data.import_data)
 app.command(cls=score.ScoreCommand)(score.score)
-for live_command in (monitor, replay, keys):
-    app.command()(live_command)
-app.command("eval")(evaluate)
+app.command("eval")(evaluate.evaluate)
+app.command()(tune.tune)
+app.command()(keys.keys)
 app.add_typer(fit.app, name="fit")
 app.add_typer(train.app, name="train")
-app.command()(tune.tune)
 app.add_typer(ctl.app, name="ctl")
 
 
