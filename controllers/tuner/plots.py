@@ -67,10 +67,12 @@ def _posterior(figure: SubFigure, study: "Study", rows: int) -> None:
     search, best, shares = study.search, study.best, np.linspace(0, 1, 200)
     model, centre = search.surrogate, study.space.points([best.values])
     grid = figure.subplots(rows, math.ceil(len(study.space) / rows), squeeze=False, sharey=True).ravel()
+    highest = -math.inf
     for axis, (axes, (name, limits)) in enumerate(zip(grid, study.space.ranges.items(), strict=False)):
         points, values = np.repeat(centre, len(shares), axis=0), limits.at(shares)
         points[:, axis] = limits.share(values)
         mean, deviation = model.predict(points)
+        highest = max(highest, model.cost(mean).max())
         band = model.cost(mean - 2 * deviation), model.cost(mean + 2 * deviation)
         axes.plot(values, model.cost(mean), label="posterior mean")
         axes.fill_between(values, *band, alpha=0.2, label="± 2 σ")
@@ -87,5 +89,7 @@ def _posterior(figure: SubFigure, study: "Study", rows: int) -> None:
         axes.set_xlabel(name, parse_math=False)
     for axes in grid[len(study.space) :]:
         axes.set_visible(False)
-    grid[0].set_ylabel("cost")
+    lowest = min(axes.dataLim.y0 for axes in grid[: len(study.space)])
+    span = highest - lowest or 1.0  # the band's top can be far higher, and would flatten the rest
+    grid[0].set(ylabel="cost", ylim=(lowest - 0.1 * span, highest + 0.5 * span))
     figure.legend(*grid[0].get_legend_handles_labels(), loc="outside lower center", ncols=5)

@@ -18,6 +18,9 @@ REFINEMENTS = (0.1, 0.04, 0.015, 0.005)
 FIRST_STEP, SHORTEST_STEP, LONGEST_STEP, GROWTH, SHRINKAGE = 0.08, 0.04, 0.12, 1.05, 0.6
 # How many times further a trial must be from any failure than from a good trial.
 CLEARANCE, CAREFUL_CLEARANCE = 1.5, 3.0
+SPENT = 1e-3  # of what has been gained since the first trials
+UNEXPLORED = 0.5  # of the greatest distance from any trial
+PESSIMISM, CAREFUL_PESSIMISM = 0.3, 1.0
 NOISY = 0.1  # of the warped costs' spread. Below it, costs are taken as measured, and no trial is repeated
 
 
@@ -43,7 +46,9 @@ class Search:
     @cached_property
     def surrogate(self) -> Surrogate:
         ends = [0 if r.log else (r.low >= 0) - (r.high <= 0) for r in self._space.ranges.values()]
-        return Surrogate(self._points, self._costs, np.array(ends))
+        return Surrogate(
+            self._points, self._costs, np.array(ends), CAREFUL_PESSIMISM if self._careful else PESSIMISM
+        )
 
     @cached_property
     def ranking(self) -> Array:
@@ -54,13 +59,13 @@ class Search:
         mean, deviation = self.surrogate.predict(points)
         return mean - self._beta * deviation
 
-    def allowed(self, points: Array) -> NDArray[np.bool_]:
+    def allowed(self, points: Array, wary: bool = False) -> NDArray[np.bool_]:
         """Clear of failures, and if careful, within a step of a good trial."""
         allowed = np.ones(len(points), dtype=bool)
         if self._proven.any() and (self._careful or not self._good.all()):
             distances = cdist(points, self._points)
             to_good = distances[:, self._proven].min(axis=1)
-            clearance = CAREFUL_CLEARANCE if self._careful else CLEARANCE
+            clearance = CAREFUL_CLEARANCE if self._careful or wary else CLEARANCE
             allowed = distances[:, ~self._good].min(axis=1, initial=math.inf) >= clearance * to_good
             if self._careful:
                 allowed &= to_good <= self._reach(points)
@@ -83,7 +88,17 @@ class Search:
         for scale in REFINEMENTS:
             moved = np.repeat(leaders, OFFSPRING, axis=0)
             leaders = self._leaders(np.vstack([leaders, moved + scale * random.normal(size=moved.shape)]))
+        if not self._careful and count % 3 and self._is_spent(leaders[:1]):  # every third still refines
+            room = cdist(candidates, self._points).min(axis=1) * self.allowed(candidates, wary=True)
+            leaders = self._leaders(candidates[room >= UNEXPLORED * room.max()])
         return np.asarray(leaders[0])
+
+    def _is_spent(self, point: Array) -> bool:
+        """Whether even the most promising point promises next to nothing, so that it is time to look elsewhere."""
+        costs = self._costs[self._good]
+        gained = np.median(costs[: len(self._space) + 1]) - costs.min()
+        promised = costs.min() - self.surrogate.cost(self.bound(point))[0]
+        return bool(self.surrogate.noise < NOISY and promised < SPENT * gained)
 
     def _leaders(self, candidates: Array) -> Array:
         candidates = self._space.snapped(candidates)

@@ -126,4 +126,4 @@ class Space:
 
 
 def values_text(values: Mapping[str, float]) -> str:
-    return "  ".join(f"{name}={value:.12g}" for name, value in values.items())
+    return "  ".join(f"{name}={value:.8g}" for name, value in values.items())

@@ -9,25 +9,25 @@ from qube_rt.rt_core.plant import Array
 
 LENGTH, NOISE = 0.25, 0.03  # the prior: a share of the cube's diagonal, and of the warped costs' spread
 DOUBT = (0.8, 1.0, 2.0)
-PESSIMISM = 0.3  # far from any trial, the cost is expected this far from the mean towards the worst
 BENDS = (0.0, 4.0)  # a gain often matters most near 0, so ranges are also tried with that end stretched
 FITTED_POINTS = 100
 
 
 class Surrogate:
     """`points` are in the unit cube, and a failed trial's cost is NaN. `bendable` is 1 or -1 for each axis
-    whose low or high end may be stretched, and else 0.
+    whose low or high end may be stretched, and else 0. Far from any trial, the cost is expected to be
+    `pessimism` of the way from the mean to the worst.
 
     The process models log(cost − least + typical excess), so that one huge cost does not flatten the rest.
     """
 
-    def __init__(self, points: Array, costs: Array, bendable: Array) -> None:
+    def __init__(self, points: Array, costs: Array, bendable: Array, pessimism: float) -> None:
         good = np.isfinite(costs)
         self._bendable, excess = bendable, costs[good] - costs[good].min()
         self._floor = costs[good].min() - (typical := np.median(excess) or excess.max() or 1.0)
         logs = np.log(excess + typical)
         self._spread = logs.std() or 1.0
-        self._centre = logs.mean() + PESSIMISM * (logs.max() - logs.mean())
+        self._centre = logs.mean() + pessimism * (logs.max() - logs.mean())
         warped = (logs - self._centre) / self._spread
         fits = {bend: self._fit(points[good], warped, bend) for bend in BENDS[: 1 + bendable.any()]}
         self._bend = max(fits, key=lambda bend: fits[bend].log_likelihood)

@@ -5,6 +5,7 @@ import shutil
 import signal
 from pathlib import Path
 
+import fake_bridge
 import numpy as np
 import pytest
 from parts import qube, until
@@ -13,6 +14,7 @@ import qube_rt
 from qube_rt import InputError
 from qube_rt.controllers.tuner.costs import Scoring
 from qube_rt.drivers.quanser_qube import QuanserQube
+from qube_rt.rt_core.safety import LIMIT_TRIPS
 
 FIXTURES = Path(__file__).parents[1] / "fixtures"
 STUDY = Path(__file__).with_name("study-1.json")
@@ -29,11 +31,15 @@ def peak(run): return abs(run.u).max()
 
 
 def test_quansers_gains_are_improved_and_the_result_runs():
-    rig = qube_rt.make_rig(vary=7)
-    study = qube_rt.tune("lqr", rig, settings=QUANSER, fast=True, out="k.json")
-    assert list(study.first.values.values()) == QUANSER["K"]
-    assert study.best.cost < 0.75 * study.first.cost
-    assert sum(trial.cost is None for trial in study.trials) <= 4
+    shares, stops = [], []
+    for seed in range(5):
+        rig = qube_rt.make_rig(vary=seed)
+        study = qube_rt.tune("lqr", rig, settings=QUANSER, fast=True, out="k.json", overwrite=True)
+        assert list(study.first.values.values()) == QUANSER["K"]
+        shares.append(study.best.cost / study.first.cost)
+        stops.append(sum(trial.failure.startswith(LIMIT_TRIPS) for trial in study.trials))
+    assert np.median(shares) < 0.75
+    assert np.median(stops) <= 2
     run = qube_rt.run("k.json", rig, fast=True, reference="square:0.5,0.25", log="k.mcap")
     scoring = Scoring(run, 400, 8.0)
     assert scoring.tracking() + scoring.effort() == pytest.approx(study.best.cost)
@@ -263,6 +269,13 @@ def test_a_real_disk_is_centred_after_a_trip_and_a_fault_ends_the_study(plug_in)
     assert {trial.failure.partition(":")[0] for trial in study.trials} == {"", "speed_limit"}
     assert study.trials[-1].cost == 1
     assert device.is_off
+
+
+def test_the_serial_bridge_waits_while_the_tuner_thinks(plug_in_bridge, monkeypatch):
+    bridge, ask = plug_in_bridge(), qube_rt.Study.ask
+    monkeypatch.setattr(qube_rt.Study, "ask", lambda study: bridge.pass_time(1.0) or ask(study))
+    study = qube_rt.tune("pid", fake_bridge.RIG, trials=3, duration=1, log=False)
+    assert [trial.failure for trial in study.trials] == [""] * 3
 
 
 def test_a_careful_study_ends_if_its_start_fails():

@@ -80,6 +80,14 @@ def test_it_finds_an_interior_optimum_whatever_the_costs_scale():
         assert bowl(**study.best.values) < 1.002
 
 
+def test_it_leaves_a_local_optimum():
+    def two_hollows(a, b):
+        wide, narrow = ((a - 0.6) ** 2 + (b - 0.55) ** 2) / 0.08, ((a - 0.15) ** 2 + (b - 0.85) ** 2) / 0.02
+        return -math.exp(-wide) - 1.5 * math.exp(-narrow)
+
+    assert searched(Study(SQUARE), two_hollows, 45).best.cost < -1.4
+
+
 def test_a_log_scale_finds_a_small_optimum():
     study = searched(Study({"r": "1e-6:100:log"}), lambda r: math.log10(r / 3e-5) ** 2, 10)
     assert study.best.values["r"] == pytest.approx(3e-5, rel=0.3)
