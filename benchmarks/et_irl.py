@@ -7,6 +7,7 @@ from pathlib import Path
 
 import numpy as np
 import psutil
+from measure import scratch_folder
 from msgspec.structs import replace
 from scipy.linalg import solve_continuous_are
 
@@ -132,7 +133,7 @@ def rigs():
 
 
 class Timed(EtIrl):
-    """Notes the time of each step, whether it changed the critic, and now and then the memory in use."""
+    """Notes the time of each step, whether it worked on the critic, and now and then the memory in use."""
 
     def prepare(self, setup):
         super().prepare(setup)
@@ -145,7 +146,7 @@ class Timed(EtIrl):
         before, start = self._progress(), time.perf_counter()
         u = super().step(obs)
         tick = round(obs.t / obs.period)
-        self._ticks[tick] = time.perf_counter() - start, self._progress() != before
+        self._ticks[tick] = time.perf_counter() - start, self._progress() != before or self._learner.busy
         if tick % 6000 == 5999:
             self._memory.append(psutil.Process().memory_info().rss / 1e6)
         return u
@@ -164,6 +165,9 @@ def speed():
         start = time.perf_counter()
         controller.reset()
         print(f"reset() takes {(time.perf_counter() - start) * 1e6:.0f} µs")
+    with scratch_folder():
+        live = qube_rt.run("et-irl", duration=30, settings={"probe": 2}).summary
+    print(f"In real time, read to write: p99 {live.busy_p99 * 1e6:.0f} µs, worst {live.busy_max * 1e6:.0f}")
 
 
 if __name__ == "__main__":

@@ -4,7 +4,7 @@ import math
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from operator import mul
-from typing import Any
+from typing import Any, ClassVar
 
 import numpy as np
 
@@ -13,11 +13,12 @@ from qube_rt.controllers.et_irl.fence import Fence
 from qube_rt.controllers.et_irl.learning import Cost, Knowledge, Learner
 from qube_rt.controllers.et_irl.probing import Probe
 from qube_rt.controllers.et_irl.sensing import InputPath, Observer, Smoother
-from qube_rt.controllers.et_irl.settings import TUNINGS, Problem
+from qube_rt.controllers.et_irl.settings import MAX_WEIGHT, TUNINGS, Problem
 from qube_rt.controllers.et_irl.trained import KIND, TrainedIrl
 from qube_rt.controllers.shipped import load_shipped
 from qube_rt.controllers.swingup import SwingUp
 from qube_rt.rt_core.errors import InputError, number, unknown, vector, whole_number
+from qube_rt.rt_core.live import POSITIVE
 from qube_rt.rt_core.plant import Array
 from qube_rt.rt_core.protocols import Observation, Setup
 from qube_rt.rt_core.store import check_fits
@@ -41,7 +42,13 @@ class _Balancer:
 class EtIrl:
     """docs/et-irl.md explains the settings. Without `trained` or `K` it takes the shipped critic for the plant."""
 
-    live = ("trigger", "learn", "probe", "Q", "R")
+    live: ClassVar = {
+        "trigger": (0, 1),
+        "learn": (0, 1),
+        "probe": POSITIVE,
+        "Q": (0, MAX_WEIGHT),
+        "R": (1 / MAX_WEIGHT, MAX_WEIGHT),
+    }
 
     def __init__(
         self,
@@ -68,7 +75,7 @@ class EtIrl:
             raise InputError("learn, fence and remember are true or false")
         if rule not in RULES:
             raise unknown("rule", rule, RULES)
-        self._given, self.K, self.rule, self.learn, self.fence = trained, K, rule, learn, fence
+        self._given, self.K, self.rule, self.learn, self.fence = trained, K, rule, bool(learn), fence
         self.remember = remember
         self.Q: Any = Q
         self.R: Any = R
@@ -156,9 +163,10 @@ class EtIrl:
         if not math.isfinite(sum(obs.x.tolist())):  # from a user's estimator; the safety layer stops the run
             return math.nan
         x, g = self._sense(obs)
-        if iterates := self._learner.due and self.learn:  # on a tick of its own, to keep the worst one short
-            self._learner.iterate(self._cost)
-            self._show_learning()
+        if busy := self._learner.busy and self.learn:
+            self._learner.advance(self._cost)
+            if not self._learner.busy:
+                self._show_learning()
         wanted, holding = self._wanted(obs, x, g)
         limit = obs.limits.voltage
         wanted = max(-limit, min(limit, wanted))
@@ -167,7 +175,7 @@ class EtIrl:
         self.signals["event"] = float(due or self._held is None)
         if due or self._held is None:
             self._held, self._held_for = wanted, 0.0
-            if self._learner.ready and not iterates:
+            if self._learner.ready and not busy:
                 self._close_interval(x, g)
         return self._held
 
@@ -176,6 +184,8 @@ class EtIrl:
         self._learner.close_interval(self._cost)
         self._observer.f[0] += g[0] * (self._load(x) - load)  # its f is only what the load leaves out
         self.signals["residual"] = self._learner.residual
+        if not self._learner.busy:
+            self._show_learning()
 
     def _sense(self, obs: Observation) -> tuple[list[float], list[float]]:
         """The state and g. It also extends the interval that is being learned from."""
@@ -214,11 +224,11 @@ class EtIrl:
         signals.update(zip(self._names["z"], features.z.tolist(), strict=True))
         signals["value"] = dot(features.psi, self._learner.knowledge.weights)
         if signals["outside"]:  # where there is no z, the law is the linear one that it has at zero
-            u = sum(map(mul, self._gain, target)) - sum(map(mul, self._gain, x))
+            u = sum(map(mul, self._learner.gain, target)) - sum(map(mul, self._learner.gain, x))
         else:
             u = -dot(features.h, self._learner.knowledge.policy)
-            if (loop_gain := self._loop_gain * steepening**2) > STEEPEST_LOOP:
-                u *= max(STEEPEST_LOOP, self._loop_gain) / loop_gain
+            if (loop_gain := self._learner.loop_gain * steepening**2) > STEEPEST_LOOP:
+                u *= max(STEEPEST_LOOP, self._learner.loop_gain) / loop_gain
         holding = self._hold(target[0], target[joints], x[0], x[joints], obs.period)
         holding += self._learner.steady_load if self._pendulum else acceleration / g[0]
         u += holding + (probing := self._probing(obs, x))
@@ -273,7 +283,6 @@ class EtIrl:
 
     def _show_learning(self) -> None:
         learner, signals = self._learner, self.signals
-        self._gain, self._loop_gain = learner.gain, learner.loop_gain
         signals.update(residual=learner.residual, updates=learner.updates, refusals=learner.refusals)
-        signals.update(zip(self._names["k"], self._gain, strict=True))
+        signals.update(zip(self._names["k"], self._learner.gain, strict=True))
         signals.update(zip(self._names["w"], learner.knowledge.weights.tolist(), strict=True))

@@ -1,8 +1,10 @@
 """Policy iteration inside the loop: gather an interval, evaluate the policy, and improve it if that is safe."""
 
 import math
+from collections.abc import Callable
 from copy import copy
 from dataclasses import dataclass
+from operator import mul
 from typing import NamedTuple
 
 import numpy as np
@@ -95,11 +97,13 @@ class Learner:
         plant = setup.plant.name
         self._features = features = Features(plant, problem)
         plain = Features(plant, problem.unbounded())
-        self._intervals = _Interval(features), _Interval(plain)
+        self._intervals = [
+            _Interval(each) for each in ([features] if problem == problem.unbounded() else [features, plain])
+        ]
         self._rate, self._tolerance, self._decay = rate, tolerance, TUNINGS[plant].decay
         self._gain_map = features.gain_map(g)
-        self._loop_gain = (setup.period + setup.latency) * g @ self._gain_map[len(g) :]
-        self._demands = self._gain_map * np.array(TUNINGS[plant].scales)[:, None] / setup.limits.voltage
+        self._per_loop = (np.append(0 * g, g) * (setup.period + setup.latency)).tolist()
+        self._per_limit = [scale / setup.limits.voltage for scale in TUNINGS[plant].scales]
         self._most_demand = MAX_DEMAND if plant == "furuta" else math.inf
         self._terms = np.zeros(len(losses.blank_balance(features.states)))
         self._slope = np.zeros(features.size)
@@ -111,7 +115,9 @@ class Learner:
     def reset(self, knowledge: Knowledge) -> None:
         self.knowledge = knowledge.copy()
         self.losses = losses.fit_losses(knowledge.balance)
-        self.residual, self.updates, self.refusals, self.due = 0.0, 0, 0, False
+        self.residual, self.updates, self.refusals = 0.0, 0, 0
+        self._stage: Callable[[Cost], None] | None = None
+        self._adopt(self.knowledge.policy)
         self.interrupt()
 
     def rehearse(self, knowledge: Knowledge) -> None:
@@ -133,12 +139,8 @@ class Learner:
         self._begin_interval()
 
     @property
-    def gain(self) -> list[float]:
-        return [dot(line, self.knowledge.policy) for line in self._gain_map]
-
-    @property
-    def loop_gain(self) -> float:
-        return dot(self._loop_gain, self.knowledge.policy)
+    def busy(self) -> bool:
+        return self._stage is not None
 
     @property
     def ready(self) -> bool:
@@ -175,7 +177,7 @@ class Learner:
         self._length += dt
 
     def close_interval(self, cost: Cost) -> None:
-        """Learn from it. `due` then says whether to `iterate`."""
+        """Learn from it. It may then be `busy`, until it has been told to `advance` a few times."""
         known, row = self.knowledge, self._intervals[0].row
         for interval in self._intervals:
             interval.row /= self._length
@@ -185,39 +187,39 @@ class Learner:
         )
         if moving := STILL**2 < rates < math.inf:
             self._remember(1 + angles + rates)
-        self.due = self._rate is None or (moving and self._descend(self._rate) < self._tolerance)
+        due = self._rate is None or (moving and self._descend(self._rate) < self._tolerance)
+        if due and known.seconds >= MIN_DATA:
+            self._stage = self._evaluate if self._rate is None else self._propose
         self._begin_interval()
 
+    def advance(self, cost: Cost) -> None:
+        """The next stage of a step of policy iteration. Each gets a tick of its own, to keep the worst one short."""
+        stage, self._stage = self._stage, None
+        if stage:
+            stage(cost)
+
     def iterate(self, cost: Cost) -> None:
-        """One step of policy iteration. Least squares first evaluates the policy, and both halves must agree."""
-        known, self.due = self.knowledge, False
-        if known.seconds < MIN_DATA:
-            return
-        both = known.sums[0] + known.sums[1]
-        if self._rate is not None:
-            self._improve(cost, both)
-            return
-        weights, first, second = (self._value(sums, known.policy, cost) for sums in (both, *known.sums))
-        size = max(self._size(both, weights), 2 * cost.effort * self._size(both, known.policy))
-        if self._size(both, first - second) < AGREEMENT * size:
-            known.weights = weights
-            self._improve(cost, both)
-        else:
-            self.refusals += 1
+        """A whole step, by least squares."""
+        self._stage = self._evaluate if self.knowledge.seconds >= MIN_DATA else None
+        while self.busy:
+            self.advance(cost)
 
     def keeps_stability(self, policy: Array) -> bool:
         """Whether the data shows its gain to be stable with a margin, or about as stable as the present one."""
-        if not 0 < dot(self._loop_gain, policy) < max(MAX_LOOP_GAIN, self.loop_gain):
-            return False
-        if self._demand(policy) > max(self._most_demand, self._demand(self.knowledge.policy)):
+        _, loop_gain, demand = self._sizes(policy)
+        if not 0 < loop_gain < max(MAX_LOOP_GAIN, self.loop_gain) or demand > max(
+            self._most_demand, self._demand
+        ):
             return False
         sums = self.knowledge.plain_sums[0] + self.knowledge.plain_sums[1]
         if self._settling(sums, policy, self._decay) < math.inf:
             return True
         return self._settling(sums, policy, 0.0) < SLOWER * self._settling(sums, self.knowledge.policy, 0.0)
 
-    def _demand(self, policy: Array) -> float:
-        return math.hypot(*(dot(line, policy) for line in self._demands))
+    def _sizes(self, policy: Array) -> tuple[list[float], float, float]:
+        """Its gain at zero, its loop gain, and the share of the input's limit that it asks in ordinary motion."""
+        gain = [dot(line, policy) for line in self._gain_map]
+        return gain, sum(map(mul, gain, self._per_loop)), math.hypot(*map(mul, gain, self._per_limit))
 
     def _settling(self, sums: Array, policy: Array, decay: float) -> float:
         """Lyapunov's test: the size of the gain's value of e^(2 decay t) |x|², if that is positive definite."""
@@ -246,7 +248,7 @@ class Learner:
         share = min(1.0, length / min(known.seconds, TYPICAL_TIME))
         known.typical_residual += share * (min(surprise, usual) - known.typical_residual)
         half = int(known.seconds / TURN) % 2
-        for sums, interval in zip((known.sums, known.plain_sums), self._intervals, strict=True):
+        for sums, interval in ((known.sums, self._intervals[0]), (known.plain_sums, self._intervals[-1])):
             bellman.remember(sums[half], interval.row, keep**2, trust * length / size**2)
 
     def _descend(self, rate: float) -> float:
@@ -257,16 +259,37 @@ class Learner:
         self.knowledge.weights -= step / scales
         return math.sqrt(dot(step, step))
 
-    def _improve(self, cost: Cost, both: Array) -> None:
+    def _evaluate(self, cost: Cost) -> None:
+        """On all intervals, if both halves of them tell the same."""
         known = self.knowledge
-        change = known.weights / (2 * cost.effort) - known.policy
+        both = known.sums[0] + known.sums[1]
+        weights, first, second = (self._value(sums, known.policy, cost) for sums in (both, *known.sums))
+        size = max(self._size(both, weights), 2 * cost.effort * self._size(both, known.policy))
+        if self._size(both, first - second) < AGREEMENT * size:
+            known.weights, self._stage = weights, self._propose
+        else:
+            self.refusals += 1
+
+    def _propose(self, cost: Cost) -> None:
+        known = self.knowledge
+        both, change = known.sums[0] + known.sums[1], known.weights / (2 * cost.effort) - known.policy
         allowed, wanted = MAX_STEP * self._size(both, known.policy), self._size(both, change)
-        candidate = known.policy + change * (allowed / wanted if wanted > allowed > 0 else 1.0)
-        if self.keeps_stability(candidate) and (self._rate is None or self._is_better(candidate, cost, both)):
-            known.policy = candidate
+        self._candidate = known.policy + change * (allowed / wanted if wanted > allowed > 0 else 1.0)
+        if self._rate is None or self._is_better(self._candidate, cost, both):
+            self._stage = self._improve
+        else:
+            self.refusals += 1
+
+    def _improve(self, cost: Cost) -> None:
+        if self.keeps_stability(self._candidate):
+            self._adopt(self._candidate)
             self.updates += 1
         else:
             self.refusals += 1
+
+    def _adopt(self, policy: Array) -> None:
+        self.knowledge.policy = policy
+        self.gain, self.loop_gain, self._demand = self._sizes(policy)
 
     def _is_better(self, policy: Array, cost: Cost, both: Array) -> bool:
         """Whether its value is the lower, over the data. A critic that has not converged does not promise that."""
