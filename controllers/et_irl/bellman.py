@@ -13,6 +13,7 @@ import math
 
 import numpy as np
 
+from qube_rt.controllers.et_irl.critic import features_at
 from qube_rt.models.compiled import compiled
 from qube_rt.rt_core.plant import Array
 
@@ -22,13 +23,19 @@ RIDGE = 1e-3  # 1/s, on the features that are not quadratic
 
 @compiled
 def extend(
-    row: Array, before: Array, after: Array, psi: Array, h: Array, u: float, dt: float, fade: float
+    row: Array, shape: Array, powers: Array, start: Array, end: Array, u: float, dt: float, fade: float
 ) -> None:
-    """Add a tick. `before` and `after` are ψ at its ends, and the rest is at its middle."""
-    for i in range(len(psi)):
-        row[DRIFT, i] += fade * (after[i] - before[i] - h[i] * u * dt)
+    """Add the tick between two samples, which begin with the state and g, by the midpoint rule."""
+    n, size = shape.shape[1], len(powers)
+    origin, z, psi, h = np.zeros(n), np.empty(n), np.empty(size), np.empty(size)
+    for sample, sign in ((start, -1.0), (end, 1.0), ((start + end) / 2, 0.0)):
+        features_at(shape, powers, sample[:n], origin, sample[n:], z, psi, h)
+        for i in range(size):
+            row[DRIFT, i] += fade * sign * psi[i]
+    for i in range(size):
+        row[DRIFT, i] -= fade * h[i] * u * dt
         row[FEATURES, i] += fade * psi[i] * dt
-        for j in range(len(psi)):
+        for j in range(size):
             row[PRODUCTS + i, j] += fade * h[i] * h[j] * dt
 
 

@@ -30,7 +30,7 @@ def barrier(x: float, lower: float, upper: float, edge: float) -> tuple[float, f
 
 
 @compiled
-def _features(
+def features_at(
     shape: Array, powers: Array, x: Array, target: Array, g: Array, z: Array, psi: Array, h: Array
 ) -> float:
     n = len(x)
@@ -74,20 +74,20 @@ class Features:
         self.slopes = [
             barrier(0.0, *each)[1] for each in zip(problem.lower, problem.bounds, edges, strict=True)
         ]
-        self._shape = np.array([problem.lower, problem.bounds, edges, self.slopes])
-        self._targets = (TARGET_SHARE * self._shape[:2].T).tolist()
+        self.shape = np.array([problem.lower, problem.bounds, edges, self.slopes])
+        self._targets = (TARGET_SHARE * self.shape[:2].T).tolist()
         self.pairs = np.array(list(combinations_with_replacement(range(n), 2)))
         powers = [np.bincount(pair, minlength=2 * n).tolist() for pair in self.pairs]
-        if plant == "link" and np.isfinite(self._shape).all() and not self._shape[:2].sum(axis=0).any():
+        if plant == "link" and np.isfinite(self.shape).all() and not self.shape[:2].sum(axis=0).any():
             powers += SHAPING
-        self._powers, self.size = np.array(powers, dtype=np.float64), len(powers)
-        self.scales = np.prod(np.array([*TUNINGS[plant].scales, *[1.0] * n]) ** self._powers, axis=1)
+        self.powers, self.size = np.array(powers, dtype=np.float64), len(powers)
+        self.scales = np.prod(np.array([*TUNINGS[plant].scales, *[1.0] * n]) ** self.powers, axis=1)
         self.squares = np.flatnonzero(self.pairs[:, 0] == self.pairs[:, 1])
         self.z, self.psi, self.h = np.zeros(n), np.zeros(self.size), np.zeros(self.size)
 
     def at(self, x: Array, target: Array, g: Array) -> float:
         """Fills in `z`, `psi` and `h`, about `target`. Returns by how much the barrier steepens a rate."""
-        return _features(self._shape, self._powers, x, target, g, self.z, self.psi, self.h)
+        return features_at(self.shape, self.powers, x, target, g, self.z, self.psi, self.h)
 
     def allowed(self, state: int, target: float) -> float:
         low, high = self._targets[state]

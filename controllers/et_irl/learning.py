@@ -70,22 +70,8 @@ class _Interval:
     """The row that is being gathered, in one set of features."""
 
     def __init__(self, features: Features) -> None:
-        self._features, self._origin = features, np.zeros(features.states)
+        self.shape, self.powers = features.shape, features.powers
         self.row = np.zeros((bellman.PRODUCTS + features.size, features.size))
-
-    def reach(self, sample: Array) -> Array:
-        """Returns ψ there."""
-        n = self._features.states
-        self._features.at(sample[:n], self._origin, sample[n : n + n // 2])
-        return self._features.psi
-
-    def begin(self, sample: Array) -> None:
-        self._before = self.reach(sample).copy()
-
-    def extend(self, middle: Array, end: Array, u: float, dt: float, fade: float) -> None:
-        before = self._before
-        self.begin(end)
-        bellman.extend(self.row, before, self._before, self.reach(middle), self._features.h, u, dt, fade)
 
 
 class Learner:
@@ -167,13 +153,11 @@ class Learner:
         """`sample` is from the `Smoother`."""
         last, self._last = self._last, sample
         if last is None:
-            for interval in self._intervals:
-                interval.begin(sample)
             return
         felt = losses.add_tick(self._terms, last, sample, self.losses, dt)
-        middle, fade = (sample + last) / 2, math.exp(-rho * (self._length + dt / 2))
+        fade = math.exp(-rho * (self._length + dt / 2))
         for interval in self._intervals:
-            interval.extend(middle, sample, felt, dt, fade)
+            bellman.extend(interval.row, interval.shape, interval.powers, last, sample, felt, dt, fade)
         self._length += dt
 
     def close_interval(self, cost: Cost) -> None:

@@ -98,10 +98,19 @@ class Observer:
 
 
 @compiled
-def _slide(window: Array, newest: Array, weights: Array) -> Array:
-    smooth = np.zeros(len(newest))
+def _slide(window: Array, weights: Array, before: Array, now: Array, period: float, has_motor: bool) -> Array:
+    """`now` is the angles, g and u. It becomes `before`."""
+    joints, width = len(now) // 2, window.shape[1]
+    newest, smooth = np.zeros(width), np.zeros(width)
+    for j in range(joints):
+        newest[j], newest[joints + j] = (now[j] + before[j]) / 2, (now[j] - before[j]) / period
+        newest[2 * joints + j], before[j] = now[joints + j], now[j]
+    newest[-3] = now[-1]
+    if has_motor:
+        newest[-2] = max(-1.0, min(1.0, now[-1] / SIGN_VOLTS))
+        newest[-1] = max(-1.0, min(1.0, newest[joints] / FADE_RATE))
     for age in range(len(window)):
-        for i in range(len(newest)):
+        for i in range(width):
             window[age, i] = window[age + 1, i] if age + 1 < len(window) else newest[i]
             smooth[i] += weights[age] * window[age, i]
     return smooth
@@ -111,24 +120,20 @@ class Smoother:
     """The recent past for learning. States, g and the input pass through the same centred filter, so none lags."""
 
     def __init__(self, plant: Plant, period: float, reach: float) -> None:
+        joints = len(plant.joints)
         self._weights, self._period = triangle(margin(period, reach)), period
-        self._window = np.zeros((len(self._weights), 3 * len(plant.joints) + 3))
+        self._window, self._before = np.zeros((len(self._weights), 3 * joints + 3)), np.zeros(joints)
         self._has_motor = plant.input_unit == "V"  # the link is driven by a torque
-        _slide(self._window, np.zeros(self._window.shape[1]), self._weights)  # loads it before the first tick
+        self.reset()
+        self.update([0.0] * joints, [0.0] * joints, 0.0)  # loads the compiled code before the first tick
         self.reset()
 
     def reset(self) -> None:
-        self._before: list[float] = []
-        self._missing = len(self._window)
+        self._missing = len(self._window) + 1
 
     def update(self, angles: list[float], g: list[float], u: float) -> Array | None:
         """The state, g, u and the signs of u and of the first rate, as they were a reach ago."""
-        before, self._before = self._before, angles
-        if not before:
-            return None
-        middle = [(now + then) / 2 for now, then in zip(angles, before, strict=True)]
-        rates = [(now - then) / self._period for now, then in zip(angles, before, strict=True)]
-        signs = [max(-1.0, min(1.0, v)) * self._has_motor for v in (u / SIGN_VOLTS, rates[0] / FADE_RATE)]
-        smooth = _slide(self._window, np.array([*middle, *rates, *g, u, *signs]), self._weights)
+        now = np.array([*angles, *g, u])
+        smooth = _slide(self._window, self._weights, self._before, now, self._period, self._has_motor)
         self._missing = max(0, self._missing - 1)
         return None if self._missing else smooth
