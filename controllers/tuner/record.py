@@ -19,7 +19,7 @@ MAX_BYTES = 20_000_000
 Numbers: TypeAlias = dict[str, int | float]  # whole numbers stay whole
 
 
-class Trial(msgspec.Struct, frozen=True, omit_defaults=True):
+class Trial(msgspec.Struct, frozen=True, omit_defaults=True, forbid_unknown_fields=True):
     """A bad trial has no `cost`, and `failure` says why. An `earlier` one was made outside the study."""
 
     values: Numbers
@@ -29,7 +29,7 @@ class Trial(msgspec.Struct, frozen=True, omit_defaults=True):
     earlier: bool = False
 
 
-class Part(msgspec.Struct, frozen=True, omit_defaults=True):
+class Part(msgspec.Struct, frozen=True, omit_defaults=True, forbid_unknown_fields=True):
     """A controller: a built-in's name, perhaps with a trained file, or else the class name of a user's `own`."""
 
     name: str
@@ -38,7 +38,7 @@ class Part(msgspec.Struct, frozen=True, omit_defaults=True):
     checksum: int | None = None
 
 
-class Subject(msgspec.Struct, frozen=True):
+class Subject(msgspec.Struct, frozen=True, forbid_unknown_fields=True):
     """What is tuned. `settings` are those that stay fixed, and the whole of a vector whose entries are tuned."""
 
     controller: Part
@@ -48,7 +48,7 @@ class Subject(msgspec.Struct, frozen=True):
     settings: dict[str, Any]
 
 
-class Record(msgspec.Struct, kw_only=True):
+class Record(msgspec.Struct, kw_only=True, forbid_unknown_fields=True):
     """Paths are absolute here, and in the file they lead from its folder."""
 
     kind: str = KIND

@@ -19,7 +19,7 @@ LARGEST = 1e100
 USAGE = "LOW:HIGH, LOW:HIGH:STEP or LOW:HIGH:log"
 
 
-class Range(msgspec.Struct, frozen=True, omit_defaults=True):
+class Range(msgspec.Struct, frozen=True, omit_defaults=True, forbid_unknown_fields=True):
     """With a `step`, values are `low` plus a multiple of it."""
 
     low: float
