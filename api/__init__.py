@@ -11,7 +11,6 @@ __version__ = "0.1.0"
 if TYPE_CHECKING:
     from qube_rt.analysis import check_controller as check_controller
     from qube_rt.analysis import linearize as linearize
-    from qube_rt.analysis import swing_up_trial as swing_up_trial
     from qube_rt.catalog import make_controller as make_controller
     from qube_rt.commissioning import doctor as doctor
     from qube_rt.data import collect as collect
@@ -51,6 +50,7 @@ if TYPE_CHECKING:
     from qube_rt.sim.batch import Batch as Batch
     from qube_rt.steering import monitor as monitor
     from qube_rt.training import train_ddpg as train_ddpg
+    from qube_rt.training import train_ddpg_seeds as train_ddpg_seeds
     from qube_rt.training import train_et_irl as train_et_irl
     from qube_rt.training import train_gp_fl as train_gp_fl
     from qube_rt.training import train_koopman_mpc as train_koopman_mpc
@@ -59,7 +59,7 @@ if TYPE_CHECKING:
     from qube_rt.tuning import tune as tune
 
 _EXPORTS = {
-    "analysis": ("check_controller", "linearize", "swing_up_trial"),
+    "analysis": ("check_controller", "linearize"),
     "catalog": ("make_controller",),
     "commissioning": ("doctor",),
     "data": ("collect", "import_data", "load_data"),
@@ -67,7 +67,7 @@ _EXPORTS = {
     "evaluation": ("evaluate",),
     "modelling": ("fit_dnn", "fit_gp", "fit_koopman", "fit_physics", "load_model", "score"),
     "models.dataset": ("Dataset",),
-    "training": ("train_ddpg", "train_et_irl", "train_gp_fl", "train_koopman_mpc"),
+    "training": ("train_ddpg", "train_ddpg_seeds", "train_et_irl", "train_gp_fl", "train_koopman_mpc"),
     "models.koopman.estimator": ("Koopman", "choose_koopman"),
     "models.koopman.dictionary": ("Dictionary",),
     "models.gp.process": ("GaussianProcess", "Kernel"),

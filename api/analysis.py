@@ -7,14 +7,12 @@ from typing import Any
 from qube_rt.catalog import ControllerSpec, make_controller
 from qube_rt.connecting import check_timing
 from qube_rt.models.linear import SmoothModel, StateSpace, discretize
-from qube_rt.rigs import MAX_SEED, RigSpec, make_rig
+from qube_rt.rigs import RigSpec, make_rig
 from qube_rt.rt_core.contract import check
-from qube_rt.rt_core.errors import number, unknown, vector, whole_number
+from qube_rt.rt_core.errors import number, unknown, vector
 from qube_rt.rt_core.plant import PLANTS
 from qube_rt.rt_core.protocols import Setup
-from qube_rt.sim.trial import TrialResults, run_trials
 
-MAX_TRIALS = 1_000_000
 _POINTS: dict[str, dict[str, Sequence[float]]] = {
     "furuta": {"up": (0.0, 0.0, 0.0, 0.0), "down": PLANTS["furuta"].rest},
     "disk": {"up": (0.0, 0.0), "down": (0.0, 0.0)},
@@ -38,25 +36,6 @@ def linearize(
     point = [0.0] * len(states) if at is None else vector("at", at, states)
     model = SmoothModel(rig.plant, rig.parameters).linearize(point)
     return model if period is None else discretize(model, number("the period", period, 1e-9, 10))
-
-
-def swing_up_trial(
-    controller: ControllerSpec = "swingup",
-    rig: RigSpec = "sim:furuta",
-    *,
-    trials: int = 200,
-    vary: bool = False,
-    seed: int = 0,
-    period: float = 0.01,
-    settings: Mapping[str, Any] | None = None,
-    balance: ControllerSpec | None = None,
-) -> TrialResults:
-    """Run the swing-up trial in virtual time, on the seeds from `seed` up."""
-    rig = make_rig(rig)
-    first = whole_number("the seed", seed, 0, MAX_SEED)
-    seeds = range(first, first + whole_number("trials", trials, 1, MAX_TRIALS))
-    law = make_controller(controller, settings, balance)
-    return run_trials(law, rig, check_timing(rig, period, fast=True), seeds, vary)
 
 
 def check_controller(

@@ -1,6 +1,7 @@
 """Turning a controller's name and settings into a controller."""
 
 import inspect
+import io
 import os
 import pkgutil
 import zlib
@@ -17,7 +18,7 @@ from qube_rt.controllers.tuner.record import Part, Subject, is_study, read_recor
 from qube_rt.rt_core.errors import InputError, QubeError, number, unknown
 from qube_rt.rt_core.files import as_path
 from qube_rt.rt_core.protocols import Controller, Setup
-from qube_rt.rt_core.store import check_fits, load_stored
+from qube_rt.rt_core.store import Storable, check_fits, load_stored
 from qube_rt.rt_core.user_code import describe, is_code_spec, load_object, source_of
 
 ControllerSpec: TypeAlias = Any  # a name, a file, a class, an instance, or the result of training or tuning
@@ -40,7 +41,7 @@ TRAINED = {
 }
 STUDY = "qube_rt.controllers.tuner.study:Study"
 TUNED = "tuned"  # the setting that gives a study to a user's own controller
-NOT_SETTINGS = ("live", "redesigned")
+NOT_SETTINGS = ("live",)
 MAX_RECORDED_NUMBERS = 10_000
 
 
@@ -229,10 +230,14 @@ def _plain(value: object) -> object:
 
 
 def trained_files(controller: Controller) -> dict[str, bytes]:
-    """The files that a prepared controller was made from, for its log."""
+    """What a prepared controller was trained into, as a file's content for its log."""
     inner = controller.balance if isinstance(controller, SwingUp) else controller
-    file = getattr(getattr(inner, "trained", None), "file", None)
-    return {"controller": file.read_bytes()} if isinstance(file, Path) else {}
+    if not isinstance(trained := getattr(inner, "trained", None), Storable):
+        return {}
+    if (file := getattr(trained, "file", None)) and file.is_file():
+        return {"controller": file.read_bytes()}
+    trained.stored().write(content := io.BytesIO())
+    return {"controller": content.getvalue()}
 
 
 def _find(spec: ControllerSpec) -> tuple[Any, dict[str, Any]]:

@@ -12,6 +12,7 @@ from typing import Any
 import msgspec
 
 from qube_rt.catalog import BUILT_IN, ControllerSpec, check_settings_held, make_controller, record_of
+from qube_rt.controllers.shipped import is_shipped
 from qube_rt.rt_core import replay as core
 from qube_rt.rt_core.contract import prepare, warm_up
 from qube_rt.rt_core.errors import InputError
@@ -122,7 +123,7 @@ class _Logged:
         return str(spec).lower() == record["name"] or (path.is_file() and path.read_bytes() == self._trained)
 
     def _spec(self, record: dict[str, Any]) -> str | Path:
-        if self._trained is None:
+        if self._trained is None or is_shipped(self._trained):
             return str(record["name"])
         path = self._folder / "the-logged-controller.npz"
         path.write_bytes(self._trained)

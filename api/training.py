@@ -4,6 +4,8 @@ import dataclasses
 import logging
 import zlib
 from collections.abc import Callable, Iterable, Mapping
+from contextlib import closing
+from functools import partial
 from pathlib import Path
 from typing import Any
 
@@ -11,7 +13,7 @@ import msgspec
 
 from qube_rt.catalog import make_controller
 from qube_rt.connecting import check_timing
-from qube_rt.controllers.ddpg.policy import TrainedPolicy
+from qube_rt.controllers.ddpg.policy import TrainedPolicy, merit
 from qube_rt.controllers.ddpg.settings import DdpgSettings
 from qube_rt.controllers.et_irl.controller import EtIrl
 from qube_rt.controllers.et_irl.settings import TUNINGS
@@ -28,16 +30,18 @@ from qube_rt.models.prediction import LearnedModel
 from qube_rt.rigs import MAX_SEED, RigSpec, make_rig
 from qube_rt.rt_core.errors import DeviceError, InputError, QubeError, number, unknown, whole_number
 from qube_rt.rt_core.files import PathLike, as_path, check_writable
+from qube_rt.rt_core.parallel import count_workers, spread
 from qube_rt.rt_core.result import Interrupted
 from qube_rt.rt_core.rig import Limits
 from qube_rt.rt_core.rig_file import amend, rig_toml
-from qube_rt.rt_core.safety import LIMIT_TRIPS
+from qube_rt.rt_core.safety import Cause
 from qube_rt.rt_core.store import About, Stored, check_fits, load_stored
 from qube_rt.running import run
 
 logger = logging.getLogger("qube_rt")
 
 MODEL_PREFIX = "model."
+MAX_TRAININGS = 1000
 
 
 def train_koopman_mpc(data: DataSpec, form: str | None = None) -> trained.TrainedMpc:
@@ -90,9 +94,9 @@ def train_et_irl(
     except Interrupted:
         _keep_learning(learner, path)
         raise
-    if not result.ok and result.summary.cause not in LIMIT_TRIPS:
+    if fault := result.fault(Cause.STOP_COMMAND):
         _keep_learning(learner, path)
-        raise DeviceError(f"training stopped early, {result.summary.cause}: {result.summary.detail}")
+        raise DeviceError(f"training stopped early, {fault.cause}: {fault.detail}")
     if not learner.signals["updates"]:
         raise QubeError(
             f"no update was shown to be stable, from {learner.learned().knowledge.seconds:.0f} s of usable motion. "
@@ -161,6 +165,39 @@ def train_ddpg(
     if path:
         path.unlink(missing_ok=True)
     return dataclasses.replace(policy, origin=policy.origin | {"model": type(source).__name__})
+
+
+def train_ddpg_seeds(
+    seeds: int,
+    data: DataSpec | None = None,
+    *,
+    model: ModelSpec | None = None,
+    rig: RigSpec | None = None,
+    period: float | None = None,
+    workers: int | None = None,
+    scheduler: str | None = None,
+    fitting: Callable[[float], None] = lambda share: None,
+    finished: Callable[[TrainedPolicy], None] = lambda policy: None,
+    **settings: Any,
+) -> list[TrainedPolicy]:
+    """`train_ddpg` for this many seeds, from `seed` up, on all cores or a cluster. The best comes first.
+
+    All train inside the one model, so that their tests can be compared. `finished` is given each as it comes.
+    """
+    check_ddpg_settings(settings)
+    first, source = DdpgSettings(**settings).seed, _source(data, model)
+    processes = count_workers(workers, scheduler, whole_number("seeds", seeds, 1, MAX_TRAININGS))
+    check_fits("the model" if model else "the data", (source.plant, None), "furuta", 0.0)
+    rig = None if rig is None else make_rig(rig)
+    if isinstance(source, Dataset):
+        source = fit_dnn(source, rig=rig, seed=first, progress=fitting)
+    train = partial(train_ddpg, model=source, rig=rig, period=period, **settings)
+    jobs, policies = (partial(train, seed=seed) for seed in range(first, first + seeds)), []
+    with closing(spread(jobs, processes, scheduler)) as results:
+        for policy in results:
+            finished(policy)
+            policies.append(policy)
+    return sorted(policies, key=lambda policy: -merit(policy.kept))
 
 
 def check_ddpg_settings(names: Iterable[str]) -> None:

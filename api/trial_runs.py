@@ -85,7 +85,7 @@ class Contestant:
             else:
                 self._law.reset()
             run = Episode(rig, header, estimator, plan.reference, Outputs(log or False, True, bus)).run(self)
-        self.fault = run.fault
+        self.fault = run.fault()
         tick_time = float(np.quantile(self._times, 0.99)) if self._times else math.inf
         return Trial(*msgspec.structs.astuple(judge(plan, run)), seed, None, tick_time, log and str(log))  # type: ignore[call-arg]
 

@@ -23,7 +23,7 @@ CAP = 120.0  # s of training for each of the peer's runs
 
 
 def judged(policy, rig) -> str:
-    results = qube_rt.swing_up_trial(policy, rig, seed=FIRST_SEED, trials=100)
+    (results,) = qube_rt.evaluate(policy, rig, task="swingup", seed=FIRST_SEED, trials=100)
     figures = f"alpha {results.steady_alpha:.4f} rad, u {results.steady_u:.2f} V"
     return f"{results.success:.0%}, catch {results.catch_time:.2f} s, {figures}"
 

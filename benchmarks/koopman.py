@@ -99,8 +99,8 @@ def control() -> None:
     for seed in range(FIRST_SEED, FIRST_SEED + 40):
         rig = qube_rt.make_rig(vary=seed)
         trained = qube_rt.train_koopman_mpc(qube_rt.collect(rig, duration=300, fast=True, seed=seed))
-        trials += qube_rt.swing_up_trial(trained, rig, trials=5, seed=5 * seed).trials
-    catch = np.median([trial.summary.catch_time or np.inf for trial in trials])
+        trials += qube_rt.evaluate(trained, rig, task="swingup", trials=5, seed=5 * seed)[0].trials
+    catch = np.median([trial.catch_time for trial in trials])
     print(
         f"retrained on each of 40 varied rigs: {np.mean([trial.success for trial in trials]):.1%}, catch {catch:.2f} s"
     )

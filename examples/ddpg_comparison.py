@@ -14,7 +14,7 @@ def compare(seconds: float = 600, effort: float = 1.0, trials: int = 200, **sett
         "DNN": qube_rt.fit_dnn(data, rig="datasheet", effort=effort),
     }
     policies = {name: qube_rt.train_ddpg(model=model, **settings) for name, model in models.items()}
-    return {name: qube_rt.swing_up_trial(policy, trials=trials) for name, policy in policies.items()}
+    return {row.controller: row for row in qube_rt.evaluate(policies, task="swingup", trials=trials)}
 
 
 if __name__ == "__main__":

@@ -11,11 +11,10 @@ from numpy.typing import NDArray
 
 from qube_rt.models import smoothing
 from qube_rt.rt_core.errors import InputError, number
-from qube_rt.rt_core.files import PathLike, as_path
 from qube_rt.rt_core.plant import PLANTS, Array
 from qube_rt.rt_core.result import Run
 from qube_rt.rt_core.safety import FROZEN_TIME, Cause, Mode
-from qube_rt.rt_core.store import About, Stored
+from qube_rt.rt_core.store import About, Storable, Stored
 from qube_rt.rt_core.tables import Table
 
 Rows = NDArray[np.int64]
@@ -28,7 +27,7 @@ _UNTRUSTED = (Cause.FROZEN_ENCODER, Cause.STALL, Cause.AMPLIFIER_FAULT, Cause.LA
 
 
 @dataclass(frozen=True)
-class Dataset:
+class Dataset(Storable):
     """Episodes lie end to end: episode i is rows `bounds[i]` up to `bounds[i + 1]`.
 
     `angles` are unwrapped, and `u[k]` acts from row k until row k + 1. `notes` tell of repairs.
@@ -118,11 +117,9 @@ class Dataset:
         values = np.column_stack([np.arange(len(self)) * self.period, self.u, episode, self.angles])
         return Table(", ".join(self.sources), ["t", "u", "episode", *PLANTS[self.plant].joints], values)
 
-    def save(self, path: PathLike, *, overwrite: bool = False) -> None:
+    def stored(self) -> Stored:
         about = About(KIND, self.plant, self.period, {"sources": self.sources, "notes": self.notes})
-        Stored(about, {"angles": self.angles, "u": self.u, "bounds": self.bounds}).save(
-            as_path(path), overwrite
-        )
+        return Stored(about, {"angles": self.angles, "u": self.u, "bounds": self.bounds})
 
     @classmethod
     def from_stored(cls, stored: Stored, name: str) -> "Dataset":
@@ -147,7 +144,7 @@ class Dataset:
         for event in run.events:
             if event.cause in _UNTRUSTED:
                 good &= (t < event.t - 5 * FROZEN_TIME) | (t > event.t + 2 * period)
-                notes.append(f"{name}: left out the 0.5 s before its {event.cause}")
+                notes.append(f"{name}: left out the 0.5 s before it stopped ({event.cause})")
         angles = np.column_stack([ticks[f"{joint}_raw"] for joint in run.plant.joints])
         whole = cls(run.plant.name, period, angles, ticks["u"], np.array([0, len(t)]), (name,), tuple(notes))
         return whole.take(unbroken(good, np.diff(t) > 1.5 * period))

@@ -7,10 +7,9 @@ from dataclasses import dataclass
 import numpy as np
 
 from qube_rt.models.dataset import Dataset, Rows, around
-from qube_rt.rt_core.files import PathLike, as_path
 from qube_rt.rt_core.plant import COUNTS_PER_TURN, Array
 from qube_rt.rt_core.rig import Rig
-from qube_rt.rt_core.store import Stored
+from qube_rt.rt_core.store import Storable
 
 HISTORY = 1.5  # s of the past that a prediction may draw on
 NUDGE = 1e-3
@@ -105,14 +104,8 @@ class StateModel(Model):
         return x
 
 
-class LearnedModel(StateModel):
+class LearnedModel(StateModel, Storable):
     """One that can stand in for a rig. `rig` holds equations fitted to the same data, for designs and braking."""
 
     rig: Rig
     period: float
-
-    @abstractmethod
-    def stored(self) -> Stored: ...
-
-    def save(self, path: PathLike, *, overwrite: bool = False) -> None:
-        self.stored().save(as_path(path), overwrite)

@@ -11,7 +11,7 @@ from qube_rt.rt_core.errors import unknown
 from qube_rt.rt_core.files import PathLike, as_path
 from qube_rt.rt_core.plant import PLANTS, Array
 from qube_rt.rt_core.record import Event, Header
-from qube_rt.rt_core.safety import LIMIT_TRIPS, Cause, Stop
+from qube_rt.rt_core.safety import ASKED_FOR, LIMIT_TRIPS, Cause, Stop
 from qube_rt.rt_core.summary import Tally
 
 if TYPE_CHECKING:
@@ -64,11 +64,12 @@ class Run:
         """Whether it ran to its end, or until told to stop."""
         return self.summary.cause in (Cause.FINISHED, Cause.STOP_COMMAND)
 
-    @property
-    def fault(self) -> Stop | None:
-        """Why a job must not power the rig again: any stop but the end or a limit trip, even one while braking."""
+    def fault(self, *harmless: Cause) -> Stop | None:
+        """Why a job must not power the rig again, even if it came while braking. The end and limit trips are not."""
         stops = (Stop(event.cause, event.detail) for event in self.events if event.cause)
-        return next((stop for stop in stops if stop.cause not in (Cause.FINISHED, *LIMIT_TRIPS)), None)
+        return next(
+            (stop for stop in stops if stop.cause not in (Cause.FINISHED, *LIMIT_TRIPS, *harmless)), None
+        )
 
     def plot(self, *signals: str | Iterable[str], timing: bool = False) -> "Figure":
         """The usual signals, those named, or the loop's timing."""
@@ -89,8 +90,7 @@ def _outcome(events: list[Event]) -> Stop:
     """The first stop since the run last resumed, unless a fault followed an ending that was asked for."""
     events = events[max((i for i, event in enumerate(events) if event.kind == "resume"), default=0) :]
     stops = [Stop(event.cause, event.detail) for event in events if event.cause]
-    asked_for = (Cause.FINISHED, Cause.STOP_COMMAND, Cause.INTERRUPTED)
-    return next((stop for stop in stops if stop.cause not in asked_for), stops[0])
+    return next((stop for stop in stops if stop.cause not in ASKED_FOR), stops[0])
 
 
 class Interrupted(KeyboardInterrupt):

@@ -48,6 +48,7 @@ class Cause(enum.StrEnum):
     CUT_OFF = "cut_off"
 
 
+ASKED_FOR = (Cause.FINISHED, Cause.STOP_COMMAND, Cause.INTERRUPTED)
 LIMIT_TRIPS = (Cause.ARM_LIMIT, Cause.SPEED_LIMIT, Cause.OVERHEAT)  # after which a long job may go on
 
 

@@ -3,18 +3,19 @@
 import json
 import math
 import zipfile
+from abc import ABC, abstractmethod
 from contextlib import nullcontext, suppress
 from dataclasses import dataclass, field
 from importlib.metadata import version
 from pathlib import Path
-from typing import Any
+from typing import Any, BinaryIO
 
 import msgspec
 import numpy as np
 from numpy.typing import NDArray
 
 from qube_rt.rt_core.errors import InputError
-from qube_rt.rt_core.files import check_format, check_readable, check_writable, replacing
+from qube_rt.rt_core.files import PathLike, as_path, check_format, check_readable, check_writable, replacing
 from qube_rt.rt_core.plant import PLANTS
 
 FORMAT = 1
@@ -39,9 +40,22 @@ class Stored:
 
     def save(self, path: Path, overwrite: bool) -> None:
         check_writable(path, overwrite)
-        metadata = {"format": FORMAT, "version": version("qube-rt"), **msgspec.to_builtins(self.about)}
         with replacing(path) as scratch, scratch.open("wb") as file:
-            np.savez(file, **{METADATA: np.array(json.dumps(metadata))}, **self.arrays)  # type: ignore[arg-type]
+            self.write(file)
+
+    def write(self, file: BinaryIO) -> None:
+        metadata = {"format": FORMAT, "version": version("qube-rt"), **msgspec.to_builtins(self.about)}
+        np.savez(file, **{METADATA: np.array(json.dumps(metadata))}, **self.arrays)  # type: ignore[arg-type]
+
+
+class Storable(ABC):
+    """A data set, a model or a trained controller."""
+
+    @abstractmethod
+    def stored(self) -> Stored: ...
+
+    def save(self, path: PathLike, *, overwrite: bool = False) -> None:
+        self.stored().save(as_path(path), overwrite)
 
 
 def is_stored(path: Path) -> bool:

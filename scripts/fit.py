@@ -146,14 +146,14 @@ def gp(
     yes: options.Yes = False,
 ) -> None:
     """Learn the first joint's acceleration, f + g u, and plot f and g with their bands."""
-    from qube_rt.rt_core import plots
     from qube_rt.rt_core.files import check_writable
+    from qube_rt.scripts.report import check_figure, write_figure
 
     plot = plot or out.with_name(f"{out.stem}{'-plot' if out.suffix.lower() == '.png' else ''}.png")
     check_writable(out, yes)
-    check_writable(plot, yes, plots.SUFFIXES)
+    check_figure(plot, yes)
     model = qube_rt.fit_gp(data, points=points, seed=seed)
     model.save(out, overwrite=yes)
-    plots.save_figure(model.plot(), plot, yes)
+    write_figure(model.plot, plot, yes)
     arm = model.arm
     print(f"Wrote {out} and {plot}: {arm.gp.count} points, sigma {arm.sigma:.3g} rad/s2 on 95% of the data")

@@ -17,9 +17,7 @@ Address = Annotated[
 Key = Annotated[
     Path | None, Option(metavar="FILE", help="A key from `qube keys`, for a bus that crosses machines.")
 ]
-Settings = Annotated[
-    list[str] | None, Option("--set", metavar="NAME=VALUE", help="A controller's setting. Repeatable.")
-]
+Settings = Annotated[list[str] | None, Option("--set", metavar="NAME=VALUE", help="A setting. Repeatable.")]
 Balance = Annotated[str | None, Option(metavar="CONTROLLER", help="What swingup hands over to.")]
 Workers = Annotated[int | None, Option(metavar="N", help="Processes to use. By default one for each core.")]
 Scheduler = Annotated[

@@ -22,7 +22,7 @@ def run(
         str | None,
         Argument(
             metavar="[CONTROLLER]",
-            help="swingup, lqr, pid, gp-fl, koopman-mpc, et-irl, ddpg, a trained file or FILE.py:Class.",
+            help="swingup, lqr, pid, gp-fl, koopman-mpc, et-irl, ddpg, a trained or tuned file, or FILE.py:Class.",
         ),
     ] = None,
     rig: options.Rig = "sim:furuta",

@@ -2,13 +2,16 @@
 
 from contextlib import ExitStack
 from pathlib import Path
-from typing import Annotated
+from typing import TYPE_CHECKING, Annotated, Any
 
 from typer import Argument, Option, Typer
 
 import qube_rt
-from qube_rt.rt_core.errors import InputError
+from qube_rt.rt_core.errors import InputError, whole_number
 from qube_rt.scripts import options
+
+if TYPE_CHECKING:
+    from qube_rt.controllers.ddpg.policy import TrainedPolicy
 
 app = Typer(help="Train a controller, from data or on a rig.", no_args_is_help=True, rich_markup_mode=None)
 
@@ -46,51 +49,60 @@ def ddpg(
     period: Annotated[
         float | None, Option(metavar="S", help="With a rig's equations. By default 0.01.")
     ] = None,
-    settings: Annotated[
-        list[str] | None, Option("--set", metavar="NAME=VALUE", help="A training setting. Repeatable.")
-    ] = None,
+    settings: options.Settings = None,
     seed: options.Seed = 0,
+    seeds: Annotated[
+        int, Option(metavar="N", help="Train this many, from --seed up, and keep the best as --out.")
+    ] = 1,
+    workers: options.Workers = None,
+    scheduler: options.Scheduler = None,
     plot: Annotated[Path | None, Option(metavar="FILE", help="Plot the learning curve.")] = None,
     yes: options.Yes = False,
 ) -> None:
     """Train a swing-up policy inside a model of the rig. Needs torch. After Ctrl-C, the same command goes on."""
-    from qube_rt.rt_core import plots
     from qube_rt.rt_core.files import check_writable
-    from qube_rt.scripts.report import progress_bar
-    from qube_rt.training import check_ddpg_settings
+    from qube_rt.scripts.report import check_figure, progress_bar, write_figure
+    from qube_rt.training import MAX_TRAININGS, check_ddpg_settings
 
-    check_writable(out, yes)
-    check_ddpg_settings(chosen := options.parse_settings(settings))
-    if plot:
-        check_writable(plot, yes, plots.SUFFIXES)
+    def file_of(seed: int) -> Path:
+        return out.with_stem(f"{out.stem}-seed{seed}")
+
+    chosen: dict[str, Any] = {"seed": seed} | options.parse_settings(settings)
+    check_ddpg_settings(chosen)
+    spread = whole_number("--seeds", seeds, 1, MAX_TRAININGS) > 1 or scheduler
+    first = whole_number("the seed", chosen["seed"], 0, 2**32 - 1)
+    for path in (out, *(map(file_of, range(first, first + seeds)) if spread else ())):
+        check_writable(path, yes)
+    check_figure(plot, yes)
     with ExitStack() as bar:
         fitting = bar.enter_context(progress_bar("Fitting the network")) if data else lambda share: None
 
-        def report(point: dict[str, float]) -> None:
+        def show(label: str, test: dict[str, float]) -> None:
             bar.close()
-            figures = "reward {reward:.3f}, caught {success:4.0%}, steady u {steady_u:.2f} V".format(**point)
-            print(
-                f"Round {point['round']:2} of {point['rounds']}: {figures}  {'#' * round(30 * point['reward'])}",
-                flush=True,
-            )
+            figures = "reward {reward:.3f}, caught {success:4.0%}, steady u {steady_u:.2f} V".format(**test)
+            print(f"{label}: {figures}  {'#' * round(30 * test['reward'])}", flush=True)
 
-        policy = qube_rt.train_ddpg(
-            data or None,
-            model=model,
-            rig=rig,
-            period=period,
-            checkpoint=out.with_name(f"{out.name}.unfinished"),
-            fitting=fitting,
-            report=report,
-            **{"seed": seed} | chosen,
-        )
+        def keep(policy: "TrainedPolicy") -> None:
+            policy.save(path := file_of(policy.origin["settings"]["seed"]), overwrite=yes)
+            show(str(path), policy.kept)
+
+        chosen |= {"model": model, "rig": rig, "period": period, "fitting": fitting}
+        if spread:
+            policy = qube_rt.train_ddpg_seeds(
+                seeds, data or None, workers=workers, scheduler=scheduler, finished=keep, **chosen
+            )[0]
+        else:
+            policy = qube_rt.train_ddpg(
+                data or None,
+                checkpoint=out.with_name(f"{out.name}.unfinished"),
+                report=lambda test: show(f"Round {test['round']:2} of {test['rounds']}", test),
+                **chosen,
+            )
     policy.save(out, overwrite=yes)
-    if plot:
-        plots.save_figure(policy.plot(), plot, yes)
-    kept = policy.origin["round"]
-    caught = policy.curve[kept - 1]["success"]
+    write_figure(policy.plot, plot, yes)
+    kept = f"seed {policy.origin['settings']['seed']}, round {policy.origin['round']}"
     print(
-        f"Wrote {out}: round {kept}, which caught {caught:.0%} inside the model. Try it with: qube run {out}"
+        f"Wrote {out}: {kept}, which caught {policy.kept['success']:.0%} inside the model. Try it with: qube run {out}"
     )
 
 
@@ -106,9 +118,7 @@ def et_irl(
     fast: Annotated[
         bool | None, Option("--fast/--real-time", help="By default a simulated rig runs in virtual time.")
     ] = None,
-    settings: Annotated[
-        list[str] | None, Option("--set", metavar="NAME=VALUE", help="A setting of et-irl. Repeatable.")
-    ] = None,
+    settings: options.Settings = None,
     seed: options.Seed = 0,
     log: Annotated[
         Path | None, Option(metavar="FILE", help="In real time, by default a new file under ./runs.")
@@ -117,13 +127,12 @@ def et_irl(
     yes: options.Yes = False,
 ) -> None:
     """Learn a critic on the rig itself, under a probing input. This moves the motor."""
-    from qube_rt.rt_core import plots
     from qube_rt.rt_core.files import check_writable
+    from qube_rt.scripts.report import check_figure, write_figure
     from qube_rt.scripts.run import status_line
 
     check_writable(out, yes)
-    if plot:
-        check_writable(plot, yes, plots.SUFFIXES)
+    check_figure(plot, yes)
     checkpoint = out.with_name(f"{out.name}.unfinished")
     if checkpoint.exists() and not (start and start.resolve() == checkpoint.resolve()):
         raise InputError(
@@ -144,8 +153,7 @@ def et_irl(
     )
     trained.save(out, overwrite=yes)
     checkpoint.unlink(missing_ok=True)
-    if plot:
-        plots.save_figure(trained.plot(), plot, yes)
+    write_figure(trained.plot, plot, yes)
     assert trained.run
     ticks = trained.run.all_ticks
     before = [ticks[f"k{index + 1}"][0] for index in range(len(trained.gain))]

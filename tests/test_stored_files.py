@@ -2,6 +2,7 @@
 
 import json
 import random
+import re
 from pathlib import Path
 
 import numpy as np
@@ -34,7 +35,7 @@ USES = {
 def own_use(fixture):
     """What it is for, and its plant."""
     if fixture not in ARCHIVES:
-        return {".mcap": "log", ".toml": "rig"}[fixture.suffix], "furuta"
+        return {".mcap": "log", ".toml": "rig", ".json": "controller"}[fixture.suffix], "furuta"
     about = load_stored(fixture).about
     return "data" if about.kind == "data set" else "rig" if about.kind in (
         "dnn",
@@ -86,7 +87,7 @@ def test_it_opens_for_its_own_use_and_is_refused_for_the_others(fixture):
 
 @named(FIXTURES)
 def test_a_newer_format_asks_for_an_upgrade(fixture):
-    content = fixture.read_bytes().replace(b'"format":1', b'"format":2').replace(b"format = 1", b"format = 2")
+    content = re.sub(rb'(format"? ?[:=] ?)1', rb"\g<1>2", fixture.read_bytes())
     if fixture in ARCHIVES:
         content = rewritten(fixture, lambda metadata, arrays: metadata.update(format=2))
     assert "Upgrade" in refusal(fixture, content)
@@ -108,13 +109,20 @@ def test_cut_or_damaged_anywhere(fixture):
 
 
 @named(ARCHIVES)
+@pytest.mark.filterwarnings("ignore:overflow")
 def test_a_whole_archive_with_a_part_missing_or_misshapen(fixture):
     stored = load_stored(fixture)
     for name in stored.arrays:
         assert refusal(fixture, rewritten(fixture, lambda metadata, arrays, name=name: arrays.pop(name))), (
             name
         )
-        for misshape in (np.ravel, np.transpose, lambda array: array[1:], lambda array: array[None], np.sum):
+        for misshape in (
+            np.ravel,
+            np.transpose,
+            lambda array: np.atleast_1d(array)[1:],
+            lambda array: array[None],
+            np.sum,
+        ):
             refusal(
                 fixture,
                 rewritten(fixture, lambda _, arrays, n=name, f=misshape: arrays.update({n: f(arrays[n])})),

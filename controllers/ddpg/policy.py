@@ -11,10 +11,9 @@ from numpy.typing import NDArray
 from qube_rt.controllers.shipped import load_shipped
 from qube_rt.models.compiled import compiled, inlined, vectorised
 from qube_rt.rt_core.errors import InputError, number
-from qube_rt.rt_core.files import PathLike, as_path
 from qube_rt.rt_core.plant import Array
 from qube_rt.rt_core.protocols import Observation, Setup
-from qube_rt.rt_core.store import About, Stored, check_fits
+from qube_rt.rt_core.store import About, Storable, Stored, check_fits
 
 if TYPE_CHECKING:
     from matplotlib.figure import Figure
@@ -77,8 +76,13 @@ def act(layers: Singles, x: Array, reference: float, last_action: float) -> floa
     return math.tanh(total)
 
 
+def merit(test: dict[str, float]) -> float:
+    """Of a round of training."""
+    return test["reward"] + test["success"]
+
+
 @dataclass(frozen=True)
-class TrainedPolicy:
+class TrainedPolicy(Storable):
     """`curve` has a dict for each round of its training. `file` is where it was read from."""
 
     period: float
@@ -89,7 +93,12 @@ class TrainedPolicy:
     curve: list[dict[str, float]] = field(default_factory=list, repr=False)
     file: Path | None = None
 
-    def save(self, path: PathLike, *, overwrite: bool = False) -> None:
+    @property
+    def kept(self) -> dict[str, float]:
+        """The test of the round that was kept."""
+        return self.curve[int(self.origin["round"]) - 1]
+
+    def stored(self) -> Stored:
         about = About(
             KIND,
             "furuta",
@@ -97,7 +106,7 @@ class TrainedPolicy:
             self.origin,
             {"voltage": self.voltage, "arm": self.arm, "curve": self.curve},
         )
-        Stored(about, {"layers": self.layers}).save(as_path(path), overwrite)
+        return Stored(about, {"layers": self.layers})
 
     @classmethod
     def from_stored(cls, stored: Stored, path: Path) -> "TrainedPolicy":

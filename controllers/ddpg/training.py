@@ -9,7 +9,7 @@ import torch
 from threadpoolctl import threadpool_limits
 
 from qube_rt.controllers.ddpg.agent import Agent
-from qube_rt.controllers.ddpg.policy import Singles, TrainedPolicy
+from qube_rt.controllers.ddpg.policy import Singles, TrainedPolicy, merit
 from qube_rt.controllers.ddpg.replay import Replay
 from qube_rt.controllers.ddpg.settings import DdpgSettings
 from qube_rt.controllers.ddpg.world import World
@@ -44,13 +44,13 @@ class Training:
                 while len(self.curve) < self._settings.rounds:
                     self._practise(len(self.curve))
                     self.curve.append(point := try_out(self._test_world, self._averaged_actor, self._period))
-                    if _merit(point) >= max(map(_merit, self.curve)):
+                    if merit(point) >= max(map(merit, self.curve)):
                         self._best = self._agent.export()
                     self.checkpoint = self._snapshot()
                     report({"round": len(self.curve), "rounds": self._settings.rounds, **point})
         finally:
             torch.set_num_threads(threads)
-        kept = max(range(len(self.curve)), key=lambda index: (_merit(self.curve[index]), index))
+        kept = max(range(len(self.curve)), key=lambda index: (merit(self.curve[index]), index))
         origin = {"settings": asdict(self._settings), "round": kept + 1}
         return TrainedPolicy(
             self._period, self._limits.voltage, self._limits.arm, self._best, origin, self.curve
@@ -117,7 +117,3 @@ def try_out(world: World, actor: Callable[[Singles], Array], period: float) -> d
         "success": float(np.mean(safe & upright)),
         "steady_u": float(np.median(power) ** 0.5),
     }
-
-
-def _merit(point: dict[str, float]) -> float:
-    return point["reward"] + point["success"]

@@ -116,8 +116,9 @@ class EtIrl:
         plant, self.trained = self._setup.plant, self._given
         if not self.trained and self.K is None:
             self.trained = TrainedIrl.from_stored(*load_shipped(f"{KIND}-{plant.name}"))
-        if self.trained:  # the critic is of continuous time, so it holds at any period
-            check_fits(str(self.trained.file or f"this {KIND}"), (self.trained.plant, None), plant.name, 0.0)
+        if self._given:  # a shipped critic serves any period; another's stability was tested only at its own
+            name, made_for = str(self._given.file or f"this {KIND}"), (self._given.plant, self._given.period)
+            check_fits(name, made_for, plant.name, self._setup.period)
         given = {name: getattr(self, name) for name in Problem.__dataclass_fields__}
         given = {name: value for name, value in given.items() if value is not self._filled.get(name)}
         self._problem = problem = (self.trained or self._tuning).problem.changed(plant.states, **given)

@@ -13,11 +13,10 @@ from qube_rt.controllers.et_irl.learning import MIN_DATA, Cost, Knowledge, Learn
 from qube_rt.controllers.et_irl.losses import as_first_guess
 from qube_rt.controllers.et_irl.settings import TUNINGS, Problem
 from qube_rt.rt_core.errors import InputError, number
-from qube_rt.rt_core.files import PathLike, as_path
 from qube_rt.rt_core.plant import PLANTS, Array
 from qube_rt.rt_core.protocols import Setup
 from qube_rt.rt_core.result import Run
-from qube_rt.rt_core.store import About, Stored
+from qube_rt.rt_core.store import About, Storable, Stored
 
 if TYPE_CHECKING:
     from matplotlib.figure import Figure
@@ -30,7 +29,7 @@ REPLAYS = 200  # steps of policy iteration towards a new cost
 
 
 @dataclass(frozen=True)
-class TrainedIrl:
+class TrainedIrl(Storable):
     """`g` is the input gain at zero that it was learned with, `file` where it was read from, and `run` its training."""
 
     plant: str
@@ -54,14 +53,14 @@ class TrainedIrl:
             raise InputError("only a critic that has just been trained has a run to plot")
         return plot_learning(self.run)
 
-    def save(self, path: PathLike, *, overwrite: bool = False) -> None:
+    def stored(self) -> Stored:
         details = vars(self.problem) | {
             side: [bound if math.isfinite(bound) else None for bound in getattr(self.problem, side)]
             for side in ("bounds", "lower")
         }
         arrays = {name: np.asarray(value) for name, value in vars(self.knowledge).items()}
         about = About(KIND, self.plant, self.period, self.origin, details)
-        Stored(about, arrays | {"g": self.g}).save(as_path(path), overwrite)
+        return Stored(about, arrays | {"g": self.g})
 
     @classmethod
     def from_stored(cls, stored: Stored, path: Path) -> "TrainedIrl":

@@ -16,9 +16,8 @@ from qube_rt.controllers.shipped import load_shipped
 from qube_rt.models.gp.arm import ArmModel, inputs_of
 from qube_rt.models.linear import StateSpace, discretize
 from qube_rt.rt_core.errors import InputError, number
-from qube_rt.rt_core.files import PathLike, as_path
 from qube_rt.rt_core.protocols import Observation, Setup
-from qube_rt.rt_core.store import Stored, check_fits
+from qube_rt.rt_core.store import Storable, Stored, check_fits
 
 KIND = "gp-fl"
 RATES = {"disk": 15.0, "link": 5.0}  # 1/s: the default kc and lam
@@ -30,14 +29,14 @@ BALANCE_EFFORT = 1.0  # the LQR's R, for the input that an acceleration takes
 
 
 @dataclass(frozen=True)
-class TrainedGp:
+class TrainedGp(Storable):
     """`file` is where it was read from."""
 
     arm: ArmModel
     file: Path | None = None
 
-    def save(self, path: PathLike, *, overwrite: bool = False) -> None:
-        self.arm.stored(KIND).save(as_path(path), overwrite)
+    def stored(self) -> Stored:
+        return self.arm.stored(KIND)
 
     @classmethod
     def from_stored(cls, stored: Stored, path: Path) -> "TrainedGp":

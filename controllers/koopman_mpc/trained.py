@@ -19,9 +19,8 @@ from qube_rt.models.koopman.rig_model import (
     usual_koopman,
 )
 from qube_rt.rt_core.errors import InputError, unknown
-from qube_rt.rt_core.files import PathLike, as_path
 from qube_rt.rt_core.plant import wrap
-from qube_rt.rt_core.store import About, Stored
+from qube_rt.rt_core.store import About, Storable, Stored
 
 KIND = "koopman-mpc"
 BALANCING = 0.35  # rad of α, within which the linear form learns
@@ -38,7 +37,7 @@ def form_for(plant: str, form: str | None) -> str:
 
 
 @dataclass(frozen=True)
-class TrainedMpc:
+class TrainedMpc(Storable):
     """The model is of the rig without its `friction`. `file` is where it was read from."""
 
     plant: str
@@ -48,7 +47,7 @@ class TrainedMpc:
     sources: list[str]
     file: Path | None = None
 
-    def save(self, path: PathLike, *, overwrite: bool = False) -> None:
+    def stored(self) -> Stored:
         settings, arrays = pack_koopman(self.koopman)
         about = About(
             KIND,
@@ -57,7 +56,7 @@ class TrainedMpc:
             {"sources": self.sources},
             {"koopman": settings, "friction": asdict(self.friction)},
         )
-        Stored(about, arrays).save(as_path(path), overwrite)
+        return Stored(about, arrays)
 
     @classmethod
     def from_stored(cls, stored: Stored, path: Path) -> "TrainedMpc":

@@ -20,10 +20,9 @@ from qube_rt.rt_core.protocols import Controller, Observation, Setup
 from qube_rt.rt_core.record import Header
 from qube_rt.rt_core.reference import Reference, make_reference
 from qube_rt.rt_core.result import Run
-from qube_rt.rt_core.safety import LIMIT_TRIPS, Cause
+from qube_rt.rt_core.safety import ASKED_FOR, LIMIT_TRIPS, Cause
 
 BAD_TRIALS = (*LIMIT_TRIPS, Cause.CONTROLLER_ERROR)  # any other stop ends the study
-ASKED_FOR = (Cause.FINISHED, Cause.STOP_COMMAND, Cause.INTERRUPTED)
 RAISING_TIME, RAISING_SHARE = 4.0, 0.4  # s, and at most this share of a trial, left unscored for a swing-up
 CENTRED = {"furuta": 0.3, "disk": 0.05}  # rad by which the cable, or friction, may hold it off centre
 CENTRING_SPEED, CENTRING_TIME = 15.0, 1.0  # rad/s on average, and s more to move and again to settle
@@ -89,10 +88,8 @@ class Bench:
 
 
 def check_no_fault(run: Run) -> None:
-    """A fault may also come after a limit trip, while braking."""
-    for event in run.events:
-        if event.cause and event.cause not in (*ASKED_FOR, *BAD_TRIALS):
-            raise DeviceError(f"the study ended with the motor off, on {event.cause}: {event.detail}")
+    if fault := run.fault(*ASKED_FOR, *BAD_TRIALS):
+        raise DeviceError(f"the study ended with the motor off, on {fault.cause}: {fault.detail}")
 
 
 def judge(run: Run, cost: Cost, balances: bool, voltage: float) -> tuple[float | None, str]:

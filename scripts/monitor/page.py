@@ -13,7 +13,7 @@ from nicegui import ui
 
 from qube_rt.rt_core.errors import QubeError
 from qube_rt.rt_core.plant import PLANTS, Array
-from qube_rt.rt_core.safety import Cause, Mode
+from qube_rt.rt_core.safety import ASKED_FOR, Mode
 from qube_rt.scripts.monitor.controls import Controls
 from qube_rt.scripts.monitor.drawing import rig_svg
 from qube_rt.scripts.monitor.scope import Scope
@@ -22,7 +22,6 @@ from qube_rt.scripts.monitor.sources import LiveSource, LogSource, Sources
 FRAME, PLOT_EVERY, SEARCH = 0.04, 3, 0.5  # s; frames; s
 EVENTS_SHOWN = 6
 MODES = {Mode.CONTROL: "Controlling", Mode.BRAKING: "Braking", Mode.OFF: "Motor off"}
-ASKED_FOR = (Cause.FINISHED, Cause.STOP_COMMAND, Cause.INTERRUPTED)
 FIGURES = ("Safety", "Motor heat", "Missed ticks", "Wake-up, worst", "Read to write, worst", "Loop")
 _stopper = ThreadPoolExecutor(8)  # so that a stop waits behind no other command
 

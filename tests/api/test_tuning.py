@@ -8,7 +8,7 @@ from pathlib import Path
 import fake_bridge
 import numpy as np
 import pytest
-from parts import qube, until
+from parts import qube, swing_up, until
 
 import qube_rt
 from qube_rt import InputError
@@ -17,7 +17,7 @@ from qube_rt.drivers.quanser_qube import QuanserQube
 from qube_rt.rt_core.safety import LIMIT_TRIPS
 
 FIXTURES = Path(__file__).parents[1] / "fixtures"
-STUDY = Path(__file__).with_name("study-1.json")
+STUDY = Path(__file__).parents[1] / "fixtures/study-1.json"
 QUANSER = {"K": [-2, 35, -1.5, 3]}
 QUICK = {"fast": True, "duration": 2, "trials": 4}
 MINE = """
@@ -70,7 +70,7 @@ def test_the_terms_of_the_cost():
 def test_swingup_is_tuned_for_its_catch_time_and_nothing_is_written():
     rig = qube_rt.make_rig(vary=5)
     study = qube_rt.tune(rig=rig, fast=True, duration=4)
-    before, after = (qube_rt.swing_up_trial(each, rig, trials=9).catch_time for each in ("swingup", study))
+    before, after = (swing_up(each, rig, trials=9).catch_time for each in ("swingup", study))
     assert after < 0.9 * before  # from starts that it was not tuned on
     assert not list(Path().iterdir())
 

@@ -1,6 +1,6 @@
 import numpy as np
 import pytest
-from parts import Law
+from parts import Law, swing_up
 
 import qube_rt
 
@@ -9,7 +9,7 @@ PERIODS = pytest.mark.parametrize(("period", "trials"), [(0.01, 200), (0.005, 40
 
 @PERIODS
 def test_swing_up_trial_on_the_default_rig(period, trials):
-    results = qube_rt.swing_up_trial(trials=trials, period=period)
+    results = swing_up(trials=trials, period=period)
     assert results.success >= 0.99
     assert results.catch_time <= 1.0
     assert results.steady_alpha < 0.005
@@ -18,7 +18,7 @@ def test_swing_up_trial_on_the_default_rig(period, trials):
 
 @PERIODS
 def test_swing_up_trial_on_varied_rigs(period, trials):
-    results = qube_rt.swing_up_trial(trials=trials, vary=True, period=period)
+    results = swing_up(trials=trials, vary=True, period=period)
     assert results.success >= 0.95
     assert results.hard_stops == 0
 

@@ -6,7 +6,7 @@ from pathlib import Path
 
 import numpy as np
 import pytest
-from parts import qube
+from parts import qube, swing_up
 
 import qube_rt
 from qube_rt.controllers.ddpg import policy, replay
@@ -18,7 +18,7 @@ TINY = {"rounds": 3, "round_ticks": 30, "rigs": 8, "batch": 16, "memory_ticks": 
 
 
 def test_the_shipped_policy_in_the_swing_up_trial():
-    default, varied = (qube_rt.swing_up_trial("ddpg", trials=100, vary=vary) for vary in (False, True))
+    default, varied = (swing_up("ddpg", trials=100, vary=vary) for vary in (False, True))
     assert default.success >= 0.99
     assert default.catch_time <= 0.8
     assert default.steady_u < 0.5
@@ -73,7 +73,21 @@ def test_a_short_training_from_data_really_learns():
     model = qube_rt.fit_dnn(qube_rt.collect(rig, duration=200, fast=True), effort=0.4)
     trained = qube_rt.train_ddpg(model=model, rounds=10)
     assert trained.curve[0]["success"] < 0.5
-    assert qube_rt.swing_up_trial(trained, rig, trials=20).success >= 0.9
+    assert swing_up(trained, rig, trials=20).success >= 0.9
+
+
+def test_seeds_in_other_processes_give_what_each_gives_alone():
+    small = {"rounds": 1, "round_ticks": 40, "rigs": 8}
+    words = [f"--set={name}={value}" for name, value in small.items()]
+    done = qube("train", "ddpg", "--model", "sim:furuta", "--seed", 3, "--seeds", 2, "--workers", 2, *words)
+    assert done.returncode == 0, done.stderr
+    alone = qube_rt.train_ddpg_seeds(2, model="sim:furuta", seed=3, workers=1, **small)
+    for trained, name in [
+        (alone[0], "ddpg"),
+        *((each, f"ddpg-seed{each.origin['settings']['seed']}") for each in alone),
+    ]:
+        assert np.array_equal(qube_rt.make_controller(f"{name}.npz").trained.layers, trained.layers)
+    assert alone[0].kept["reward"] > alone[1].kept["reward"]
 
 
 @pytest.mark.parametrize("options", [{}, {"twin_critics": True, "target_noise": 0.1}])

@@ -9,7 +9,7 @@ from pathlib import Path
 import numpy as np
 import pytest
 from msgspec.structs import replace
-from parts import qube
+from parts import qube, swing_up
 from scipy.linalg import solve_continuous_are
 
 import qube_rt
@@ -150,6 +150,12 @@ def test_a_linear_plant_gives_the_riccati_gain(rule):
         trained = qube_rt.train_et_irl(LINEAR_DISK, duration=20, period=period, settings={"rule": rule})
         errors.append(np.abs(trained.gain / riccati_gain(LINEAR_DISK, trained.problem) - 1).max())
     assert errors[1] < min(0.003, errors[0])
+    with pytest.raises(qube_rt.InputError, match="period of 5 ms"):
+        qube_rt.run(trained, LINEAR_DISK, fast=True)
+    for controller in (trained, "et-irl"):  # one that was never saved, and the shipped one
+        assert qube_rt.replay(
+            qube_rt.run(controller, LINEAR_DISK, fast=True, period=0.005, duration=1, reference=1)
+        ).same
 
 
 def test_a_varied_pendulum_learns_its_riccati_gain():
@@ -209,7 +215,7 @@ def test_pushes_teach_it_nothing_wrong():
 @pytest.mark.parametrize(("controller", "balance"), [("et-irl", None), ("swingup", "et-irl")])
 def test_swing_up(controller, balance):
     for vary in (False, True):
-        trials = qube_rt.swing_up_trial(controller, balance=balance, trials=3, vary=vary)
+        trials = swing_up(f"swingup+{balance}" if balance else controller, trials=3, vary=vary)
         assert trials.success == 1
         assert trials.steady_alpha < 0.008
     result = run(controller, balance=balance, duration=3)

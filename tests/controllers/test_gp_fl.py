@@ -3,7 +3,7 @@ from pathlib import Path
 
 import numpy as np
 import pytest
-from parts import qube
+from parts import qube, swing_up
 
 import qube_rt
 from qube_rt.controllers.gp_fl.law import wanted_rate
@@ -17,9 +17,7 @@ def error(run, start, end=np.inf):
 
 
 def test_swing_up_trial():
-    default, varied = (
-        qube_rt.swing_up_trial("gp-fl", trials=n, vary=v) for n, v in ((30, False), (60, True))
-    )
+    default, varied = (swing_up("gp-fl", trials=n, vary=v) for n, v in ((30, False), (60, True)))
     assert (default.success, default.hard_stops, varied.hard_stops) == (1, 0, 0)
     assert default.catch_time <= 1.2
     assert default.steady_alpha < 0.005

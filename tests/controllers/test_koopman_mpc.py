@@ -7,7 +7,7 @@ import osqp
 import pytest
 import scipy.optimize
 import scipy.sparse
-from parts import qube
+from parts import qube, swing_up
 
 import qube_rt
 from qube_rt.controllers.koopman_mpc import quadratic
@@ -21,9 +21,7 @@ BALANCING = {"fast": True, "x0": [0, 0.02, 0, 0], "reference": "square:0.8,0.25"
 
 
 def test_swing_up_trial():
-    default, varied = (
-        qube_rt.swing_up_trial("koopman-mpc", trials=n, vary=v) for n, v in ((25, False), (50, True))
-    )
+    default, varied = (swing_up("koopman-mpc", trials=n, vary=v) for n, v in ((25, False), (50, True)))
     assert (default.success, default.hard_stops, varied.hard_stops) == (1, 0, 0)
     assert default.catch_time <= 0.9
     assert default.steady_alpha < 0.004
@@ -35,7 +33,7 @@ def test_retraining_on_a_rig_far_from_the_default():
     rig = qube_rt.make_rig(simulation={"parameters": {"Rm": 7.0, "Jr": 4e-4, "Jp": 1.5e-4}, "latency": 0.006})
     qube_rt.collect(rig, duration=300, fast=True, log="mine.mcap")
     assert qube("train", "koopman-mpc", "mine.mcap", "--out", "mine.npz").returncode == 0
-    assert qube_rt.swing_up_trial("mine.npz", rig, trials=10).success == 1
+    assert swing_up("mine.npz", rig, trials=10).success == 1
     run = qube_rt.run("mine.npz", rig, fast=True, duration=0.1, settings={"horizon": 50}, log="run.mcap")
     assert run.header.files["controller"] == Path("mine.npz").read_bytes()
 
@@ -200,4 +198,4 @@ def test_the_shipped_files_are_what_their_script_makes():
     for plant in ("disk", "link"):  # the pendulum's data is chaotic, so it repeats only on the same processor
         rebuilt = np.load(f"koopman-mpc-{plant}-linear.npz")["weights"]
         assert rebuilt[:2] == pytest.approx(TrainedMpc.shipped(plant, "linear").koopman.weights[:2], abs=0.02)
-    assert qube_rt.swing_up_trial("koopman-mpc-furuta-bilinear.npz", trials=3).success == 1
+    assert swing_up("koopman-mpc-furuta-bilinear.npz", trials=3).success == 1

@@ -4,7 +4,7 @@ import sys
 import numpy as np
 import pytest
 from gymnasium.utils.env_checker import check_env
-from parts import constant, public
+from parts import constant, public, swing_up
 
 import qube_rt
 
@@ -60,7 +60,7 @@ def test_another_period_or_use_is_refused_by_name(twin):
     with pytest.raises(qube_rt.InputError, match="period of 10 ms, not 5 ms"):
         qube_rt.run(rig=twin, period=0.005, fast=True)
     with pytest.raises(qube_rt.InputError, match="can be varied"):
-        qube_rt.swing_up_trial(rig=twin, vary=True)
+        swing_up(rig=twin, vary=True)
     with pytest.raises(qube_rt.InputError, match="not data"):
         qube_rt.load_data(twin)
 

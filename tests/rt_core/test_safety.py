@@ -6,11 +6,10 @@ from functools import partial
 
 import numpy as np
 import pytest
-from parts import FailsAt, Law, constant
+from parts import FailsAt, Law, constant, swing_up
 
 import qube_rt
 from qube_rt.rt_core.safety import Mode
-from qube_rt.sim.trial import run_trials
 
 
 def run(controller, rig="qube2", **options):
@@ -197,9 +196,8 @@ def test_a_users_estimator_cannot_blind_the_safety_layer():
 
 @pytest.mark.parametrize("vary", [False, True])
 def test_a_stop_at_any_tick_of_a_swing_up_keeps_off_the_hard_stops(vary):
-    rig = qube_rt.make_rig()
     for tick in range(130):
-        results = run_trials(FailsAt(swingup(), tick / 100), rig, 0.01, range(3 * tick, 3 * tick + 3), vary)
+        results = swing_up(FailsAt(swingup(), tick / 100), seed=3 * tick, trials=3, vary=vary)
         assert (results.safety_stops, results.hard_stops) == (3, 0), tick
 
 
@@ -220,7 +218,7 @@ def test_no_controller_reaches_a_hard_stop(period):
             self.u *= -1 if self.generator.random() < self.flips * obs.period else 1
             return self.u
 
-    results = run_trials(Vandal(), qube_rt.make_rig(), period, range(round(15000 * period)), vary=True)
+    results = swing_up(Vandal(), period=period, trials=round(15000 * period), vary=True)
     assert results.safety_stops > 0.8 * len(results.trials)
     assert results.hard_stops == 0
 

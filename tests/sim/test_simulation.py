@@ -64,10 +64,3 @@ def test_varied_rigs_span_the_trials_ranges_and_tell_the_controller_nothing():
         4 * math.tau / 2048, rel=0.01
     )
     assert np.ptp([start_state("furuta", seed)[0] for seed in range(1000)]) == pytest.approx(0.6, rel=0.01)
-
-
-def test_the_trial_fails_what_does_not_swing_up_and_its_seeds_repeat():
-    idle = qube_rt.swing_up_trial("lqr", trials=3)
-    assert (idle.success, idle.catch_time, idle.failed_seeds) == (0, math.inf, [0, 1, 2])
-    trial = qube_rt.swing_up_trial(trials=3, seed=7, vary=True).trials[2]
-    assert qube_rt.run(rig=qube_rt.make_rig(vary=9), seed=9, fast=True).summary == trial.summary

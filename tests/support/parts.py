@@ -44,6 +44,11 @@ class FailsAt:
         return self._inner.step(obs) if obs.t < self._at - 1e-9 else self._failure()
 
 
+def swing_up(controller="swingup", rig="sim:furuta", **options):
+    """The swing-up trial's one row."""
+    return qube_rt.evaluate([controller], rig, task="swingup", workers=1, **options)[0]
+
+
 def until(condition, timeout=60.0):
     """Wait for another process. The time-out only keeps a broken test from hanging."""
     deadline = time.monotonic() + timeout
