@@ -20,6 +20,8 @@ RESTITUTION = 0.3
 # Beyond this share of the way to a hard stop, braking also pushes the arm back, at this many 1/s.
 FREE_TRAVEL, RETURN_RATE = 0.4, 6.0
 FORESIGHT_STEP, FORESIGHT_STEPS = 0.0125, 28
+# A pendulum this fast in rad/s, and in rad a tick, throws the arm faster than a sampled brake can follow.
+OVERPOWERING_WHIRL, WHIRL_PER_TICK = 40.0, 0.8
 
 State: TypeAlias = tuple[float, float, float, float]
 
@@ -172,6 +174,8 @@ def braking_reach(kind: int, p: Array, design: Array, x: Array, applied: float, 
     """The arm's largest angle if `request` follows `applied` for one more period and braking follows that."""
     gain, hard_stop, limit, period, latency, rate_lag = design
     q0, q1, v0, v1 = _unpack(x)
+    if abs(v1) > max(OVERPOWERING_WHIRL, WHIRL_PER_TICK / period):
+        return math.inf
     a0, a1 = accelerations(kind, p, q0, q1, v0, v1, applied, 0.0, 0.0)
     state = _runge_kutta(
         kind, p, (q0, q1, v0 + a0 * rate_lag, v1 + a1 * rate_lag), applied, latency, 0.0, 0.0

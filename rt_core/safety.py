@@ -13,6 +13,7 @@ from qube_rt.rt_core.rig import Limits
 
 MAX_SILENCE = 0.05  # s without a write
 HEAT_WINDOW = 10.0  # s
+LEAST_CURRENT = 0.75  # share of what the voltage implies, counted as heat even if the sensor reads less
 FROZEN_VOLTS, FROZEN_TIME = 2.0, 0.1
 # The card warns of a stall whenever the arm is slow above 5 V, as at each reversal of a swing-up.
 STALL_WARNING_TIME = 0.3
@@ -92,6 +93,8 @@ class Safety:
         self.applied = 0.0
         self._limits, self._brake, self._heat = setup.limits, brake, heat
         self._frozen_volts = FROZEN_VOLTS if setup.plant.input_unit == "V" else math.inf
+        self._back_emf = setup.parameters.get("km", 0.0)
+        self._least_conductance = LEAST_CURRENT / setup.parameters.get("Rm", math.inf)
         self._estimator = RateFilter[float]()
         self.x = list(setup.plant.rest)
         self._angle = math.nan
@@ -121,7 +124,8 @@ class Safety:
         self._watch_device(reading)
         self.x = self._estimator.estimate(reading.angles, reading.dt)
         self._angle, self._rate = self.x[0], self.x[len(reading.angles)]
-        self._heat.update(reading.current, reading.dt)
+        implied = (self.applied - self._back_emf * self._rate) * self._least_conductance
+        self._heat.update(max(abs(reading.current), abs(implied)), reading.dt)
         if self.mode is Mode.CONTROL:
             self._watch_limits()
         elif self.mode is Mode.BRAKING:

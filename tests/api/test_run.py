@@ -78,13 +78,13 @@ def test_real_time_is_quiet_inside_and_leaves_nothing_behind():
         return gc.isenabled(), threads, signal.getsignal(signal.SIGINT), cores
 
     qube_rt.run(fast=True, duration=0.1)
-    before, inside = settings(), []
+    before, inside, children = settings(), [], psutil.Process().children()
     for _ in range(2):
         run = qube_rt.run(Law(lambda obs: inside.append(settings()) or 0.0), duration=0.1)
         assert qube_rt.load(run.log).summary == run.summary
         assert (inside[-1][0], set(inside[-1][1])) == (False, {1})
         assert settings() == before
-    assert not psutil.Process().children()
+    assert psutil.Process().children() == children
 
 
 def test_it_runs_outside_the_main_thread():

@@ -10,6 +10,7 @@ from parts import FailsAt, Law, constant, swing_up
 
 import qube_rt
 from qube_rt.rt_core.safety import Mode
+from qube_rt.sim.driver import SimulatedDriver
 
 
 def run(controller, rig="qube2", **options):
@@ -206,7 +207,7 @@ def test_no_controller_reaches_a_hard_stop(period):
     class Vandal:
         """Whirls the pendulum up, then throws the arm about."""
 
-        generator = np.random.default_rng(1)
+        generator = np.random  # seeded by the trial
 
         def reset(self):
             self.switch, self.u, self.flips = self.generator.uniform([0, -10, -20], [2, 10, 10])
@@ -221,6 +222,16 @@ def test_no_controller_reaches_a_hard_stop(period):
     results = swing_up(Vandal(), period=period, trials=round(15000 * period), vary=True)
     assert results.safety_stops > 0.8 * len(results.trials)
     assert results.hard_stops == 0
+    for seed in (1024, 2318, 2873):  # these whirl at over 50 rad/s
+        assert not swing_up(Vandal(), period=period, trials=1, seed=seed, vary=True).hard_stops
+
+
+def test_heat_is_counted_even_if_the_current_reads_zero(monkeypatch):
+    honest, read = run(Law(shake), "sim:furuta", fast=True, duration=40), SimulatedDriver.read
+    monkeypatch.setattr(SimulatedDriver, "read", lambda *given: read(*given)._replace(current=0.0))
+    blind = run(Law(shake), "sim:furuta", fast=True, duration=40)
+    assert honest.summary.cause == blind.summary.cause == "overheat"
+    assert blind.summary.duration < 3 * honest.summary.duration
 
 
 @pytest.mark.parametrize("period", [0.002, 0.01])
