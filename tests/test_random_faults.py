@@ -76,6 +76,7 @@ def test_it_ends_at_zero_volts_with_a_cause_and_a_log(seed, plug_in, plug_in_bri
     at, failure = min(
         ((at, kind) for kind, at in faults.items() if kind in CONTROLLER_FAULTS), default=(math.inf, "nan")
     )
+    faults = {kind: at for kind, at in faults.items() if kind == failure or kind not in CONTROLLER_FAULTS}
     rig, bridge, device, waiting = name, None, None, dict(faults)
     if simulated:
         drivers = []
