@@ -1,7 +1,9 @@
 """`qube_rt.doctor`: first contact with a rig."""
 
 import logging
-from collections.abc import Callable, Mapping
+from collections import Counter
+from collections.abc import Callable, Iterator, Mapping
+from contextlib import contextmanager
 from functools import partial
 
 from qube_rt.connecting import check_timing, connect
@@ -21,7 +23,7 @@ from qube_rt.rt_core.rig import Rig
 logger = logging.getLogger("qube_rt")
 
 LEAST_VOLTS, LONGEST_PERIOD = 1.0, 0.02
-UNSEEN = ("r", "bp")  # in so small a motion
+UNSEEN = ("r",)  # in so small a motion
 
 
 class _Physics:
@@ -35,6 +37,22 @@ class _Physics:
         hold = [name for name in UNSEEN if name in self._rig.parameters]
         fit = fit_physics(Dataset.from_run(run), self._rig, hold)
         return Fit(fit.values, fit.held)
+
+
+@contextmanager
+def _saying_each_thing_once() -> Iterator[None]:
+    """The checks open the rig twice, and each opening announces itself."""
+    said: Counter[str] = Counter()
+
+    def is_new(record: logging.LogRecord) -> bool:
+        said[record.getMessage()] += 1
+        return record.levelno > logging.INFO or said[record.getMessage()] == 1
+
+    logger.addFilter(is_new)
+    try:
+        yield
+    finally:
+        logger.removeFilter(is_new)
 
 
 def _left_alone(rig: Rig) -> list[float] | None:
@@ -74,7 +92,8 @@ def doctor(
         return (yes() if callable(yes) else yes) is True
 
     opener = partial(connect, chosen, period, fast, _left_alone(chosen))
-    diagnosis = Examination(chosen, opener, _Physics(chosen), may_move).run(show)
+    with _saying_each_thing_once():
+        diagnosis = Examination(chosen, opener, _Physics(chosen), may_move).run(show)
     if out is not None and diagnosis.rig:
         diagnosis.save(out, overwrite=overwrite)
     return diagnosis

@@ -119,6 +119,7 @@ def _from_file(path: Path, driver: str | None) -> Rig:
         what = "a log" if is_log(path) else "a trained file or a data set"
         raise InputError(f"{path} is {what}, where a rig file is needed. `qube fit physics` makes one")
     settings = read_rig_file(path)
+    driver_is_named = bool(driver) or "driver" in settings
     own_driver, plant = str(settings.pop("driver", "sim")), settings.pop("plant", None)
     try:
         rig = _built_in(own_driver, plant)
@@ -127,6 +128,11 @@ def _from_file(path: Path, driver: str | None) -> Rig:
             rig = amend(rig, {"driver": "sim", "card": "0"}) if moved.simulated else moved
             settings.pop("card", None)
         rig = amend(rig, settings)
+        if rig.reversed and not driver_is_named:
+            raise InputError(
+                '`reversed` is for hardware, and no driver is named. Add a line such as driver = "qube2", '
+                f"or use qube2:{path}, or sim:{path} to simulate it"
+            )
         model = rig.simulation.model and str(path.parent / as_path(rig.simulation.model))
         return amend(rig, {"simulation": {"model": model}})
     except InputError as error:

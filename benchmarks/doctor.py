@@ -21,6 +21,7 @@ def study(name: str, seeds: range, period: float = 0.01) -> None:
         if "Jp" in truth:
             swing = math.tau * math.sqrt(truth["Jp"] / (truth["mp"] * 9.81 * truth["l"]))
             true |= {"pendulum_period": swing, "nearest_stop": rig.limits.hard_stop, "arm_offset": 0.0}
+        true["current_scale"] = 1.0
         for key in true.keys() & found.measured.keys():
             errors.setdefault(key, []).append(abs(found.measured[key] - true[key]))
         for key in {"Rm", "Jr"} & found.measured.keys():

@@ -29,7 +29,8 @@ def doctor(
     period: options.Period = 0.01,
     fast: options.Fast = False,
     out: Annotated[
-        Path | None, Option(metavar="FILE", help="The rig file. By default a new one, such as doctor.toml.")
+        Path | None,
+        Option(metavar="FILE", help="The rig file. By default a new one, such as doctor-qube2.toml."),
     ] = None,
     sketch: Annotated[
         Path | None, Option(metavar="FOLDER", help="Only write the serial bridge's Arduino sketch there.")
@@ -49,12 +50,13 @@ def doctor(
         )
         return
     try:
+        chosen = qube_rt.make_rig(rig)
         found = qube_rt.doctor(
-            rig,
+            chosen,
             yes=yes or (bool(sys.stdin and sys.stdin.isatty()) and _ask),
             period=period,
             fast=fast,
-            out=out or _unused_name(),
+            out=out or _unused_name(chosen.driver),
             overwrite=yes and out is not None,
             show=(lambda check: None) if as_json else _show,
         )
@@ -63,21 +65,36 @@ def doctor(
         raise Exit(INTERRUPTED) from None
     if as_json:
         checks, written = [vars(check) for check in found.checks], found.path and str(found.path)
-        print(json.dumps({"ok": found.ok, "checks": checks, "measured": found.measured, "out": written}))
+        print(
+            json.dumps(
+                {
+                    "ok": found.ok,
+                    "simulated": chosen.simulated,
+                    "checks": checks,
+                    "measured": found.measured,
+                    "out": written,
+                }
+            )
+        )
     else:
         failed = ", ".join(check.name for check in found.failures)
-        print(f"\nFailed: {failed}." if failed else "\nNo check failed.")
-        if found.path:
+        scope = " (simulator only: no hardware was checked)" if chosen.simulated else ""
+        print(f"\nFailed: {failed}{scope}." if failed else f"\nNo check failed{scope}.")
+        if found.path and failed:
+            print(f"Wrote {found.path} as a record, without the values that failed.")
+        elif found.path:
             print(f"Wrote {found.path}. Use it as in: qube run --rig {found.path}")
         else:
             print("The checks ended there, and no rig file was written.")
+        if failed:
+            print("Mend what failed, and then run `qube doctor` again.")
     raise Exit(0 if found.ok else STOPPED)
 
 
 def _show(check: "Check") -> None:
     width = shutil.get_terminal_size().columns if sys.stdout.isatty() else sys.maxsize
     head = f"{LABELS[check.outcome]:<5}{check.name:<12}"
-    for text in filter(None, (check.finding, check.remedy)):
+    for text in (check.finding, *check.remedy.splitlines()):
         print(
             textwrap.fill(text, max(width, 40), initial_indent=head, subsequent_indent=" " * len(head)),
             flush=True,
@@ -96,6 +113,8 @@ def _ask() -> bool:
         return False
 
 
-def _unused_name() -> Path:
-    names = (Path("doctor.toml" if n == 1 else f"doctor-{n}.toml") for n in itertools.count(1))
+def _unused_name(driver: str) -> Path:
+    names = (
+        Path(f"doctor-{driver}.toml" if n == 1 else f"doctor-{driver}-{n}.toml") for n in itertools.count(1)
+    )
     return next(name for name in names if not name.exists())

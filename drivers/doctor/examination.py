@@ -19,8 +19,22 @@ from qube_rt.rt_core.errors import DeviceError
 from qube_rt.rt_core.rig import Rig
 from qube_rt.rt_core.rig_file import amend
 
-_BOTH = ("SDK", "card", "rest", "timing", "encoders", "module", "signs", "latency", "motor", "dead band")
+_BOTH = (
+    "SDK",
+    "card",
+    "rest",
+    "timing",
+    "encoders",
+    "module",
+    "signs",
+    "latency",
+    "motor",
+    "current",
+    "dead band",
+)
 CHECKS = {"disk": (*_BOTH, "watchdog"), "furuta": (*_BOTH, "pendulum", "watchdog", "arm centre")}
+# What a failed check keeps out of the rig file. Rm, Jr and Jp are possible only together.
+SPOILS = {"latency": {"latency"}, "motor": {"Rm", "Jr", "Jp", "J"}, "dead band": {"dead_band"}}
 WARNINGS = {
     "disk": f"The disk will now turn, at {VOLTS:g} V at most, for about 15 s. Keep clear of it.",
     "furuta": f"The arm will now move, at {VOLTS:g} V at most, for about 30 s: it shakes, and then slowly touches "
@@ -48,7 +62,9 @@ class Examination:
 
         try:
             self._examine(note)
-            diagnosis.rig = _with_measurements(self.rig, self.measured)
+            spoilt = {name for check in diagnosis.failures for name in SPOILS.get(check.name, ())}
+            sound = {name: value for name, value in self.measured.items() if name not in spoilt}
+            diagnosis.rig = _with_measurements(self.rig, sound)
         except Unfit as unfit:
             note(unfit.check)
         made = {check.name for check in diagnosis.checks}
@@ -75,16 +91,17 @@ class Examination:
             mover = Mover(connection, self.physics.input_gain(rig.parameters))
             for check in check_pulse(rig, mover):
                 note(check)
-            fit = shake.identify(rig, mover, self.physics)
+            shaken, fit = shake.identify(rig, mover, self.physics)
             measured["latency"] = fit.values["latency"]
             note(shake.check_latency(rig, measured["latency"]))
             note(shake.check_motor(rig, fit, self.physics, measured))
+            note(shake.check_current(shaken, fit, measured))
             note(shake.check_dead_band(fit, measured))
             if rig.plant == "furuta":
                 note(shake.check_pendulum(rig, fit, measured))
             note(check_watchdog(rig, fit.values, mover))
             if rig.plant == "furuta":
-                note(check_centre(mover, measured))
+                note(check_centre(rig, fit.values, mover, measured))
 
     @contextmanager
     def _opened(self, answered: Callable[[], None] = lambda: None) -> Iterator[Connection]:
@@ -103,10 +120,12 @@ class Examination:
 
 
 def _with_measurements(rig: Rig, measured: Mapping[str, float]) -> Rig:
-    """No limit is ever widened."""
+    """No limit is ever widened, or left beyond where the arm has been."""
     parameters = {name: measured[name] for name in rig.parameters if name in measured}
-    settings: dict[str, Any] = {"latency": round(measured["latency"], 4), "parameters": parameters}
-    if (stop := round(measured.get("nearest_stop", rig.limits.hard_stop), 2)) < rig.limits.hard_stop:
+    settings: dict[str, Any] = {"parameters": parameters}
+    if "latency" in measured:
+        settings["latency"] = round(measured["latency"], 4)
+    if (stop := round(measured.get("clear_travel", rig.limits.hard_stop), 2)) < rig.limits.hard_stop:
         arm = min(rig.limits.arm, round(0.8 * stop, 2))
         settings["limits"] = {"hard_stop": stop, "arm": arm}
     if rig.simulated and not rig.simulation.model:  # measuring the simulator must not change it

@@ -10,6 +10,8 @@ from qube_rt.rt_core.files import PathLike, as_path, check_writable, replacing
 from qube_rt.rt_core.rig import Rig
 from qube_rt.rt_core.rig_file import rig_toml
 
+REPAIR = "Switch the Qube off and on. If that does not help, it needs repair"
+
 
 @dataclass(frozen=True)
 class Check:
@@ -38,7 +40,7 @@ class Unfit(Exception):
 
 @dataclass
 class Diagnosis:
-    """`rig` holds what was measured. It is None if the checks could not go on to their end."""
+    """`rig` holds what was measured, less what failed its check. It is None if the checks ended early."""
 
     checks: list[Check]
     measured: dict[str, float]

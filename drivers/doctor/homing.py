@@ -1,12 +1,15 @@
 """Touching both hard stops, to learn how far the arm may go and whether it rests midway."""
 
 import math
+from collections.abc import Mapping
 from typing import NamedTuple
 
 import numpy as np
 
-from qube_rt.drivers.doctor.findings import Check, Unfit
+from qube_rt.drivers.doctor.findings import REPAIR, Check, Unfit
+from qube_rt.drivers.doctor.frozen import FrozenWatch
 from qube_rt.drivers.doctor.mover import Hand, Mover
+from qube_rt.rt_core.rig import Rig
 from qube_rt.rt_core.safety import Cause
 
 SPEED = 1.0  # rad/s
@@ -16,26 +19,40 @@ LEG_TIMEOUT, SETTLING_TIME = 12.0, 2.5  # s
 FARTHEST = 3.3  # rad: past this there is no stop, and the cable would wind up
 APPROACH_TIME, ABRUPT_SPEED = 0.1, 0.75 * SPEED
 OFF_CENTRE = 0.25  # rad: less than the room that braking leaves before a stop
+EASING = 0.15  # V, beyond what friction can hold: a cable then pulls the arm back, and a stop does not
+WELL_INSIDE = 0.85  # of the rig's hard_stop
 LEAST_REACH = 1.0  # rad
 RECENTRE = "Turn the plug of the pendulum's cable until the arm rests at the front, and check again"
 
 
 class End(NamedTuple):
     angle: float
-    is_stop: bool  # or else the cable held the arm back
+    is_stop: bool  # or else unproven: the cable, or a stop that the arm barely touched
+
+
+class _Frozen(Exception):
+    """The arm moves, and its encoder does not count."""
 
 
 class _Homing:
     """The arm follows a slow target, which never gets further ahead than takes the whole voltage."""
 
-    def __init__(self, mover: Mover) -> None:
+    def __init__(self, mover: Mover, fitted: Mapping[str, float]) -> None:
         self.ends: list[End] = []
-        self.came_back = False
+        self.came_back = self.frozen = False
+        self._watch, self._dead_band = FrozenWatch(fitted), fitted["dead_band"]
+        self._eased = mover.volts - EASING - 2 * fitted["coulomb"] * fitted["Rm"] / fitted["km"]
         self._volts, self._damping = mover.volts, mover.damping
         self._stiffness = STIFFNESS * mover.damping
         self._lead = (self._volts + self._damping * SPEED) / self._stiffness
 
     def __call__(self, hand: Hand) -> None:
+        try:
+            self._go_round(hand)
+        except _Frozen:
+            self.frozen = True
+
+    def _go_round(self, hand: Hand) -> None:
         self._target = hand.now.x[0]
         for side in (1.0, -1.0):
             if end := self._feel(hand, side):
@@ -54,8 +71,22 @@ class _Homing:
         angle, rate, step = hand.now.x[0], hand.now.x[2], SPEED * hand.now.period
         target = self._target + min(max(goal - self._target, -step), step)
         self._target = min(max(target, angle - self._lead), angle + self._lead)
-        hand.apply(u := self._stiffness * (self._target - angle) - self._damping * rate)
+        self._apply(hand, u := self._stiffness * (self._target - angle) - self._damping * rate)
         return float(u)
+
+    def _apply(self, hand: Hand, u: float) -> None:
+        if self._watch.moves_unseen(hand.now):
+            raise _Frozen
+        hand.apply(u)
+
+    def _stays_when_eased(self, hand: Hand, side: float, reach: float) -> bool:
+        if self._eased <= self._dead_band:  # friction alone might hold it
+            return False
+        for _ in range(round(DWELL / hand.now.period)):
+            if side * hand.now.x[0] < reach - PROGRESS / 2:
+                return False
+            self._apply(hand, side * self._eased)
+        return True
 
     def _feel(self, hand: Hand, side: float) -> End | None:
         """None if the time ran out."""
@@ -73,11 +104,16 @@ class _Homing:
         speed = np.ptp(np.interp([arrival - APPROACH_TIME, arrival], times, reaches)) / APPROACH_TIME
         # The cable halts the arm gradually, and only once the voltage has run out.
         is_stop = speed > ABRUPT_SPEED or pushes[approach].mean() < 0.9 * self._volts
-        return End(side * float(reaches.max()), bool(is_stop))
+        reach = float(reaches.max())
+        return End(side * reach, bool(is_stop) or self._stays_when_eased(hand, side, reach))
 
 
-def check_centre(mover: Mover, measured: dict[str, float]) -> Check:
-    mover.perform("arm centre", homing := _Homing(mover), FARTHEST, expected=[Cause.ARM_LIMIT])
+def check_centre(rig: Rig, fitted: Mapping[str, float], mover: Mover, measured: dict[str, float]) -> Check:
+    mover.perform(
+        "arm centre", homing := _Homing(mover, {**measured, **fitted}), FARTHEST, expected=[Cause.ARM_LIMIT]
+    )
+    if homing.frozen:
+        raise Unfit("arm centre", "the arm's encoder stopped counting while the arm moved", REPAIR)
     if len(homing.ends) < 2:
         finding = f"the arm met no stop within {FARTHEST:g} rad and {LEG_TIMEOUT:g} s"
         raise Unfit("arm centre", finding, f"Check that the module sits firmly. {RECENTRE}")
@@ -89,6 +125,7 @@ def check_centre(mover: Mover, measured: dict[str, float]) -> Check:
         raise Unfit(
             "arm centre", "the arm did not come back, or its encoder stopped", "Check that it turns freely"
         )
+    measured["clear_travel"] = clear = min(high.angle, -low.angle)
     if stops := [abs(end.angle) for end in homing.ends if end.is_stop]:
         measured["nearest_stop"] = min(stops)
     if homing.found_both:
@@ -96,8 +133,18 @@ def check_centre(mover: Mover, measured: dict[str, float]) -> Check:
         finding = f"the stops are at {span}, so the arm's zero is {abs(offset):.2f} rad off centre"
         if abs(offset) > OFF_CENTRE:
             return Check("arm centre", "fail", finding, RECENTRE)
-        return Check("arm centre", "pass", finding)
-    if stops and max(high.angle, -low.angle) - stops[0] > 2 * OFF_CENTRE:
+    elif stops and max(high.angle, -low.angle) - stops[0] > 2 * OFF_CENTRE:
         return Check("arm centre", "fail", f"the arm gets to {span}, so its zero is off centre", RECENTRE)
-    finding = f"at {mover.volts:g} V the arm gets to {span}, and its cable keeps it from touching both stops"
+    if stops and min(stops) < WELL_INSIDE * rig.limits.hard_stop:
+        finding = (
+            f"the arm meets a stop after {min(stops):.2f} rad; the limits assume {rig.limits.hard_stop:g}"
+        )
+        remedy = f"Clear its way. {RECENTRE}. If its travel really is so short, lower limits.hard_stop and limits.arm"
+        return Check("arm centre", "fail", finding, remedy)
+    if homing.found_both:
+        return Check("arm centre", "pass", finding)
+    finding = (
+        f"at {mover.volts:g} V the arm gets to {span}, where its cable may hide a stop, "
+        f"so the limits are kept within {clear:.2f} rad"
+    )
     return Check("arm centre", "skip", finding, "Centre it by eye before each run")

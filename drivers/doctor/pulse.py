@@ -1,10 +1,11 @@
 """One small pulse, with no feedback: do the encoders count, which module is on, and which way do things turn?"""
 
+import json
 from collections.abc import Iterator
 
 import numpy as np
 
-from qube_rt.drivers.doctor.findings import Check, Unfit
+from qube_rt.drivers.doctor.findings import REPAIR, Check, Unfit
 from qube_rt.drivers.doctor.mover import Hand, Mover
 from qube_rt.drivers.encoders import RADIANS_PER_COUNT
 from qube_rt.rt_core.plant import Array
@@ -50,16 +51,15 @@ def _first_direction(move: Array) -> int:
 
 
 def _no_arm_count(run: Run, pendulum_moved: bool) -> Unfit:
-    repair = "Switch the Qube off and on. If that does not help, it needs repair"
     if pendulum_moved:
         return Unfit(
-            "encoders", "the arm's encoder is dead: the pendulum moved, and it gave no count", repair
+            "encoders", "the arm's encoder is dead: the pendulum moved, and it gave no count", REPAIR
         )
     if np.ptp(run["current"]) < FLOWING:
         finding = "nothing moved, and the motor drew no current"
         return Unfit("encoders", finding, "Check the Qube's own power supply")
     finding = "the motor drew current and nothing counted: its encoder is dead, or it is blocked"
-    return Unfit("encoders", finding, f"Check that it turns freely. {repair}")
+    return Unfit("encoders", finding, f"Check that it turns freely. {REPAIR}")
 
 
 def _check_module(rig: Rig, liveliness: float, swings: bool) -> Check:
@@ -68,8 +68,11 @@ def _check_module(rig: Rig, liveliness: float, swings: bool) -> Check:
         remedy = "Attach the pendulum, or use " + (name or 'a rig file with plant = "disk"')
         raise Unfit("module", "the disk, or nothing, is attached instead of the pendulum", remedy)
     if rig.plant == "disk" and liveliness < TOO_HEAVY:
-        finding = "the load is far too heavy for the disk: the pendulum seems to be attached instead"
-        raise Unfit("module", finding, "Attach the disk, or use the pendulum's rig")
+        finding = "it is far too slow for the disk: the pendulum is attached instead, or the motor is weak"
+        remedy = (
+            "Attach the disk, or use the pendulum's rig. If the disk is on, check the Qube's power supply"
+        )
+        raise Unfit("module", finding, remedy)
     return Check("module", "pass", f"the {'pendulum' if swings else 'disk'} is attached")
 
 
@@ -85,8 +88,15 @@ def _check_signs(rig: Rig, directions: list[int]) -> Check:
     else:
         part = "arm" if wrong[0] else "pendulum"
         finding = f"the {part}'s encoder is reversed"
-    names = ", ".join(f'"{name}"' for name in sorted({*rig.reversed} ^ {part}))
+    file = {
+        "driver": rig.driver,
+        "card": rig.card,
+        "plant": rig.plant,
+        "reversed": sorted({*rig.reversed} ^ {part}),
+    }
+    lines = [f"{name} = {json.dumps(value, ensure_ascii=False)}" for name, value in file.items()]
     remedy = (
-        f"Run no controller yet. Put `reversed = [{names}]` in a rig file (docs/rigs.md), and check that rig"
+        "Run no controller yet. Save these lines as reversed.toml, or set them in your own rig file, "
+        "and pass that to `qube doctor --rig`:"
     )
-    raise Unfit("signs", finding, remedy)
+    raise Unfit("signs", finding, "\n".join([remedy, *lines]))

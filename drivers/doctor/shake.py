@@ -1,9 +1,11 @@
-"""A few seconds of shaking, to which the equations are fitted: latency, motor, dead band and pendulum."""
+"""A few seconds of shaking, to which the equations are fitted: latency, motor, current, dead band and pendulum."""
 
 import itertools
 import math
 from collections.abc import Collection, Mapping
 from typing import NamedTuple, Protocol
+
+import numpy as np
 
 from qube_rt.drivers.doctor.findings import Check, Unfit
 from qube_rt.drivers.doctor.mover import Hand, Mover
@@ -18,6 +20,7 @@ ROOM = 1.2  # rad
 MOST_LATENCY = 0.008  # s. At 10 ms, Quanser's balance gains are unstable
 UNMEASURABLE_LATENCY = 0.029  # s: where the fit ends
 WEAKEST, STRONGEST = 0.5, 3.0  # times the expected acceleration. A bare hub gives 4.5 times the disk's
+LOWEST_CURRENT, HIGHEST_CURRENT = 0.6, 2.0  # times what the voltage and the speed imply
 MAX_DEAD_BAND = 0.8  # V
 PERIOD_TOLERANCE = 0.1
 GRAVITY = 9.81
@@ -41,7 +44,7 @@ class Physics(Protocol):
         """Raises InputError if the equations cannot be fitted."""
 
 
-def identify(rig: Rig, mover: Mover, physics: Physics) -> Fit:
+def identify(rig: Rig, mover: Mover, physics: Physics) -> tuple[Run, Fit]:
     def shake(hand: Hand) -> None:
         for seconds, size in itertools.product(STEP_TIMES, STEP_SIZES):
             for sign in (1, -1, -1, 1):  # which leaves the arm where it was, and as slow
@@ -54,7 +57,7 @@ def identify(rig: Rig, mover: Mover, physics: Physics) -> Fit:
     except InputError as error:
         remedy = "It may be over 30 ms. Or else check that the module sits firmly, and nothing touches it"
         raise Unfit("latency", f"it could not be measured: {error}", remedy) from None
-    return fit
+    return run, fit
 
 
 def check_latency(rig: Rig, latency: float) -> Check:
@@ -77,6 +80,24 @@ def check_motor(rig: Rig, fit: Fit, physics: Physics, measured: dict[str, float]
     if share < WEAKEST:
         return Check("motor", "fail", finding, f"Check the Qube's power supply and the module. {FIT_IT}")
     return Check("motor", "pass", finding)
+
+
+def check_current(run: Run, fit: Fit, measured: dict[str, float]) -> Check:
+    """Against (V − km θ') / Rm, where V is the voltage that acts at each reading, less the dead band."""
+    p = fit.values
+    acting = np.searchsorted(run.t, run.t - p["latency"] - 1e-6) - 1
+    u, rate = np.append(run.u, 0.0)[acting], np.gradient(run.x[:, 0], run.t)
+    expected = (u - np.clip(u, -p["dead_band"], p["dead_band"]) - p["km"] * rate) / p["Rm"]
+    steady = (u == np.roll(u, 1)) & (u == np.roll(u, -1))  # so that an error in the latency does not count
+    measured["current_scale"] = share = abs(float(np.polyfit(expected[steady], run["current"][steady], 1)[0]))
+    finding = f"it reads {share:.0%} of what the voltage and the speed imply"
+    if LOWEST_CURRENT <= share <= HIGHEST_CURRENT:
+        return Check("current", "pass", finding)
+    remedy = (
+        "Check the Qube's power supply. If that is sound, the current's scale is wrong, and heat protection "
+        "cannot rely on it: keep runs short, feel the motor's warmth between them, and report this figure"
+    )
+    return Check("current", "fail", finding, remedy)
 
 
 def check_dead_band(fit: Fit, measured: dict[str, float]) -> Check:

@@ -4,8 +4,9 @@ from collections.abc import Mapping
 
 import numpy as np
 
-from qube_rt.drivers.doctor.findings import Check
+from qube_rt.drivers.doctor.findings import REPAIR, Check, Unfit
 from qube_rt.drivers.doctor.mover import Hand, Mover
+from qube_rt.drivers.encoders import RADIANS_PER_COUNT
 from qube_rt.rt_core.plant import Array
 from qube_rt.rt_core.protocols import Reading
 from qube_rt.rt_core.rig import Rig
@@ -19,8 +20,10 @@ def check_watchdog(rig: Rig, fitted: Mapping[str, float], mover: Mover) -> Check
     if rig.simulated or rig.driver == "qlabs":
         return Check("watchdog", "skip", "a simulated rig needs none")
     readings: list[Reading] = []
+    driven: list[float] = []
 
     def fall_silent(hand: Hand) -> None:
+        driven.append(hand.now.reading.angles[0])
         hand.hold(-mover.volts, MAX_SILENCE)  # so that the arm is slow at the moment of the cut
         readings.extend(hand.abandon(mover.volts, SILENCE))
 
@@ -30,7 +33,11 @@ def check_watchdog(rig: Rig, fitted: Mapping[str, float], mover: Mover) -> Check
     if np.count_nonzero(judged := t > JUDGED_FROM) < FEWEST_READINGS:
         return Check("watchdog", "fail", "its test was cut short", "Close other programs, and check again")
     angles = np.array([reading.angles for reading in readings])
+    _require_motion([*driven, *angles[~judged, 0]])
     if abs(_apparent_volts(fitted, t[judged], angles[judged])) < (mover.volts - fitted["dead_band"]) / 2:
+        # An encoder that froze in the silence would look the same.
+        nudge = mover.perform("watchdog", lambda hand: hand.hold(mover.volts, MAX_SILENCE))
+        _require_motion(nudge.x[:, 0].tolist())
         return Check(
             "watchdog", "pass", f"the motor had stopped {JUDGED_FROM * 1e3:.0f} ms after the last write"
         )
@@ -42,6 +49,11 @@ def check_watchdog(rig: Rig, fitted: Mapping[str, float], mover: Mover) -> Check
     )
     finding = f"there is no watchdog that works: the motor was still driven {SILENCE * 1e3:.0f} ms after the last write"
     return Check("watchdog", "fail", finding, remedy)
+
+
+def _require_motion(angles: list[float]) -> None:
+    if np.ptp(angles) < 1.5 * RADIANS_PER_COUNT:
+        raise Unfit("watchdog", "the motor was driven, and its encoder gave no count", REPAIR)
 
 
 def _apparent_volts(p: Mapping[str, float], t: Array, angles: Array) -> float:

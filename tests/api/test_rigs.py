@@ -84,6 +84,7 @@ def test_reversed_parts_survive_every_kind_of_rig_file():
         ('driver = "qube2"\nplant = "link"', "only in simulation"),
         ('driver = "serial:COM3"\n[limits]\nvoltage = 12', "serial bridge, limits.voltage"),
         ('reversed = ["moter"]', "moter"),
+        ('reversed = ["motor"]', "no driver is named"),
         ('driver = "qlabs"\ncard = "0"', "qlabs card"),
         ('driver = "qube2"\n[limits]\nhard_stop = inf', "on hardware, limits.hard_stop"),
         ('driver = "qube2-disk"\n[limits]\nspeed = 999', "on hardware, limits.speed"),

@@ -93,7 +93,8 @@ def test_a_sound_disk_passes(examine):
         ("disk", {"disk": 1, "motor_sign": -1}, "signs", "reversed"),
         ("disk", {"disk": 1, "arm_sign": -1}, "signs", "reversed"),
         ("disk", {"disk": 1, "arm_sign": 0}, "encoders", "encoder is dead"),
-        ("disk", {}, "module", "pendulum seems to be attached"),
+        ("disk", {}, "module", "pendulum is attached"),
+        ("disk", {"disk": 1, "Rm": 21.7, "dead_band": 0.5}, "module", "the motor is weak"),
         ("disk", {"disk": 1, "disk_inertia": 4.6e-6}, "motor", "of the acceleration"),
     ],
 )
@@ -110,7 +111,8 @@ def test_an_unfit_rig_is_named_and_never_runs_away(examine, plant, fault, check,
 @pytest.mark.parametrize(("sign", "part"), [("motor", "motor"), ("arm", "arm"), ("swing", "pendulum")])
 def test_the_remedy_for_a_reversed_part_works(examine, sign, part):
     fault = {f"{sign}_sign": -1}
-    assert f'reversed = ["{part}"]' in examine(**fault)[0].failures[0].remedy
+    Path("reversed.toml").write_text(examine(**fault)[0].failures[0].remedy.partition("\n")[2])
+    assert qube_rt.make_rig("reversed.toml") == qube_rt.make_rig("qube2", reversed=[part])
     assert examine(rig={"reversed": [part]}, **fault)[0].ok
     assert qube_rt.make_rig("found.toml").reversed == (part,)
 
@@ -127,17 +129,96 @@ def test_lesser_faults_fail_and_leave_a_safe_rig_file(examine, fault, check):
 
 
 @only_on("serial")
-def test_a_weak_motor_fails_and_its_rig_file_says_how_weak(examine):
+def test_a_weak_motor_fails_and_is_not_saved(examine):
     found, _ = examine(Rm=21.7)
     assert the_failure(found)[0] == "motor"
-    assert found.rig.parameters["Rm"] == pytest.approx(21.7, rel=0.03)
+    assert found.measured["Rm"] == pytest.approx(21.7, rel=0.03)
+    assert qube_rt.make_rig("found.toml").parameters["Rm"] == qube_rt.make_rig(RIG).parameters["Rm"]
+
+
+def test_after_a_failure_the_command_saves_no_failed_value_and_invites_no_run():
+    Path("bad.toml").write_text("[simulation]\nparameters = { dead_band = 0.9, ks = 5e-4 }")
+    done = qube("doctor", "--fast", "--yes", "--rig", "bad.toml")
+    assert "Failed: dead band (simulator only" in done.stdout
+    assert ("qube run" in done.stdout, "`qube doctor` again" in done.stdout) == (False, True)
+    saved, told = (qube_rt.make_rig(name).parameters for name in ("doctor-sim.toml", "bad.toml"))
+    assert saved["dead_band"] == told["dead_band"]
 
 
 @only_on("qube2")
-def test_a_stiff_cable_is_not_taken_for_a_stop(examine):
+def test_a_stiff_cable_passes_with_limits_where_the_arm_has_been(examine):
     found, device = examine(ks=3.4e-3)
     assert (found.ok, found.checks[-1].outcome, device.stop_speed) == (True, "skip", 0)
-    assert found.rig.limits.hard_stop == 2.4
+    assert 1.65 < found.rig.limits.hard_stop < device.peak_arm + 0.01
+    device.bp = 2e-5
+    assert qube_rt.run(rig=found.rig, duration=4, log=False, bus=False).summary.catch_time < 3
+
+
+@only_on("qube2")
+@pytest.mark.parametrize(
+    ("fault", "outcomes"),
+    [
+        ({"ks": 2.5e-3, "dead_band": 0.5, "off_centre": 0.7}, {"skip", "fail"}),
+        ({"ks": 3.4e-3, "off_centre": 0.6}, {"skip", "fail"}),
+        ({"ks": 3.4e-3, "off_centre": 0.7}, {"fail"}),
+        ({"ks": 3.4e-3, "off_centre": 0.8}, {"fail"}),
+    ],
+)
+def test_a_stop_behind_a_stiff_cable_is_never_inside_the_limits(examine, fault, outcomes):
+    class Push:
+        def reset(self): ...
+        def step(self, obs):
+            return -3.0
+
+    found, device = examine(**fault)
+    assert found.checks[-1].outcome in outcomes
+    assert found.rig.limits.hard_stop < 2.41 - fault["off_centre"]
+    device.bp, device.stop_speed = 2e-5, 0
+    run = qube_rt.run(Push(), found.rig, duration=2, log=False, bus=False)
+    assert (run.summary.cause, device.stop_speed) == ("arm_limit", 0)
+
+
+@only_on("qube2")
+@pytest.mark.parametrize("at", [14, 16, 19])
+def test_an_encoder_that_freezes_in_homing_cuts_the_motor(examine, at):
+    found, device = examine(freeze_at=at)
+    assert "stopped counting" in the_failure(found)[1]
+    assert device.stop_speed < 2
+
+
+@only_on("qube2")
+def test_the_current_alone_shows_a_frozen_encoder(examine, monkeypatch):
+    monkeypatch.setattr("qube_rt.drivers.doctor.frozen.ACCELERATION", math.inf)
+    assert "stopped counting" in the_failure(examine(freeze_at=19)[0])[1]
+
+
+@pytest.mark.parametrize("after", [0.0, 0.13])
+def test_a_frozen_encoder_does_not_pass_for_a_watchdog(plug_in, after):
+    device = plug_in(disk=1)
+
+    def freeze(check):
+        if check.name == "dead band":
+            device.freeze_at = device.t + after
+
+    name, finding = the_failure(qube_rt.doctor("qube2-disk", yes=True, show=freeze))
+    assert (name, "no count" in finding) == ("watchdog", True)
+
+
+@pytest.mark.parametrize(
+    ("examine", "plant"), [("qube2", "furuta"), ("serial", "disk")], indirect=["examine"]
+)
+def test_a_current_that_reads_a_third_fails(examine, plant):
+    found, _ = examine(plant, disk=plant == "disk", Rm=8.4, current_scale=1 / 3)
+    assert the_failure(found)[0] == "current"
+    assert found.measured["current_scale"] == pytest.approx(1 / 3, rel=0.05)
+
+
+@only_on("qube2")
+@pytest.mark.parametrize("friction", [{"bp": 5e-5, "br": 1e-3}, {"bp": 2e-4}, {"bp": 5e-4}])
+def test_the_pendulums_friction_is_not_taken_for_latency(examine, friction):
+    found, _ = examine(**friction)
+    assert found.ok, str(found)
+    assert found.rig.latency < 3e-4
 
 
 @only_on("qube2")
@@ -165,7 +246,8 @@ def test_16_ms_of_latency_is_named(plug_in, plug_in_bridge, where):
     if where in ("blocking", "serial"):
         assert found.checks[-1].finding == "not reached"
     else:
-        assert found.rig.latency == pytest.approx(0.016, abs=5e-4)
+        assert found.measured["latency"] == pytest.approx(0.016, abs=5e-4)
+        assert found.rig.latency == qube_rt.make_rig(rig).latency
 
 
 @pytest.mark.parametrize("plant", ["qube2", "qube2-disk"])
@@ -176,6 +258,18 @@ def test_no_watchdog_is_named_even_if_the_card_claims_one(plug_in, plant, card):
     assert (name, "no watchdog" in finding) == ("watchdog", True)
     assert found.rig
     assert device.is_off
+
+
+@pytest.mark.parametrize("slack", [True, False])
+def test_the_checklists_kill_test_can_fail(plug_in, slack):
+    device = plug_in(bp=2e-5)
+    run = qube_rt.run("pid", "qube2", reference=1.0, duration=4, log=False, bus=False)
+    assert run.ok
+    held = run.t.searchsorted(3.9)
+    device.arm, device.arm_rate = -run.x[held, 0], 0.0
+    device.volts, device.enabled = -run.u[held - 50 : held].mean(), not slack
+    device.pass_time(2)
+    assert abs(device.arm) < 0.4 if slack else abs(device.arm) > 0.8
 
 
 def test_a_busy_card_is_named_and_left_alone(plug_in, plug_in_bridge):
@@ -239,7 +333,9 @@ def test_it_warns_before_it_moves_and_zeroes_after_the_answer(plug_in, caplog):
         device.arm = 0.0
         return True
 
+    caplog.set_level("INFO", "qube_rt")
     assert qube_rt.doctor("qube2", yes=centre_and_agree).ok
+    assert caplog.text.count("Zeroing") == 1
 
 
 @pytest.mark.parametrize(
@@ -294,12 +390,12 @@ def test_bad_input_is_refused_before_the_rig_is_opened(rig, options, message):
 
 
 def test_the_command_writes_a_new_file_each_time():
-    Path("doctor.toml").write_text("mine")
+    Path("doctor-sim.toml").write_text("mine")
     done = qube("doctor", "--fast", "--yes", "--json")
     report = json.loads(done.stdout)
-    assert (done.returncode, report["ok"], report["out"]) == (0, True, "doctor-2.toml")
-    assert Path("doctor.toml").read_text() == "mine"
-    assert qube_rt.run(rig="doctor-2.toml", fast=True, duration=3).summary.catch_time < 1.5
+    assert (done.returncode, report["ok"], report["out"]) == (0, True, "doctor-sim-2.toml")
+    assert Path("doctor-sim.toml").read_text() == "mine"
+    assert qube_rt.run(rig="doctor-sim-2.toml", fast=True, duration=3).summary.catch_time < 1.5
 
 
 def test_the_command_takes_no_answer_from_a_pipe():
@@ -314,7 +410,7 @@ def test_the_command_asks_on_a_terminal(answer, status):
     os.write(keyboard, answer)
     done = qube("doctor", "--fast", "--rig", "sim:disk", stdin=terminal)
     os.close(keyboard), os.close(terminal)
-    assert (done.returncode, "Go on?" in done.stderr, Path("doctor.toml").exists()) == (
+    assert (done.returncode, "Go on?" in done.stderr, Path("doctor-sim.toml").exists()) == (
         status,
         True,
         not status,

@@ -19,14 +19,14 @@ PHYSICS = {
 }  # fmt: skip
 SOUND = {
     "counter_bits": 32, "motor_sign": 1, "arm_sign": 1, "swing_sign": 1, "disk_inertia": 2.09e-5,
-    "hard_stop": HARD_STOP,
+    "hard_stop": HARD_STOP, "current_scale": 1,
 }  # fmt: skip
 _NUMBERS = (
     "t", "arm", "swing", "arm_rate", "swing_rate", "current", "volts", "peak_arm", "off_at", "written_at",
     "red", "green", "blue", "watchdog_timeout", "reloaded_at", "volts_before_expiry", "freeze_at",
     "fault_at", "stall_at", "warning_at", "unplug_at", "peak_volts", "call_time", "enabled_at", *PHYSICS,
     "motor_sign", "arm_sign", "swing_sign", "disk_inertia", "hard_stop", "off_centre", "stop_speed", "stop_volts",
-    "write_delay",
+    "write_delay", "current_scale",
 )  # fmt: skip
 _WHOLE = (
     "enabled", "real_time", "disk", "servo3", "absent", "has_watchdog", "expired", "enabled_before_expiry",
@@ -111,15 +111,16 @@ class FakeQube(ctypes.Structure):
         volts = math.copysign(max(abs(self.volts) - self.dead_band, 0), self.volts)
         km = self.km * self.motor_sign
         self.current = (volts - km * arm_rate) / self.Rm if self.enabled and km else 0.0
+        current, self.current = self.current, self.current * self.current_scale  # as it is reported
         if self.disk:
             return (
                 arm_rate,
                 0.0,
-                (km * self.current - 1e-4 * math.tanh(arm_rate * 20)) / self.disk_inertia,
+                (km * current - 1e-4 * math.tanh(arm_rate * 20)) / self.disk_inertia,
                 0.0,
             )
         s, c, m = math.sin(swing), math.cos(swing), self.mp * self.r * self.l
-        torque = km * self.current - self.br * arm_rate - self.coulomb * math.tanh(arm_rate * 50)
+        torque = km * current - self.br * arm_rate - self.coulomb * math.tanh(arm_rate * 50)
         first = torque - self.ks * arm - 2 * self.Jp * s * c * arm_rate * swing_rate - m * s * swing_rate**2
         second = self.Jp * s * c * arm_rate**2 - self.mp * 9.81 * self.l * s - self.bp * swing_rate
         inertia, coupling = self.Jr + self.Jp * s * s, -m * c
