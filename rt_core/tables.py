@@ -6,6 +6,7 @@ import math
 import re
 from collections import Counter
 from collections.abc import Iterable, Iterator
+from contextlib import suppress
 from dataclasses import dataclass, field
 from pathlib import Path
 
@@ -33,6 +34,7 @@ SCALES = {
 }
 _BRACKETED = re.compile(r"(?<!sin)(?<!cos)\s*[(\[]([^)\]\d]*)[)\]]\s*$", re.IGNORECASE)
 _SUFFIXED = re.compile(r"(?<=\w)[_ /](s|ms|us|ns|v|mv|rad|mrad|deg|degrees|counts)$", re.IGNORECASE)
+_THOUSANDS = re.compile(r"[\s'+−-]*[1-9]\d{0,2}[,.]\d{3}\s*")
 _SPREADSHEET_ERROR = re.compile(r"#[A-Z/0]+[!?]?$")
 
 
@@ -134,6 +136,8 @@ class _Parser:
         self._header: list[str] = []
         self._width = 0
         self._decimal_marks: dict[str, str] = {}
+        # The mark that may group thousands in such a file, until some number shows that it does not.
+        self._doubtful: str | None = "." if separator == ";" else ","
 
     def parse(self, head: list[str], rest: Iterable[str]) -> Table:
         top = list(_split(head, self._separator))
@@ -145,6 +149,12 @@ class _Parser:
         if len(self._decimal_marks) > 1:
             places = " and ".join(self._decimal_marks.values())
             raise InputError(f"{self._origin} mixes commas and points in numbers: {places}. Use one of them")
+        if self._doubtful in self._decimal_marks:
+            raise InputError(
+                f"{self._origin}: {self._decimal_marks[self._doubtful]} may have a thousands separator or a decimal "
+                f"mark. Save it with no thousands separators, and {'commas' if self._doubtful == '.' else 'points'} "
+                "for decimals"
+            )
         values = np.concatenate(blocks)
         blocks.clear()
         names = [*self._header, *[""] * self._width][: self._width]
@@ -162,6 +172,11 @@ class _Parser:
         self._width = Counter(len(row) for row in rows[first:] if _numbers_in(row)).most_common(1)[0][0]
         while first and _is_data(rows[first - 1]) and len(rows[first - 1]) == self._width:
             first -= 1  # data with a fault in it
+        top = first
+        while top and 0 < _numbers_in(rows[top - 1]) == len(rows[top - 1]):
+            top -= 1
+        if top and len(rows[top - 1]) == self._width and not _numbers_in(rows[top - 1]):
+            first = top  # short rows, right under the header
         above = [_heading(row, self._separator) for row in rows[:first] if not _numbers_in(row)]
         # pandas leaves its index column unnamed.
         headings = [row for row in above if len(row) >= usual and sum(map(bool, row)) >= max(usual - 1, 2)]
@@ -174,12 +189,11 @@ class _Parser:
         return first
 
     def _convert(self, rows: list[list[str]], first_line: int) -> Array:
-        try:
-            values = np.array(rows, dtype=np.float64).reshape(len(rows), self._width)
-        except ValueError:
-            tidy = [self._tidy(row, line) for line, row in enumerate(rows, first_line)]
-            return np.array([row for row in tidy if row]).reshape(-1, self._width)
-        return values
+        if self._doubtful != ".":
+            with suppress(ValueError):
+                return np.array(rows, dtype=np.float64).reshape(len(rows), self._width)
+        tidy = [self._tidy(row, line) for line, row in enumerate(rows, first_line)]
+        return np.array([row for row in tidy if row]).reshape(-1, self._width)
 
     def _tidy(self, row: list[str], line: int) -> list[float] | None:
         """The row's numbers, or None for an empty row, a comment or a repeated header."""
@@ -195,6 +209,10 @@ class _Parser:
                 self._remarks.setdefault(index, f"line {line} holds {cell!r}, which is not a number")
             elif mark := next((mark for mark in ",." if mark in cell), None):
                 self._decimal_marks.setdefault(mark, f"{cell!r} on line {line}")
+                if mark == self._doubtful and not _THOUSANDS.fullmatch(cell):
+                    self._doubtful = None
+        for index in range(len(row), self._width):
+            self._remarks.setdefault(index, f"line {line} ends before this column")
         numbers += [None] * (self._width - len(numbers))
         return [math.nan if value is None else value for value in numbers[: self._width]]
 
