@@ -16,6 +16,7 @@ from qube_rt.connecting import check_timing
 from qube_rt.controllers.ddpg.policy import TrainedPolicy, merit
 from qube_rt.controllers.ddpg.settings import DdpgSettings
 from qube_rt.controllers.et_irl.controller import EtIrl
+from qube_rt.controllers.et_irl.progress import NoProgress
 from qube_rt.controllers.et_irl.settings import TUNINGS
 from qube_rt.controllers.et_irl.trained import TrainedIrl
 from qube_rt.controllers.gp_fl.controller import TrainedGp
@@ -28,6 +29,7 @@ from qube_rt.models.network import NetworkModel
 from qube_rt.models.physics import PhysicsModel
 from qube_rt.models.prediction import LearnedModel
 from qube_rt.rigs import MAX_SEED, RigSpec, make_rig
+from qube_rt.rt_core.destinations import check_apart
 from qube_rt.rt_core.errors import DeviceError, InputError, QubeError, number, unknown, whole_number
 from qube_rt.rt_core.files import PathLike, as_path, check_writable
 from qube_rt.rt_core.parallel import count_workers, spread
@@ -68,12 +70,15 @@ def train_et_irl(
     """Learn on the rig under a probing input, from `start` or else from a stabilising gain.
 
     A simulated rig runs in virtual time unless `fast` is false. `settings` are et-irl's, and `options` are `run`'s.
-    After a limit trip it rests and goes on. An interrupt or a fault leaves what was learned in `checkpoint`.
+    After a limit trip it rests and goes on. An interrupt, a fault or a lack of progress leaves what was learned
+    in `checkpoint`.
     """
     rig = make_rig(rig)
     tuning, path = TUNINGS[rig.plant], None if checkpoint is None else as_path(checkpoint)
     if not isinstance(start, TrainedIrl | None):
         start = TrainedIrl.from_stored(load_stored(file := as_path(start)), file)
+    check_apart({"the checkpoint": path, "the log": options.get("log")})
+    check_apart({"the log": options.get("log")}, [start.file if start else None])
     if path:  # going on from a checkpoint may replace it
         check_writable(path, bool(start and start.file and start.file.resolve() == path.resolve()))
     probe = tuning.probe * min(1.0, rig.limits.voltage / Limits().voltage)
@@ -82,6 +87,7 @@ def train_et_irl(
     assert isinstance(learner, EtIrl)
     if not learner.learn:
         raise InputError("training needs learn=true")
+    learner.expect_progress(rig.plant)
     try:
         result = run(
             learner,
@@ -94,9 +100,16 @@ def train_et_irl(
     except Interrupted:
         _keep_learning(learner, path)
         raise
-    if fault := result.fault(Cause.STOP_COMMAND):
+    stuck = isinstance(result.error, NoProgress)
+    if fault := result.fault(Cause.STOP_COMMAND, *[Cause.CONTROLLER_ERROR] * stuck):
         _keep_learning(learner, path)
         raise DeviceError(f"training stopped early, {fault.cause}: {fault.detail}")
+    if stuck:
+        _keep_learning(learner, path)
+        raise QubeError(
+            f"training stopped early: {result.error}. Check that the start K stabilises this rig, signs "
+            "included, and that the probe moves it, within its limits"
+        )
     if not learner.signals["updates"]:
         raise QubeError(
             f"no update was shown to be stable, from {learner.learned().knowledge.seconds:.0f} s of usable motion. "

@@ -7,6 +7,7 @@ from typing import TYPE_CHECKING, Annotated, Any
 from typer import Argument, Option, Typer
 
 import qube_rt
+from qube_rt.rt_core.destinations import check_apart
 from qube_rt.rt_core.errors import InputError, whole_number
 from qube_rt.scripts import options
 
@@ -29,6 +30,7 @@ def koopman_mpc(
     """Fit the Koopman model that the MPC plans with."""
     from qube_rt.rt_core.files import check_writable
 
+    check_apart({"--out": out}, data)
     check_writable(out, yes)
     trained = qube_rt.train_koopman_mpc(data, form)
     trained.save(out, overwrite=yes)
@@ -71,7 +73,12 @@ def ddpg(
     check_ddpg_settings(chosen)
     spread = whole_number("--seeds", seeds, 1, MAX_TRAININGS) > 1 or scheduler
     first = whole_number("the seed", chosen["seed"], 0, 2**32 - 1)
-    for path in (out, *(map(file_of, range(first, first + seeds)) if spread else ())):
+    results = {"--out": out} | {
+        f"seed {n}'s policy": file_of(n) for n in range(first, first + seeds) if spread
+    }
+    checkpoint = out.parent / f"{out.name}.unfinished"
+    check_apart(results | {"--plot": plot, "the checkpoint": checkpoint}, [*(data or ()), model, rig])
+    for path in results.values():
         check_writable(path, yes)
     check_figure(plot, yes)
     with ExitStack() as bar:
@@ -94,7 +101,7 @@ def ddpg(
         else:
             policy = qube_rt.train_ddpg(
                 data or None,
-                checkpoint=out.with_name(f"{out.name}.unfinished"),
+                checkpoint=checkpoint,
                 report=lambda test: show(f"Round {test['round']:2} of {test['rounds']}", test),
                 **chosen,
             )
@@ -131,9 +138,11 @@ def et_irl(
     from qube_rt.scripts.report import check_figure, write_figure
     from qube_rt.scripts.run import status_line
 
+    checkpoint = out.parent / f"{out.name}.unfinished"
+    check_apart({"--out": out, "--log": log, "--plot": plot, "the checkpoint": checkpoint}, [rig])
+    check_apart({"--log": log, "--plot": plot}, [start])  # --out may replace what it goes on from
     check_writable(out, yes)
     check_figure(plot, yes)
-    checkpoint = out.with_name(f"{out.name}.unfinished")
     if checkpoint.exists() and not (start and start.resolve() == checkpoint.resolve()):
         raise InputError(
             f"{checkpoint} is from an unfinished training. Go on with --from {checkpoint}, or delete it"
@@ -175,6 +184,7 @@ def gp_fl(
     from qube_rt.controllers.gp_fl.controller import BETA, RATES
     from qube_rt.rt_core.files import check_writable
 
+    check_apart({"--out": out}, data)
     check_writable(out, yes)
     trained = qube_rt.train_gp_fl(data, points=points, seed=seed)
     trained.save(out, overwrite=yes)

@@ -12,6 +12,7 @@ from qube_rt.controllers.et_irl.critic import Features, dot
 from qube_rt.controllers.et_irl.fence import Fence
 from qube_rt.controllers.et_irl.learning import Cost, Knowledge, Learner
 from qube_rt.controllers.et_irl.probing import Probe
+from qube_rt.controllers.et_irl.progress import Progress
 from qube_rt.controllers.et_irl.sensing import InputPath, Observer, Smoother
 from qube_rt.controllers.et_irl.settings import MAX_WEIGHT, TUNINGS, Problem
 from qube_rt.controllers.et_irl.trained import KIND, TrainedIrl
@@ -28,6 +29,7 @@ LEANING = 0.3  # rad of α, past which the pendulum is too far from linear to le
 CALM, CALM_TIME, ROOM, HOT = 0.2, 0.5, 0.65, 0.8  # to be probed: |α|, for so many s; shares of the limits
 STEEPEST_LOOP = 0.5  # the loop gain to which the barrier may raise a policy's
 MOST_LEEWAY = 2.0  # times the wanted input: the most of the state's cost that the trigger counts on
+MAX_PENDULUM_RHO = 5.0  # 1/s. Beyond it the gain is stable only in theory, and too weak for dry friction
 SETTLED = 0.1  # of the first rate's scale: any faster, the error is not yet an offset
 
 
@@ -84,6 +86,11 @@ class EtIrl:
         self.rate, self.tolerance = number("rate", rate, 0, 2), number("tolerance", tolerance, 0)
         self.seed = whole_number("the seed", seed, 0, 2**32 - 1)
         self._filled: dict[str, Any] = {}
+        self._progress: Progress | None = None
+
+    def expect_progress(self, plant: str) -> None:
+        """For training: end the run if it gathers nothing to learn from."""
+        self._progress = Progress(plant)
 
     def prepare(self, setup: Setup) -> None:
         plant, period = setup.plant, setup.period
@@ -122,6 +129,11 @@ class EtIrl:
         given = {name: getattr(self, name) for name in Problem.__dataclass_fields__}
         given = {name: value for name, value in given.items() if value is not self._filled.get(name)}
         self._problem = problem = (self.trained or self._tuning).problem.changed(plant.states, **given)
+        if plant.name == "furuta" and problem.rho > MAX_PENDULUM_RHO:
+            raise InputError(
+                f"on the pendulum, rho must be at most {MAX_PENDULUM_RHO:g}, not {problem.rho:g}. "
+                "With so short a view ahead, the best policy lets the arm drift into its limit"
+            )
         self._filled = {name: value for name, value in vars(problem).items() if given.get(name) is None}
         vars(self).update(vars(problem))
         if self.trained:
@@ -132,6 +144,8 @@ class EtIrl:
     def reset(self) -> None:
         if not self.remember:
             self._learner.reset(self._start)
+        if self._progress:
+            self._progress.restart()
         self._trim = 0.0
         own = ("event", "gap", "threshold", "value", "residual", "updates", "refusals", "outside", "fenced")
         self.signals = dict.fromkeys((*["balancing"] * bool(self._swing_up), *own, *self._names["z"]), 0.0)
@@ -147,6 +161,8 @@ class EtIrl:
         return TrainedIrl(setup.plant.name, setup.period, problem, self._path.at_zero, knowledge)
 
     def step(self, obs: Observation) -> float:
+        if self._progress:
+            self._progress.check(obs, self._learner.knowledge.seconds, obs.heat > HOT)
         if not self._swing_up:
             return self._regulate(obs)
         self.signals["event"] = 0.0

@@ -25,6 +25,7 @@ logger = logging.getLogger("qube_rt")
 
 KIND = "et-irl"
 SAME_GAIN = 0.02  # intervals are kept for a rig whose g is within this share of theirs
+WEAKEST_ARM = 1.0  # V/rad. With less, dry friction can walk the arm of a balanced pendulum into its limit
 REPLAYS = 200  # steps of policy iteration towards a new cost
 
 
@@ -109,6 +110,11 @@ class TrainedIrl(Storable):
         learner.reset(self.knowledge)
         for _ in range(REPLAYS):
             learner.iterate(cost)
+        if learner.refusals and self.plant == "furuta" and abs(learner.gain[0]) < WEAKEST_ARM:
+            raise InputError(
+                "for this Q, R and rho, et-irl finds no gain that is sure to keep the arm from its limit. "
+                "Lower R or rho, or raise the first entry of Q"
+            )
         if learner.refusals or learner.knowledge.seconds < MIN_DATA:
             logger.warning(
                 "et-irl's data does not show the best policy for this Q, R and rho to be stable on this rig. "
