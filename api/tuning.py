@@ -2,7 +2,7 @@
 
 import copy
 import logging
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import ExitStack, closing, contextmanager
 from dataclasses import dataclass
 from functools import partial
@@ -25,9 +25,10 @@ from qube_rt.connecting import check_start, check_timing, connect
 from qube_rt.controllers.tuner.bench import Bench, Prepared
 from qube_rt.controllers.tuner.costs import CostSpec
 from qube_rt.controllers.tuner.entries import is_pumping, with_values
-from qube_rt.controllers.tuner.keeping import fingerprint, resumed, usual_path
+from qube_rt.controllers.tuner.fingerprints import fingerprint
+from qube_rt.controllers.tuner.keeping import back_up, resumed, usual_path
 from qube_rt.controllers.tuner.parameters import Parameters, ParameterSpec, as_mapping
-from qube_rt.controllers.tuner.record import Part, Subject
+from qube_rt.controllers.tuner.record import Part, Subject, is_study
 from qube_rt.controllers.tuner.space import Space, Values, make_range
 from qube_rt.controllers.tuner.study import BETA, MAX_TRIALS
 from qube_rt.controllers.tuner.study import Study as Study
@@ -37,6 +38,7 @@ from qube_rt.rigs import RigSpec, make_rig
 from qube_rt.rt_core.addresses import ANY_PORT
 from qube_rt.rt_core.bus import Bus
 from qube_rt.rt_core.contract import prepare
+from qube_rt.rt_core.destinations import check_apart
 from qube_rt.rt_core.episode import Outputs
 from qube_rt.rt_core.errors import InputError, number, whole_number
 from qube_rt.rt_core.estimator import RateFilter
@@ -78,16 +80,20 @@ def tune(
     out: PathLike | None = None,
     overwrite: bool = False,
     log: bool | None = None,
+    check: Callable[[Study], None] = lambda study: None,
 ) -> Study:
     """Search `params` for the values that cost least, until the study has `trials` trials.
 
     If `out` holds this same study, it goes on from there. With `fast`, nothing is written unless `out` or `log`
-    asks. With `operator`, no rig is opened: the study is returned, to ask and tell. docs/tuning.md has the rest.
+    asks. With `operator`, no rig is opened: the study is returned, to ask and tell. `check` is given the study, new
+    or resumed, before anything is run or written. docs/tuning.md has the rest.
     """
     rig, wanted = make_rig(rig), as_mapping(params)
     period = check_timing(rig, period, fast)
     whole_number("the number of trials", trials, 1, MAX_TRIALS)
     start = check_start(rig, x0)
+    if earlier is not None and not is_study(as_path(earlier)):  # a study that is replaced is backed up
+        check_apart({"--out": out}, [earlier])
     search: dict[str, Any] = {"beta": beta, "seed": seed}
     if operator and controller is None:
         study, label = _bare_study(wanted, dict(settings or {}), careful, search), ""
@@ -112,16 +118,22 @@ def tune(
         record.conditions |= candidate.fingerprints()
 
     path = as_path(out) if out is not None else None if fast and not log else usual_path(study, label)
-    study = resumed(study, path, overwrite) if path else study
+    fresh, study = study, resumed(study, path, overwrite) if path else study
     if earlier is not None:
         study.tell_earlier(earlier)
-    if operator or study.done >= trials:
+    check(study)
+
+    def save() -> None:
         if path:
+            if study is fresh:
+                back_up(path)
             study.save(path, overwrite=True)
+
+    if operator or study.done >= trials:
+        save()
         return study
     with _opened(task, study, fast, not fast if log is None else log, f"tuning {label}") as run:
-        if path:  # only now, so that a rig that fails to open replaces nothing
-            study.save(path, overwrite=True)
+        save()  # only now, so that a rig that fails to open replaces nothing
         run_trials(study, trials, task, partial(candidate.at, study), run)
     return study
 
@@ -173,10 +185,12 @@ class _Candidate:
         return self.setup.plant.name == "furuta" and not part.own and part.name != "pid"
 
     def fingerprints(self) -> dict[str, int]:
-        specs = zip(
-            ("controller's code", "balancer's code"), (self.spec, self.balance), self.parts, strict=True
-        )
-        return {label: fingerprint(spec) for label, spec, part in specs if part and part.own}
+        specs = zip(("controller", "balancer"), (self.spec, self.balance), self.parts, strict=True)
+        return {
+            f"{label}'s code or values": fingerprint(spec)
+            for label, spec, part in specs
+            if part and (part.own or hasattr(spec, "step"))
+        }
 
     def prepared(self, settings: Mapping[str, Any]) -> Prepared:
         try:

@@ -2,7 +2,10 @@
 
 import json
 import math
+import os
 import shlex
+import sys
+from contextlib import suppress
 from pathlib import Path
 from typing import Annotated, Any
 
@@ -70,16 +73,16 @@ def tune(
     yes: options.Yes = False,
 ) -> None:
     """Find a controller's best settings in few trials. Repeat the command to resume."""
-    if plot:
-        import matplotlib.pyplot as plt
+    from qube_rt.rt_core.destinations import check_apart
+    from qube_rt.scripts.report import check_figure, write_figure
 
-        from qube_rt.rt_core.files import check_writable
-        from qube_rt.rt_core.plots import SUFFIXES, save_figure
+    def check_plot(study: "qube_rt.Study") -> None:
+        """A resumed study may redraw its own plot, and replaces no other file."""
+        if plot:
+            check_figure(plot, yes or study.record.plot == str(plot.resolve()))
+            study.record.plot = str(plot.resolve())
 
-        check_writable(plot, yes, SUFFIXES)
-        if out and out.resolve() == plot.resolve():
-            raise InputError("--plot and --out name the same file")
-        plt.switch_backend("agg")
+    check_apart({"--out": out, "--plot": plot}, [rig, reference])
     try:
         study = qube_rt.tune(
             controller,
@@ -102,6 +105,7 @@ def tune(
             out=out,
             overwrite=yes,
             log=True,
+            check=check_plot,
         )
         if operator:
             _ask_operator(study, trials, as_json)
@@ -112,8 +116,7 @@ def tune(
             return
         raise QubeError(f"none of the {study.done} trials in {study.path} was good. Try other ranges")
     _report(study, _command(study, controller, balance, rig), as_json)
-    if plot:
-        save_figure(study.plot(), plot, yes)
+    write_figure(study.plot, plot, overwrite=True)
 
 
 def _parse_params(texts: list[str]) -> dict[str, str | None]:
@@ -131,9 +134,10 @@ def _ask_operator(study: "qube_rt.Study", trials: int, aside: bool) -> None:
     from typer import echo
 
     from qube_rt.controllers.tuner.space import values_text
+    from qube_rt.controllers.tuner.trials import check_start_worked
 
     echo(f"{ANSWERS}\nEach answer is saved in {study.path}.", err=aside)
-    while study.done < trials:
+    while study.done < trials or _takes_back(study, trials, aside):
         values = study.ask()
         echo(f"Trial {study.done + 1} of {trials}:  {values_text(values)}\nCost? ", nl=False, err=aside)
         try:
@@ -157,6 +161,31 @@ def _ask_operator(study: "qube_rt.Study", trials: int, aside: bool) -> None:
                 f"{error if isinstance(error, InputError) else f'{answer!r} is not a cost'}. {ANSWERS}",
                 err=aside,
             )
+        if answer == "fail":
+            check_start_worked(study, ", or pass --bold")
+
+
+def _takes_back(study: "qube_rt.Study", trials: int, aside: bool) -> bool:
+    """A chance to undo the last answer. A pipe is not waited for, since it owes only one answer for each trial."""
+    from typer import echo
+
+    answer = ""
+    if study.done > trials or study.trials[-1].earlier:
+        return False
+    with suppress(EOFError, OSError):
+        if sys.stdin.isatty():
+            echo("That was the last trial. Press Enter to finish, or type undo: ", nl=False, err=aside)
+            answer = input()
+        else:
+            blocking = os.get_blocking(pipe := sys.stdin.fileno())
+            os.set_blocking(pipe, False)
+            try:
+                answer = sys.stdin.readline()
+            finally:
+                os.set_blocking(pipe, blocking)
+    if undo := answer.strip().lower() == "undo":
+        study.undo()
+    return undo
 
 
 def _command(study: "qube_rt.Study", controller: str | None, balance: str | None, rig: str) -> str | None:

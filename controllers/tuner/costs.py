@@ -9,6 +9,7 @@ import numpy as np
 
 from qube_rt.rt_core.contract import as_number
 from qube_rt.rt_core.errors import InputError, number, unknown
+from qube_rt.rt_core.plant import Array
 from qube_rt.rt_core.result import Run
 from qube_rt.rt_core.user_code import describe, is_code_spec, load_object
 
@@ -18,6 +19,12 @@ OVERSHOOT_PENALTY = (
     0.1  # for each rad. Over 1,000 ticks, that is the usual sum of squares plus 100 × overshoot
 )
 JUMP = 0.25  # of the reference's span: a change in one tick that counts as a step
+
+
+def steps_in(levels: Array) -> Array:
+    """For each change of level, 1 or −1 if it is a step up or down, and else 0."""
+    changes = np.diff(levels)
+    return np.asarray(np.sign(changes) * (np.abs(changes) > JUMP * np.ptp(levels)))
 
 
 @dataclass(frozen=True)
@@ -34,11 +41,9 @@ class Scoring:
     def overshoot(self) -> float:
         """The furthest that the angle passes the reference, in the direction of its latest step."""
         angle, reference = self.run.x[:, 0], self.run.reference
-        levels = np.concatenate([angle[:1], reference])
-        changes = np.diff(levels)
-        steps = np.abs(changes) > JUMP * np.ptp(levels)
+        steps = steps_in(np.concatenate([angle[:1], reference]))
         latest = np.maximum.accumulate(np.where(steps, np.arange(len(steps)), 0))
-        beyond = (angle - reference) * np.sign(changes * steps)[latest]
+        beyond = (angle - reference) * steps[latest]
         return float(beyond[self.first :].max(initial=0.0))
 
     def tracking(self) -> float:

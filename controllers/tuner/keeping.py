@@ -1,9 +1,8 @@
 """Where a study is kept, and going on with one that is there already."""
 
-import inspect
 import itertools
 import logging
-import zlib
+import shutil
 from contextlib import suppress
 from pathlib import Path
 
@@ -11,19 +10,8 @@ from qube_rt.controllers.tuner.record import is_study
 from qube_rt.controllers.tuner.study import Study
 from qube_rt.rt_core.errors import InputError
 from qube_rt.rt_core.files import check_writable
-from qube_rt.rt_core.user_code import source_of
 
 logger = logging.getLogger("qube_rt")
-
-
-def fingerprint(code: object) -> int:
-    """Of a user's class, instance or function, so that a study does not go on after an edit to it."""
-    definition = code if inspect.isclass(code) or inspect.isroutine(code) else type(code)
-    source = None
-    with suppress(OSError, TypeError):  # of a script, the definition alone; of FILE.py:name, the file
-        whole_file = definition.__module__.startswith("qube_user_")
-        source = inspect.getsource(inspect.getmodule(definition) or definition if whole_file else definition)
-    return zlib.crc32((source or source_of(code) or "").encode(errors="replace"))
 
 
 def usual_path(study: Study, label: str) -> Path:
@@ -55,3 +43,11 @@ def resumed(study: Study, path: Path, overwrite: bool) -> Study:
             raise
     check_writable(path, overwrite)
     return study
+
+
+def back_up(path: Path) -> None:
+    """Keep a study that is about to be replaced. It stays in its folder, from which its paths lead."""
+    if is_study(path):
+        names = (path.with_stem(f"{path.stem}-backup{count}") for count in itertools.count(1))
+        shutil.copy2(path, backup := next(name for name in names if not name.exists()))
+        logger.warning("%s held another study, which is kept as %s.", path, backup)

@@ -20,13 +20,14 @@ Numbers: TypeAlias = dict[str, int | float]  # whole numbers stay whole
 
 
 class Trial(msgspec.Struct, frozen=True, omit_defaults=True, forbid_unknown_fields=True):
-    """A bad trial has no `cost`, and `failure` says why. An `earlier` one was made outside the study."""
+    """A bad trial has no `cost`, and `failure` says why. An `earlier` one was made outside, and read from `source`."""
 
     values: Numbers
     cost: float | None
     failure: str = ""
     log: str | None = None
     earlier: bool = False
+    source: str | None = None
 
 
 class Part(msgspec.Struct, frozen=True, omit_defaults=True, forbid_unknown_fields=True):
@@ -62,6 +63,7 @@ class Record(msgspec.Struct, kw_only=True, forbid_unknown_fields=True):
     seed: int
     balances: bool = False  # whether a trial in which the pendulum is not held up is a bad one
     repeatable: bool = False  # whether the same values always cost the same
+    plot: str | None = None  # the file that it was drawn in, and may be drawn in again
     best: Numbers | None = None
     trials: list[Trial] = []
 
@@ -122,5 +124,8 @@ def _with_paths(record: Record, convert: Callable[[str], str]) -> Record:
     if subject := record.subject:
         balance = subject.balance and moved(subject.balance)
         subject = replace(subject, controller=moved(subject.controller), balance=balance)
-    trials = [replace(trial, log=trial.log and convert(trial.log)) for trial in record.trials]
-    return replace(record, subject=subject, trials=trials)
+    trials = [
+        replace(trial, log=trial.log and convert(trial.log), source=trial.source and convert(trial.source))
+        for trial in record.trials
+    ]
+    return replace(record, plot=record.plot and convert(record.plot), subject=subject, trials=trials)

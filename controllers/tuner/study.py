@@ -125,26 +125,30 @@ class Study:
         self, values: Mapping[str, float], cost: float | None, *, failure: str = "", log: str | None = None
     ) -> Trial:
         """Any values may be told. A cost of None, NaN or infinity marks a bad trial."""
-        self._add([trial := self._trial(values, cost, failure=failure, log=log)])
+        trial = self._trial(values, cost, failure=failure, log=log)
+        self._hold([*self.trials, trial])
         return trial
 
     def tell_earlier(self, path: PathLike) -> None:
-        """Experiments from another study's file, or a table. Those that it already has are skipped."""
-        trials = []
-        for row, (values, cost) in enumerate(read_experiments(as_path(path), self.space, MAX_TRIALS), 1):
+        """Experiments from another study's file, or a table. They replace any that came from that file before."""
+        trials, source = [], str(as_path(path).resolve())
+        for row, (values, cost) in enumerate(read_experiments(as_path(path), self.record, MAX_TRIALS), 1):
             try:
-                trials.append(self._trial(values, cost, earlier=True))
+                trials.append(self._trial(values, cost, earlier=True, source=source))
             except InputError as error:
                 raise InputError(f"{path}, row {row}: {error}") from None
-        known = [(trial.values, trial.cost) for trial in self.trials]
-        self._add([trial for trial in trials if (trial.values, trial.cost) not in known])
+        kept = [trial for trial in self.trials if trial.source != source]
+        known = [(trial.values, trial.cost) for trial in kept]
+        place = next((i for i, trial in enumerate(self.trials) if trial.source == source), len(kept))
+        kept[place:place] = [trial for trial in trials if (trial.values, trial.cost) not in known]
+        self._hold(kept)
 
     def undo(self) -> Trial:
         """Forget the last trial."""
         if not self.trials or self.trials[-1].earlier:
             raise InputError("there is no trial to undo")
-        trial = self.record.trials.pop()
-        self._add([])
+        *kept, trial = self.trials
+        self._hold(kept)
         return trial
 
     def save(self, path: PathLike, *, overwrite: bool = False) -> None:
@@ -164,9 +168,11 @@ class Study:
         return plot_study(self, response)
 
     def _best(self) -> Trial | None:
-        trials = self.trials
+        trials, on_rig = self.trials, "rig" in self.record.conditions  # there, only what it has tried itself
         fit = [
-            i for i, trial in enumerate(trials) if trial.cost is not None and self.space.holds(trial.values)
+            i
+            for i, trial in enumerate(trials)
+            if trial.cost is not None and self.space.holds(trial.values) and not (on_rig and trial.earlier)
         ]
         if not fit:
             return None
@@ -181,14 +187,14 @@ class Study:
         return Trial(self.space.checked(values), number("the cost", cost), **more)
 
     def _check(self, trials: list[Trial]) -> None:
-        whole_number("the number of trials in a study", len(self.trials) + len(trials), 0, MAX_TRIALS)
+        whole_number("the number of trials in a study", len(trials), 0, MAX_TRIALS)
         for trial in trials:
             self.space.checked(trial.values)
             number("the cost", trial.cost or 0.0, -LARGEST, LARGEST)
 
-    def _add(self, trials: list[Trial]) -> None:
+    def _hold(self, trials: list[Trial]) -> None:
         self._check(trials)
-        self.record.trials += trials
+        self.record.trials = trials
         self._search = None
         if self.path:
             self.save(self.path)

@@ -8,8 +8,8 @@ import msgspec
 import numpy as np
 
 from qube_rt.controllers.lifted import RELEASE
-from qube_rt.controllers.tuner.costs import Cost, CostSpec
-from qube_rt.controllers.tuner.keeping import fingerprint
+from qube_rt.controllers.tuner.costs import Cost, CostSpec, steps_in
+from qube_rt.controllers.tuner.fingerprints import fingerprint
 from qube_rt.rt_core.errors import InputError, number
 from qube_rt.rt_core.reference import Reference, ReferenceSpec, check_reach, make_reference
 from qube_rt.rt_core.rig import Rig
@@ -49,6 +49,13 @@ class Task:
         trajectory = make_reference(reference if reference is not None else 0.0 if catching else SQUARE_WAVE)
         check_reach(trajectory, rig.limits.arm)
         duration = number("a trial's duration, in seconds,", duration, 10 * period, MAX_DURATION)
+        if "overshoot" in measure.weights:
+            levels = [x0[0] if x0 else 0.0, *map(trajectory, np.arange(0, duration - 1e-9, period).tolist())]
+            if not steps_in(np.array(levels)).any():
+                raise InputError(
+                    f"overshoot is measured after a step, and the reference {trajectory.record['spec']} has none "
+                    f"in {duration:g} s. Use one such as square:0.5, or the cost error"
+                )
         return cls(rig, period, x0, measure, trajectory, duration)
 
     @property
@@ -61,5 +68,5 @@ class Task:
         points = f" {zlib.crc32(msgspec.json.encode(reference)):08x}" if reference.keys() - {"spec"} else ""
         about = {"cost": self.cost.name, "reference": reference["spec"] + points, "duration": self.duration}
         if self.cost.function:
-            about["cost's code"] = fingerprint(self.cost.function)
+            about["cost's code or values"] = fingerprint(self.cost.function)
         return about | {"x0": self.x0, "rig": rig_toml(self.rig)}

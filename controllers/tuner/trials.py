@@ -50,12 +50,17 @@ def _try_next(study: Study, build: Builder, task: Task, run: Runner) -> bool:
     check_no_fault(result)
     if any(event.cause is Cause.STOP_COMMAND for event in result.events):
         return False
+    check_start_worked(study, ", or pass --bold" * task.rig.simulated)
+    return True
+
+
+def check_start_worked(study: Study, advice: str) -> None:
+    """After a trial."""
     if study.record.careful and not study.first:
         raise QubeError(
             f"the starting values do not work ({study.trials[-1].failure}), so there is nothing to widen from. "
-            f"Give values that do with --set{', or pass --bold' * task.rig.simulated}"
+            f"Give values that do with --set{advice}"
         )
-    return True
 
 
 def _record(study: Study, values: Values, task: Task, run: Run) -> None:

@@ -3,16 +3,19 @@
 import json
 import shutil
 import signal
+import subprocess
+from functools import partial
 from pathlib import Path
 
 import fake_bridge
 import numpy as np
 import pytest
-from parts import qube, swing_up, until
+from parts import QUBE, qube, swing_up, until
 
 import qube_rt
 from qube_rt import InputError
 from qube_rt.controllers.tuner.costs import Scoring
+from qube_rt.controllers.tuner.fingerprints import fingerprint
 from qube_rt.drivers.quanser_qube import QuanserQube
 from qube_rt.rt_core.safety import LIMIT_TRIPS
 
@@ -217,6 +220,8 @@ def test_a_damaged_study_is_named():
         ("lqr", {"params": ["Q"], "settings": QUANSER}, "no effect"),
         ("lqr", {"params": ["K", "R"]}, "no effect"),
         ("lqr", {"cost": "speed"}, "unknown cost"),
+        ("lqr", {"cost": "overshoot", "reference": "sine:0.5"}, "sine:0.5,0.25 has none"),
+        ("lqr", {"earlier": "a.csv", "out": "./a.csv", "overwrite": True}, "same file"),
         ("lqr", {"reference": 3}, "arm's limit"),
         ("lqr", {"earlier": "none.csv"}, "no such file"),
         ("lqr", {"out": "none/s.json"}, "no folder"),
@@ -297,8 +302,8 @@ def test_a_study_in_real_time_can_be_ended(start, how, status):
     assert all(trial.cost for trial in qube_rt.load_study("s.json").trials)
 
 
-def test_the_command_and_its_result():
-    done = qube(
+def test_the_command_its_result_and_its_plot():
+    command = (
         "tune",
         "pid",
         "--rig",
@@ -306,14 +311,20 @@ def test_the_command_and_its_result():
         "--fast",
         "--param",
         "kp=1:9:0.5",
-        "--trials",
-        3,
+        "--duration",
+        2,
         "--plot",
-        "p.svg",
     )
+    done = qube(*command, "p.svg", "--trials", 2)
     assert "qube run tuned-pid.json --rig sim:disk" in done.stdout
+    Path("p.svg").write_text("")
+    assert qube(*command, "p.svg", "--trials", 3).returncode == 0
     assert "acquisition" in Path("p.svg").read_text(encoding="utf-8")
+    Path("mine.svg").write_text("")
+    assert "mine.svg exists" in qube(*command, "mine.svg", "--trials", 4).stderr
     assert len(list(Path("runs").iterdir())) == 3
+    assert qube("plot", "tuned-pid.json", "--out", "again.svg").returncode == 0
+    assert "acquisition" in Path("again.svg").read_text(encoding="utf-8")
 
 
 def test_an_operator_is_asked_again_after_a_typo_and_can_resume():
@@ -324,3 +335,73 @@ def test_an_operator_is_asked_again_after_a_typo_and_can_resume():
     study = qube_rt.load_study("tuned.json")
     assert [trial.cost for trial in study.trials] == [12, None, 3, 7.5]
     assert (result["best"], result["bad"]) == (study.trials[2].values, 1)
+
+
+def test_an_operators_failed_start_ends_the_study():
+    done = qube("tune", "--operator", "--param", "kp=0:10", "--set", "kp=2", input="fail\nfail\n")
+    assert "nothing to widen from" in done.stderr
+    assert qube_rt.load_study("tuned.json").done == 1
+
+
+def test_an_operators_last_answer_can_be_undone_and_an_open_pipe_is_not_waited_for():
+    command = [*QUBE, "tune", "--operator", "--param", "kp=0:10", "--trials", "2"]
+    with subprocess.Popen(command, stdin=subprocess.PIPE, stdout=subprocess.DEVNULL) as process:
+        process.stdin.write(b"1\n22\nundo\n2\n")
+        process.stdin.flush()
+        assert process.wait(timeout=120) == 0
+    assert [trial.cost for trial in qube_rt.load_study("tuned.json").trials] == [1, 2]
+
+
+class Damped:
+    def __init__(self, kd):
+        self.kp, self.kd = 2.0, kd
+
+    def reset(self): ...
+
+    def step(self, obs):
+        return self.kp * (obs.reference - obs.x[0]) - self.kd * obs.x[1]
+
+
+def test_other_values_make_another_study_and_the_old_one_is_kept(caplog):
+    tune = partial(qube_rt.tune, rig="sim:disk", params={"kp": "1:8"}, **QUICK)
+    first = tune(Damped(0.2), out="s.json")
+    assert tune(Damped(0.2), out="s.json", overwrite=True).trials == first.trials
+    with pytest.raises(InputError, match="controller's code or values"):
+        tune(Damped(0.0), out="s.json")
+    second = tune(Damped(0.0), out="s.json", overwrite=True)
+    assert second.trials == tune(Damped(0.0)).trials != first.trials
+    tune(Damped(0.1), out="s.json", overwrite=True)
+    assert [qube_rt.load_study(f"s-backup{n}.json").trials for n in (1, 2)] == [first.trials, second.trials]
+    assert "kept as s-backup1.json" in caplog.text
+    tune(qube_rt.make_controller("pid", {"kd": 0.2}), out="pid.json")
+    with pytest.raises(InputError, match="differs"):
+        tune(qube_rt.make_controller("pid", {"kd": 0.1}), out="pid.json")
+
+
+@pytest.mark.parametrize(
+    "make",
+    [
+        lambda w: lambda run: w,
+        lambda w: lambda run, weight=w: weight,
+        lambda w: partial(max, w),
+        lambda w: Damped({"gains": [np.full(2000, w)]}).step,
+        lambda w: Damped(Damped({w, "a"})),
+        lambda w: type("Law", (Damped,), {"gain": w}),
+        lambda w: eval("lambda run: weight", {"weight": w, "__name__": "notebook"}),
+        lambda w: eval(f"lambda run: {w}", {"__name__": "notebook"}),
+    ],
+)
+def test_a_fingerprint_follows_values(make):
+    assert fingerprint(make(1.0)) == fingerprint(make(1.0)) != fingerprint(make(2.0))
+
+
+def test_earlier_experiments_must_fit_and_are_never_a_rigs_result():
+    tune = partial(qube_rt.tune, "pid", params={"kp": "0.1:10"}, settings={"kp": 5}, **QUICK)
+    tune("sim:disk", cost="effort", out="a.json")
+    with pytest.raises(InputError, match=r"plant \(disk, not link\)"):
+        tune("sim:link", cost="effort", earlier="a.json")
+    with pytest.raises(InputError, match=r"cost \(effort, not tracking"):
+        tune("sim:disk", earlier="a.json")
+    Path("a.csv").write_text("kp,cost\n0.2,0.000001\n")
+    study = tune("sim:disk", earlier="a.csv")
+    assert study.best.cost == min(trial.cost for trial in study.trials[1:]) > 1e-3

@@ -174,12 +174,41 @@ def test_earlier_experiments_from_a_spreadsheet():
     assert study.best.values == {"a": 0.6, "b": 0.3}  # the cheaper one is out of range
     study.save("study.json")
     (other := Study(SQUARE)).tell_earlier("study.json")
-    assert other.trials == study.trials
+    assert [(t.values, t.cost) for t in other.trials] == [(t.values, t.cost) for t in study.trials]
+
+
+def test_a_corrected_table_replaces_its_rows():
+    Path("old.csv").write_text("a,b,cost\n0.1,0.1,0.3\n0.9,0.2,2\n")
+    Path("other.csv").write_text("a,b,cost\n0.5,0.5,7\n")
+    (study := Study(SQUARE)).save("study.json")
+    study.tell_earlier("old.csv")
+    study.tell_earlier("other.csv")
+    study.tell({"a": 0, "b": 0}, 9)
+    Path("old.csv").write_text("a,b,cost\n0.1,0.1,30\n0.2,0.2,2\n")
+    (study := qube_rt.load_study("study.json")).tell_earlier("old.csv")
+    assert [(t.values["a"], t.cost) for t in study.trials] == [(0.1, 30), (0.2, 2), (0.5, 7), (0, 9)]
+
+
+@pytest.mark.parametrize(
+    "text", ['a,b,cost\n"0,5",1,"1,234"\n', "a;b;cost\n1;1;1,234\n", "a;b;cost\n0.5;1;1.234\n"]
+)
+def test_a_decimal_mark_that_is_not_in_doubt(text):
+    Path("old.csv").write_text(text)
+    (study := Study(SQUARE)).tell_earlier("old.csv")
+    assert study.best.cost == 1.234
 
 
 @pytest.mark.parametrize(
     ("text", "message"),
     [
+        ('a,b,cost\n1,1,987\n1,0,"1,234"\n', "'1,234' on line 3 may have a thousands"),
+        ("a\tb\tcost\n1\t0\t1,234\n", "'1,234' on line 2 may have a thousands"),
+        ("a;b;cost\n1;1;987\n1;0;1.234\n", "'1.234' on line 3 may have a thousands"),
+        ("a,b,cost\n1,0,1,234\n", "no column named a"),
+        ("a,b,cost\n1,1,987\n1,0,1,234\n0,0,5\n", "line 3: 4 values"),
+        ("note,a,b,cost\nx,1,0,1,234\n", "more numbers in a row than headings"),
+        ("a,b,cost\n1,1,2\n1,0,3\n0,0\n", "line 4 ends before"),
+        ("a,b,cost\n0,0\n1,1,2\n1,0,3\n", "line 2 ends before"),
         ("a,cost\n1,2\n", "no column named b"),
         ("a,b,cost\n1,1,2\n1,0,2..5\n0,0,1\n", "line 3"),
         ("a,b,cost\n" + "1,1,1\n" * 1001, "at most 1,000"),
