@@ -18,6 +18,7 @@ PROGRESS, DWELL = 0.02, 0.6  # it has halted once it gains less than this many r
 LEG_TIMEOUT, SETTLING_TIME = 12.0, 2.5  # s
 FARTHEST = 3.3  # rad: past this there is no stop, and the cable would wind up
 APPROACH_TIME, ABRUPT_SPEED = 0.1, 0.75 * SPEED
+SPARE_SHARE = 0.9  # of the voltage: an arm that halts on less has met a stop
 OFF_CENTRE = 0.25  # rad: less than the room that braking leaves before a stop
 EASING = 0.15  # V, beyond what friction can hold: a cable then pulls the arm back, and a stop does not
 WELL_INSIDE = 0.85  # of the rig's hard_stop
@@ -103,7 +104,7 @@ class _Homing:
         approach = (times > arrival - APPROACH_TIME) & (times <= arrival)
         speed = np.ptp(np.interp([arrival - APPROACH_TIME, arrival], times, reaches)) / APPROACH_TIME
         # The cable halts the arm gradually, and only once the voltage has run out.
-        is_stop = speed > ABRUPT_SPEED or pushes[approach].mean() < 0.9 * self._volts
+        is_stop = speed > ABRUPT_SPEED or pushes[approach].mean() < SPARE_SHARE * self._volts
         reach = float(reaches.max())
         return End(side * reach, bool(is_stop) or self._stays_when_eased(hand, side, reach))
 

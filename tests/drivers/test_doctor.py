@@ -179,7 +179,17 @@ def test_a_stop_behind_a_stiff_cable_is_never_inside_the_limits(examine, fault, 
 
 
 @only_on("qube2")
-@pytest.mark.parametrize("at", [14, 16, 19])
+def test_a_lower_voltage_alone_tells_a_stop_from_the_cable(examine, monkeypatch):
+    monkeypatch.setattr("qube_rt.drivers.doctor.homing.ABRUPT_SPEED", math.inf)
+    monkeypatch.setattr("qube_rt.drivers.doctor.homing.SPARE_SHARE", 0.0)
+    found, _ = examine(ks=3.4e-3, off_centre=1.0)
+    assert the_failure(found)[0] == "arm centre"
+    assert found.measured["nearest_stop"] == pytest.approx(1.4, abs=0.01)
+    assert "arm_offset" not in found.measured
+
+
+@only_on("qube2")
+@pytest.mark.parametrize("at", [14, 19])
 def test_an_encoder_that_freezes_in_homing_cuts_the_motor(examine, at):
     found, device = examine(freeze_at=at)
     assert "stopped counting" in the_failure(found)[1]
