@@ -83,11 +83,11 @@ class _Homing:
     def _stays_when_eased(self, hand: Hand, side: float, reach: float) -> bool:
         if self._eased <= self._dead_band:  # friction alone might hold it
             return False
+        gaps = []
         for _ in range(round(DWELL / hand.now.period)):
-            if side * hand.now.x[0] < reach - PROGRESS / 2:
-                return False
             self._apply(hand, side * self._eased)
-        return True
+            gaps.append(reach - side * hand.now.x[0])
+        return bool(np.median(gaps) < PROGRESS)  # the swinging pendulum may lift it off for a moment
 
     def _feel(self, hand: Hand, side: float) -> End | None:
         """None if the time ran out."""
