@@ -9,7 +9,7 @@ from pathlib import Path
 
 if __name__ == "__main__":
     scripts = {path.stem: path for path in sorted(Path(__file__).parent.glob("*.py"))}
-    names = sys.argv[1:] or [name for name in scripts if name not in ("all", "measure")]
+    names = sys.argv[1:] or [name for name in scripts if name not in ("all", "measure", "tuning_problems")]
     failed = []
     for name in names:
         print(f"\n== {name}", flush=True)

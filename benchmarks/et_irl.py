@@ -1,13 +1,12 @@
 """et-irl's figures: python benchmarks/et_irl.py {link,events,riccati,rigs,speed}. Only `speed` is timed."""
 
 import runpy
-import sys
 import time
 from pathlib import Path
 
 import numpy as np
 import psutil
-from measure import scratch_folder
+from measure import run_parts
 from msgspec.structs import replace
 from scipy.linalg import solve_continuous_are
 
@@ -165,10 +164,9 @@ def speed():
         start = time.perf_counter()
         controller.reset()
         print(f"reset() takes {(time.perf_counter() - start) * 1e6:.0f} µs")
-    with scratch_folder():
-        live = qube_rt.run("et-irl", duration=30, settings={"probe": 2}).summary
+    live = qube_rt.run("et-irl", duration=30, settings={"probe": 2}).summary
     print(f"In real time, read to write: p99 {live.busy_p99 * 1e6:.0f} µs, worst {live.busy_max * 1e6:.0f}")
 
 
 if __name__ == "__main__":
-    {job.__name__: job for job in (link, events, riccati, rigs, speed)}[sys.argv[1]]()
+    run_parts(link, events, riccati, rigs, speed)

@@ -4,10 +4,10 @@
 """
 
 import statistics
-import sys
 import time
 
 import numpy as np
+from measure import run_parts
 from threadpoolctl import threadpool_limits
 from tuning_problems import PROBLEMS, BayesOpt, Optuna, search
 
@@ -68,7 +68,7 @@ def pendulum():
         "started upright": {"x0": [0, 0.03, 0, 0]},
         "bold": {"careful": False},
     }.items():
-        cuts, stops, bad = [], [], []
+        cuts, stops, bad, raised = [], [], [], []
         for seed in SEEDS:
             rig = qube_rt.make_rig(vary=seed)
             study = qube_rt.tune("lqr", rig, settings=QUANSER, trials=25, fast=True, seed=seed, **options)
@@ -76,16 +76,17 @@ def pendulum():
             cuts.append(1 - study.best.cost / study.trials[0].cost)
             stops.append(sum(not failure.startswith("the pendulum") for failure in failures))
             bad.append(len(failures))
+            if "x0" not in options:
+                raised.append(qube_rt.evaluate(study, rig, task="swingup", trials=10, seed=seed)[0].success)
         print(
             f"{label}: cut {statistics.median(cuts):.0%}, least {min(cuts):.0%}, "
             f"a quarter or more on {sum(cut >= 0.25 for cut in cuts)} of {len(cuts)}; "
             f"safety stops {statistics.median(stops):g}, most {max(stops)}; "
             f"bad trials {statistics.median(bad):g}, most {max(bad)}"
+            + (f"; the results swing up in {statistics.fmean(raised):.1%} of trials" if raised else "")
         )
 
 
 if __name__ == "__main__":
     with threadpool_limits(1):
-        for part in (speed, regret, pendulum):
-            if part.__name__ in sys.argv[1:] or not sys.argv[1:]:
-                part()
+        run_parts(speed, regret, pendulum)

@@ -62,6 +62,7 @@ class Record(msgspec.Struct, kw_only=True, forbid_unknown_fields=True):
     beta: float
     seed: int
     balances: bool = False  # whether a trial in which the pendulum is not held up is a bad one
+    raised_in: float | None = None  # s that the first good trial took to raise the pendulum
     repeatable: bool = False  # whether the same values always cost the same
     plot: str | None = None  # the file that it was drawn in, and may be drawn in again
     best: Numbers | None = None

@@ -18,6 +18,7 @@ REFINEMENTS = (0.1, 0.04, 0.015, 0.005)
 FIRST_STEP, SHORTEST_STEP, LONGEST_STEP, GROWTH, SHRINKAGE = 0.08, 0.04, 0.12, 1.05, 0.6
 # How many times further a trial must be from any failure than from a good trial.
 CLEARANCE, CAREFUL_CLEARANCE = 1.5, 3.0
+RIG_MARGIN = 0.06
 SPENT = 1e-3  # of what has been gained since the first trials
 UNEXPLORED = 0.5  # of the greatest distance from any trial
 PESSIMISM, CAREFUL_PESSIMISM = 0.3, 1.0
@@ -25,10 +26,20 @@ NOISY = 0.1  # of the warped costs' spread. Below it, costs are taken as measure
 
 
 class Search:
-    """One decision, from the trials so far. `own` marks those made in this study, as against earlier ones."""
+    """One decision, from the trials so far. `own` marks those made in this study, as against earlier ones.
+
+    A good trial within `margin` of a bad one may have been luck, and is not `trusted`.
+    """
 
     def __init__(
-        self, space: Space, points: Array, costs: Array, own: Array, beta: float, careful: bool
+        self,
+        space: Space,
+        points: Array,
+        costs: Array,
+        own: Array,
+        beta: float,
+        careful: bool,
+        margin: float = 0.0,
     ) -> None:
         self._space, self._points, self._costs, self._beta, self._careful = (
             space,
@@ -38,7 +49,13 @@ class Search:
             careful,
         )
         self._own, self._good = own.astype(bool), np.isfinite(costs)
-        self._proven = self._good & (self._own if careful else True)
+        self.trusted = self._good & (
+            cdist(points, points[~self._good]).min(axis=1, initial=math.inf) >= margin
+        )
+        self.trusted[np.flatnonzero(self._good & self._own)[:1]] = (
+            True  # there is always the start to go back to
+        )
+        self._proven = self.trusted & (self._own if careful else True)
         self._step = FIRST_STEP
         for good in self._good[self._own][1:]:
             self._step = min(max(self._step * (GROWTH if good else SHRINKAGE), SHORTEST_STEP), LONGEST_STEP)

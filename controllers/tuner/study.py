@@ -11,7 +11,7 @@ from numpy.typing import ArrayLike
 from qube_rt.controllers.tuner.entries import with_values
 from qube_rt.controllers.tuner.experiments import read_experiments
 from qube_rt.controllers.tuner.record import Record, Trial, read_record
-from qube_rt.controllers.tuner.search import Search
+from qube_rt.controllers.tuner.search import RIG_MARGIN, Search
 from qube_rt.controllers.tuner.space import LARGEST, RangeSpec, Space, Values
 from qube_rt.rt_core.errors import InputError, number, whole_number
 from qube_rt.rt_core.files import PathLike, as_path, check_writable
@@ -111,7 +111,8 @@ class Study:
             costs = np.array([trial.cost for trial in trials], dtype=np.float64)
             own = np.array([not trial.earlier for trial in trials])
             points = self.space.points([trial.values for trial in trials])
-            self._search = Search(self.space, points, costs, own, record.beta, record.careful)
+            margin = RIG_MARGIN if "rig" in record.conditions else 0.0
+            self._search = Search(self.space, points, costs, own, record.beta, record.careful, margin)
         return self._search
 
     def ask(self) -> Values:
@@ -177,6 +178,7 @@ class Study:
         if not fit:
             return None
         ranking = [trial.cost for trial in trials] if self.record.repeatable else self.search.ranking
+        fit = [i for i in fit if self.search.trusted[i]] or fit
         return trials[min(fit, key=lambda i: ranking[i] or 0.0)]
 
     def _trial(

@@ -4,6 +4,8 @@ import logging
 from collections.abc import Callable
 from typing import TypeAlias
 
+import numpy as np
+
 from qube_rt.controllers.tuner.bench import BAD_TRIALS, Prepared, check_no_fault, judge
 from qube_rt.controllers.tuner.space import Values, values_text
 from qube_rt.controllers.tuner.study import Study
@@ -13,6 +15,8 @@ from qube_rt.rt_core.result import Interrupted, Run
 from qube_rt.rt_core.safety import Cause
 
 logger = logging.getLogger("qube_rt")
+
+RAISED, CATCH_SLACK = 0.3, 0.5  # rad of α; s later than in the first good trial
 
 Builder: TypeAlias = Callable[[Values], Prepared]
 Runner: TypeAlias = Callable[[Prepared], Run | None]  # None if a stop came first
@@ -72,6 +76,13 @@ def _record(study: Study, values: Values, task: Task, run: Run) -> None:
     if not study.done and run.summary.catch_time is not None and run.summary.cause is Cause.FINISHED:
         study.record.balances = True
     cost, failure = judge(run, task.cost, study.record.balances, task.rig.limits.voltage)
+    if cost is not None and study.record.balances and "catch" not in task.cost.weights:
+        # The swing-up goes unscored, so gains that barely catch the pendulum would otherwise win.
+        raised_in = float(run.t[np.abs(run.x[:, 1]) > RAISED].max(initial=0.0))
+        if study.record.raised_in is None:
+            study.record.raised_in = raised_in
+        elif raised_in > study.record.raised_in + CATCH_SLACK:
+            cost, failure = None, f"the pendulum was not steady until {raised_in:.1f} s"
     study.tell(values, cost, failure=failure, log=str(run.log.resolve()) if run.log else None)
 
 

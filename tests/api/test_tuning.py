@@ -405,3 +405,11 @@ def test_earlier_experiments_must_fit_and_are_never_a_rigs_result():
     Path("a.csv").write_text("kp,cost\n0.2,0.000001\n")
     study = tune("sim:disk", earlier="a.csv")
     assert study.best.cost == min(trial.cost for trial in study.trials[1:]) > 1e-3
+
+
+@pytest.mark.parametrize("seed", [503, 517])
+def test_tuned_gains_still_catch_the_pendulum_from_other_starts(seed):
+    rig = qube_rt.make_rig(vary=seed)
+    study = qube_rt.tune("lqr", rig, settings={"K": [-2, 35, -1.5, 3]}, trials=25, fast=True, seed=seed)
+    assert swing_up(study, rig, trials=10).success == 1
+    assert study.best.cost < 0.9 * study.trials[0].cost
