@@ -138,14 +138,14 @@ class Timed(EtIrl):
         super().prepare(setup)
         self._ticks, self._memory = np.full((360_000, 2), np.nan), []
 
-    def _progress(self):
+    def _learning(self):
         return self.signals["residual"], self.signals["updates"], self.signals["refusals"]
 
     def step(self, obs):
-        before, start = self._progress(), time.perf_counter()
+        before, start = self._learning(), time.perf_counter()
         u = super().step(obs)
         tick = round(obs.t / obs.period)
-        self._ticks[tick] = time.perf_counter() - start, self._progress() != before or self._learner.busy
+        self._ticks[tick] = time.perf_counter() - start, self._learning() != before or self._learner.busy
         if tick % 6000 == 5999:
             self._memory.append(psutil.Process().memory_info().rss / 1e6)
         return u

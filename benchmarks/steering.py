@@ -74,6 +74,19 @@ def delays(client: qube_rt.Client, seconds: float) -> str:
     )
 
 
+def urgent_delays(seconds: float) -> str:
+    """Leaves out the subscriber's own wait for a core. Its ZeroMQ thread inherits the priority."""
+    try:
+        os.sched_setscheduler(0, os.SCHED_FIFO, os.sched_param(20))
+    except (OSError, AttributeError):
+        return "not granted"
+    try:
+        with qube_rt.Client() as client:
+            return delays(client, seconds)
+    finally:
+        os.sched_setscheduler(0, os.SCHED_OTHER, os.sched_param(0))
+
+
 def launch(*arguments: str) -> subprocess.Popen:
     options = {"stdout": subprocess.PIPE, "stderr": subprocess.PIPE, "env": os.environ | {"BROWSER": "true"}}
     return subprocess.Popen([QUBE, "run", *arguments, "--duration", "inf", "--json"], text=True, **options)
@@ -98,6 +111,7 @@ def under_abuse(with_flood: bool) -> None:
                 )
             )
         print(f"  the page and ten subscribers{', flooded' if with_flood else ''}:", delays(client, SECONDS))
+        print("  the same, to a subscriber with real-time priority:", urgent_delays(SECONDS / 2))
         asked = time.perf_counter()
         client.stop()
         print(f"  stop was answered in {(time.perf_counter() - asked) * 1e3:.0f} ms")

@@ -14,6 +14,7 @@ from qube_rt.rt_core.companion import Companion
 from qube_rt.rt_core.errors import DeviceError, InputError
 from qube_rt.rt_core.keys import Key
 from qube_rt.rt_core.protocols import Setup
+from qube_rt.rt_core.realtime import hurry_telemetry
 from qube_rt.rt_core.record import Header
 from qube_rt.rt_core.registry import announce
 from qube_rt.rt_core.safety import Cause, Stop
@@ -52,6 +53,7 @@ class Bus:
             except DeviceError as error:
                 raise (InputError(str(error)) if key else error) from None
             undo.callback(self._gateway.close)
+            hurry_telemetry()
             commands = self._gateway.ask(b"?").decode().strip()
             undo.callback(announce(title, self.address, commands).unlink, missing_ok=True)
             self._undo = undo.pop_all()

@@ -6,12 +6,13 @@ import os
 import sys
 from collections.abc import Callable, Iterator
 from contextlib import ExitStack, contextmanager, suppress
+from pathlib import Path
 
 import psutil
 from threadpoolctl import threadpool_limits
 
 # Below the kernel's interrupt threads (50), which carry the USB traffic.
-LOOP_PRIORITY, GUARD_PRIORITY = 40, 45
+TELEMETRY_PRIORITY, LOOP_PRIORITY, GUARD_PRIORITY = 30, 40, 45
 GARBAGE_OBJECTS = 5000
 # MCL_CURRENT | MCL_ONFAULT. Locking unused pages too triples the memory, and the time that a kill takes.
 _LOCK_PAGES_IN_USE = 1 | 4
@@ -31,6 +32,15 @@ def raise_priority(priority: int) -> tuple[str, Callable[[], None]] | None:
             process.nice(psutil.HIGH_PRIORITY_CLASS)
             return "high priority", lambda: process.nice(before)
     return None
+
+
+def hurry_telemetry() -> None:
+    """Raise ZeroMQ's I/O thread, so that a busy machine does not delay messages. Its own option aborts if refused."""
+    if sys.platform == "linux":
+        newest = sorted(Path("/proc/self/task").iterdir(), key=lambda thread: -int(thread.name))
+        with suppress(OSError, StopIteration):
+            thread = next(thread for thread in newest if (thread / "comm").read_text().startswith("ZMQbg/IO"))
+            os.sched_setscheduler(int(thread.name), os.SCHED_FIFO, os.sched_param(TELEMETRY_PRIORITY))
 
 
 @contextmanager
