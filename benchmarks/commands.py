@@ -37,7 +37,7 @@ eval --trials {trials}
 
 def timed(cold: bool, **sizes: int) -> None:
     for line in COMMANDS.strip().splitlines():
-        if not cold and "{" not in line and ".mcap" not in line.replace("other.mcap", ""):
+        if not cold and "{" not in line and "data." not in line and "run.mcap" not in line:
             continue  # it has no size
         times = []
         with tempfile.TemporaryDirectory() as cache:

@@ -5,6 +5,8 @@ from typing import ParamSpec, TypeVar, cast
 
 from numba import njit
 
+from qube_rt.rt_core.plant import Array
+
 P = ParamSpec("P")
 R = TypeVar("R")
 
@@ -21,3 +23,10 @@ def vectorised(function: Callable[P, R]) -> Callable[P, R]:
     """Sums may be reordered, so that they can use the processor's vector units. NaN keeps its meaning."""
     options = {"cache": True, "error_model": "numpy", "fastmath": {"reassoc", "contract"}}
     return cast(Callable[P, R], njit(**options)(function))
+
+
+@compiled
+def assign(out: Array, values: Array) -> None:
+    """`out[:] = values`, for vectors. numba takes over two seconds to compile that statement's error message."""
+    for index in range(len(out)):
+        out[index] = values[index]

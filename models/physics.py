@@ -14,6 +14,8 @@ from qube_rt.rt_core.rig import Rig
 class PhysicsModel(StateModel):
     """It has no hard stops: a recording's zero says too little about where they are."""
 
+    reentrant = True
+
     def __init__(self, rig: Rig) -> None:
         self.rig, self.plant, self.period = rig, rig.plant, None
         self._kind, self._p = pack_truth(rig)

@@ -44,6 +44,7 @@ class Model(ABC):
 
     plant: str
     period: float | None
+    reentrant = False  # whether several threads may predict at once, and gain by it
 
     @abstractmethod
     def predict(self, past: Past, u: Array) -> Array:

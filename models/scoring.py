@@ -1,7 +1,10 @@
 """The prediction score: open-loop error over windows that start every 0.5 s."""
 
+import os
 from collections.abc import Sequence
+from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass, field
+from functools import partial
 
 import numpy as np
 
@@ -42,6 +45,12 @@ def predict(model: Model, data: Dataset, starts: Rows, horizon: int) -> Array:
         return model.predict(Past.before(data, starts), data.u[around(starts, 0, horizon - 1)])
 
 
+def _squared_errors(model: Model, data: Dataset, horizon: int, starts: Rows) -> Array:
+    """Summed over the windows, as [tick, joint]."""
+    errors = predict(model, data, starts, horizon) - data.angles[around(starts, 1, horizon)]
+    return np.asarray((np.where(np.abs(errors) < 1e100, errors, np.inf) ** 2).sum(axis=0))
+
+
 def score(name: str, model: Model, data: Dataset, horizons: Sequence[int]) -> list[Score]:
     """Each horizon counts every window that has room for it."""
     starts = window_starts(data, min(horizons))
@@ -51,12 +60,11 @@ def score(name: str, model: Model, data: Dataset, horizons: Sequence[int]) -> li
     totals = {horizon: np.zeros((horizon, len(joints))) for horizon in horizons}
     for longest in totals:
         mine = starts[(room >= longest) & (room < min((h for h in totals if h > longest), default=np.inf))]
-        for first in range(0, len(mine), BLOCK_WINDOWS):
-            block = mine[first : first + BLOCK_WINDOWS]
-            errors = predict(model, data, block, longest) - data.angles[around(block, 1, longest)]
-            squares = np.where(np.abs(errors) < 1e100, errors, np.inf) ** 2
-            for horizon in (h for h in totals if h <= longest):
-                totals[horizon] += squares[:, :horizon].sum(axis=0)
+        blocks = [mine[first : first + BLOCK_WINDOWS] for first in range(0, len(mine), BLOCK_WINDOWS)]
+        with ThreadPoolExecutor(os.cpu_count() if model.reentrant else 1) as pool:
+            for squares in pool.map(partial(_squared_errors, model, data, longest), blocks):
+                for horizon in (h for h in totals if h <= longest):
+                    totals[horizon] += squares[:horizon]
     scores = []
     for horizon, total in totals.items():
         windows = int(np.count_nonzero(room >= horizon))

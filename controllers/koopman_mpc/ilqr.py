@@ -6,7 +6,7 @@ from typing import NamedTuple
 import numpy as np
 
 from qube_rt.controllers.koopman_mpc.model import MISMATCHES, Dynamics, advance, fill_transition, sandwich
-from qube_rt.models.compiled import compiled, inlined
+from qube_rt.models.compiled import assign, compiled, inlined
 from qube_rt.rt_core.plant import Array
 
 RESERVE_TICKS = 5
@@ -74,7 +74,7 @@ def _follow(
 ) -> float:
     """Run from `start` under the plan's feedback, with `share` of the `steps` added. Returns the cost."""
     horizon, w, cost = len(plan.u), goal.weights, 0.0
-    out.s[0] = start
+    assign(out.s[0], start)
     fading, none = errors.copy(), np.empty((0, 0))
     for k in range(horizon):
         s, following = out.s[k], out.s[k + 1]
@@ -161,7 +161,8 @@ def improve(
         tried = _follow(model, goal, start, errors, references, base, steps, share, plan, slopes[:0])
         if tried <= cost:
             return tried
-    plan.s[:], plan.u[:] = base.s, base.u
+    assign(plan.s.ravel(), base.s.ravel())
+    assign(plan.u, base.u)
     return cost
 
 

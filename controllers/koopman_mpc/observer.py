@@ -5,7 +5,7 @@ import math
 import numpy as np
 
 from qube_rt.controllers.koopman_mpc.model import MISMATCHES, Dynamics, advance, fill_transition, sandwich
-from qube_rt.models.compiled import compiled
+from qube_rt.models.compiled import assign, compiled
 from qube_rt.models.prediction import COUNT_NOISE
 from qube_rt.rt_core.plant import Array
 from qube_rt.rt_core.protocols import Observation
@@ -71,11 +71,13 @@ def _observe(
     advance(model, s, u, errors, s, slopes)
     fill_transition(slopes, model.period, whole)
     transposed = np.eye(len(spread))
-    transposed[:n, :n] = whole[:n, :n].T
+    for i in range(n):
+        assign(transposed[i, :n], whole[:n, i])
     for joint in range(joints):
         transposed[n + joint, joints + joint] = 1.0
-        transposed[n + joints :, joints + joint] = slopes[joint, size + 1 :]
-        transposed[n:, joint] = model.period * transposed[n:, joints + joint]
+        assign(transposed[n + joints :, joints + joint], slopes[joint, size + 1 :])
+        for i in range(n, len(spread)):
+            transposed[i, joint] = model.period * transposed[i, joints + joint]
     # Rounding makes `spread` lopsided, and an unstable plant would make that grow.
     sandwich(transposed, (spread + spread.T) / 2, np.empty_like(spread), spread)
     for i in range(len(spread)):

@@ -12,7 +12,7 @@ import numpy as np
 
 from qube_rt.controllers.koopman_mpc.ilqr import allowance
 from qube_rt.controllers.koopman_mpc.settings import Costs
-from qube_rt.models.compiled import vectorised
+from qube_rt.models.compiled import assign, vectorised
 from qube_rt.models.koopman.estimator import Koopman
 from qube_rt.models.koopman.lifting import Basis, lift
 from qube_rt.rt_core.errors import InputError
@@ -111,7 +111,8 @@ def _pose(
     """Fill `room` with the bounds on rows z. Returns the unconstrained input, and whether it is allowed."""
     size, joints = len(weights), len(s) // 2 - 1
     pair = np.empty((2, len(s) + 1))
-    pair[0, :-1], pair[:, -1] = s, s[-2]
+    assign(pair[0, :-1], s)
+    pair[:, -1] = s[-2]
     now = lift(basis, pair[:1])[0]
     p = np.empty(2 * size + len(references))
     for i in range(size):
@@ -120,12 +121,14 @@ def _pose(
             total += weights[i, j] * now[j]
         p[i], p[size + i] = now[i], total
     # The steady error is whatever makes the first step exact, were the last input held.
-    pair[1, :-1] = p[size : size + len(s)]
+    assign(pair[1, :-1], p[size:])
     for joint in range(joints):
         pair[1, joints + joint] += errors[joint]
         pair[1, joint] = s[joint] + period * pair[1, joints + joint]
-    p[size : 2 * size] = lift(basis, pair[1:])[0, :size] - p[size : 2 * size]
-    p[2 * size :] = references
+    then = lift(basis, pair[1:])[0]
+    for i in range(size):
+        p[size + i] = then[i] - p[size + i]
+    assign(p[2 * size :], references)
     allowed, first = True, 0.0
     for row in range(len(programme.lower) - 1, -1, -1):
         first = 0.0

@@ -9,7 +9,7 @@ from typing import NamedTuple
 import numpy as np
 from numpy.typing import NDArray
 
-from qube_rt.models.compiled import compiled, inlined, vectorised
+from qube_rt.models.compiled import assign, compiled, inlined, vectorised
 from qube_rt.rt_core.plant import Array
 
 Indices = NDArray[np.int64]
@@ -91,7 +91,7 @@ def predict_lifting_afresh(
     v, lifted = np.empty(span + m), np.empty(len(basis.shape))
     states = np.empty((u.shape[0], u.shape[1], n))
     for window in range(len(u)):
-        v[:span] = starts[window]
+        assign(v[:span], starts[window])
         for tick in range(u.shape[1]):
             for i in range(m):
                 v[span + i] = u[window, tick, i]
@@ -117,7 +117,7 @@ def predict_staying_lifted(transposed: Array, starts: Array, u: Array, n: int) -
     now, then = np.empty(len(transposed)), np.empty(size)
     states = np.empty((u.shape[0], u.shape[1], n))
     for window in range(len(u)):
-        now[:size] = starts[window]
+        assign(now[:size], starts[window])
         for tick in range(u.shape[1]):
             for i in range(u.shape[2]):
                 now[size + i] = u[window, tick, i]
