@@ -11,7 +11,7 @@ __version__ = "0.1.0"
 if TYPE_CHECKING:
     from qube_rt.analysis import check_controller as check_controller
     from qube_rt.analysis import linearize as linearize
-    from qube_rt.catalog import make_controller as make_controller
+    from qube_rt.building import make_controller as make_controller
     from qube_rt.commissioning import doctor as doctor
     from qube_rt.data import collect as collect
     from qube_rt.data import import_data as import_data
@@ -60,7 +60,7 @@ if TYPE_CHECKING:
 
 _EXPORTS = {
     "analysis": ("check_controller", "linearize"),
-    "catalog": ("make_controller",),
+    "building": ("make_controller",),
     "commissioning": ("doctor",),
     "data": ("collect", "import_data", "load_data"),
     "environment": ("make_env", "make_vector_env"),

@@ -4,7 +4,8 @@ import math
 from collections.abc import Mapping, Sequence
 from typing import Any
 
-from qube_rt.catalog import ControllerSpec, make_controller
+from qube_rt.building import make_controller
+from qube_rt.catalog import ControllerSpec
 from qube_rt.connecting import check_timing
 from qube_rt.models.linear import SmoothModel, StateSpace, discretize
 from qube_rt.rigs import RigSpec, make_rig

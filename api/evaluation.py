@@ -9,14 +9,10 @@ from typing import Any
 
 import cloudpickle
 
-from qube_rt.catalog import (
-    ControllerSpec,
-    check_settings_held,
-    default_controller,
-    make_controller,
-    record_of,
-)
+from qube_rt.building import check_settings_held, make_controller
+from qube_rt.catalog import ControllerSpec, default_controller
 from qube_rt.connecting import check_timing, connect
+from qube_rt.recording import record_of
 from qube_rt.rigs import MAX_SEED, RigSpec, make_rig
 from qube_rt.rt_core.addresses import ANY_PORT
 from qube_rt.rt_core.bus import Bus

@@ -14,7 +14,8 @@ from typing import Any
 import msgspec
 
 from qube_rt.connecting import connect
-from qube_rt.rt_core.bus import ANY_PORT, Bus
+from qube_rt.rt_core.addresses import ANY_PORT
+from qube_rt.rt_core.bus import Bus
 from qube_rt.rt_core.companion import Companion, receive, serve
 from qube_rt.rt_core.connection import Connection
 from qube_rt.rt_core.episode import Episode, Outputs

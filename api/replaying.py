@@ -11,8 +11,10 @@ from typing import Any
 
 import msgspec
 
-from qube_rt.catalog import BUILT_IN, ControllerSpec, check_settings_held, make_controller, record_of
+from qube_rt.building import check_settings_held, make_controller
+from qube_rt.catalog import BUILT_IN, ControllerSpec
 from qube_rt.controllers.shipped import is_shipped
+from qube_rt.recording import record_of
 from qube_rt.rt_core import replay as core
 from qube_rt.rt_core.contract import prepare, warm_up
 from qube_rt.rt_core.errors import InputError

@@ -7,7 +7,9 @@ from collections.abc import Iterable, Iterator
 from contextlib import closing, contextmanager, suppress
 from typing import TypeAlias
 
-from qube_rt.catalog import BUILT_IN, ControllerSpec, make_controller, record_of
+from qube_rt.building import make_controller
+from qube_rt.catalog import BUILT_IN, ControllerSpec
+from qube_rt.recording import record_of
 from qube_rt.rt_core.companion import Companion, python_command
 from qube_rt.rt_core.contract import prepare
 from qube_rt.rt_core.errors import InputError

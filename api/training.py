@@ -11,7 +11,7 @@ from typing import Any
 
 import msgspec
 
-from qube_rt.catalog import make_controller
+from qube_rt.building import make_controller
 from qube_rt.connecting import check_timing
 from qube_rt.controllers.ddpg.policy import TrainedPolicy, merit
 from qube_rt.controllers.ddpg.settings import DdpgSettings

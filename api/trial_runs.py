@@ -12,7 +12,7 @@ import msgspec
 import numpy as np
 from msgspec.structs import replace
 
-from qube_rt.catalog import record_of, trained_files
+from qube_rt.recording import record_of, trained_files
 from qube_rt.rt_core.bus import Bus
 from qube_rt.rt_core.connection import Connection
 from qube_rt.rt_core.contract import prepare, signals_of

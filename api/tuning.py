@@ -11,16 +11,8 @@ from typing import Any
 import msgspec
 import numpy as np
 
-from qube_rt.catalog import (
-    ControllerSpec,
-    check_settings_held,
-    default_controller,
-    load_once,
-    make_controller,
-    record_of,
-    trained_files,
-    unpack,
-)
+from qube_rt.building import check_settings_held, make_controller
+from qube_rt.catalog import ControllerSpec, default_controller
 from qube_rt.connecting import check_start, check_timing, connect
 from qube_rt.controllers.tuner.bench import Bench, Prepared
 from qube_rt.controllers.tuner.costs import CostSpec
@@ -34,6 +26,8 @@ from qube_rt.controllers.tuner.study import BETA, MAX_TRIALS
 from qube_rt.controllers.tuner.study import Study as Study
 from qube_rt.controllers.tuner.task import Task, is_upright
 from qube_rt.controllers.tuner.trials import Runner, run_trials
+from qube_rt.recipes import load_once, unpack
+from qube_rt.recording import record_of, trained_files
 from qube_rt.rigs import RigSpec, make_rig
 from qube_rt.rt_core.addresses import ANY_PORT
 from qube_rt.rt_core.bus import Bus

@@ -5,6 +5,7 @@ import re
 from qube_rt.rt_core.errors import InputError
 
 ANY_PORT = "tcp://127.0.0.1:*"
+QUEUE_MESSAGES = 1000  # for each peer; a slower one loses messages
 
 
 def loopback_address(address: str | int) -> str:

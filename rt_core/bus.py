@@ -7,8 +7,7 @@ from typing import TYPE_CHECKING, Any
 import msgspec
 import zmq
 
-from qube_rt.rt_core.addresses import ANY_PORT as ANY_PORT
-from qube_rt.rt_core.addresses import shared_addresses
+from qube_rt.rt_core.addresses import ANY_PORT, QUEUE_MESSAGES, shared_addresses
 from qube_rt.rt_core.commands import Command, StopRun
 from qube_rt.rt_core.companion import Companion
 from qube_rt.rt_core.errors import DeviceError, InputError
@@ -22,7 +21,6 @@ from qube_rt.rt_core.safety import Cause, Stop
 if TYPE_CHECKING:
     from qube_rt.rt_core.steering import Steering
 
-QUEUE_MESSAGES = 1000  # for each subscriber; a slower one loses messages
 MAX_SUBSCRIPTION_BYTES = 1024
 _ANNOUNCED = ("format", "started", "plant", "period", "duration", "columns", "clock", "driver")
 _decode = msgspec.json.Decoder(tuple[int, Command]).decode

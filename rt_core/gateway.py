@@ -17,7 +17,7 @@ import msgspec
 import zmq
 from zmq.auth.thread import ThreadAuthenticator
 
-from qube_rt.rt_core.addresses import ANY_PORT
+from qube_rt.rt_core.addresses import ANY_PORT, QUEUE_MESSAGES
 from qube_rt.rt_core.commands import MAX_BYTES, Command, SetParameters, StopRun, parse_command
 from qube_rt.rt_core.companion import receive, serve
 from qube_rt.rt_core.designer import redesign
@@ -26,7 +26,6 @@ from qube_rt.rt_core.keys import Key
 
 MAX_WAITING = 32
 MAX_WAIT = 3.0  # s: a command is dropped before its client gives up on it
-QUEUE_MESSAGES = 1000  # for each peer; a slower one loses messages
 NOT_RUNNING = {"ok": False, "error": "the run is not ticking: it is starting, or has ended"}
 
 

@@ -7,6 +7,8 @@ from typing import Annotated
 from typer import Option, Typer
 
 import qube_rt
+from qube_rt.rt_core.destinations import check_apart
+from qube_rt.rt_core.files import check_writable
 from qube_rt.scripts import options
 
 app = Typer(help="Fit a model to data.", no_args_is_help=True, rich_markup_mode=None)
@@ -26,9 +28,9 @@ def physics(
     yes: options.Yes = False,
 ) -> None:
     """Fit the equations' parameters, and write a rig file."""
-    from qube_rt.rt_core.files import check_writable
     from qube_rt.scripts.report import errors_text, table
 
+    check_apart({"--out": out}, data)
     check_writable(out, yes)
     fit = qube_rt.fit_physics(data, rig, hold=options.split_commas(hold))
     fit.save(out, overwrite=yes)
@@ -60,9 +62,9 @@ def dnn(
     yes: options.Yes = False,
 ) -> None:
     """Train a neural network that predicts the rig. Needs torch."""
-    from qube_rt.rt_core.files import check_writable
     from qube_rt.scripts.report import errors_text, progress_bar
 
+    check_apart({"--out": out}, data)
     check_writable(out, yes)
     widths = options.parse_value(hidden)
     with progress_bar("Training") as progress:
@@ -107,9 +109,9 @@ def koopman(
     yes: options.Yes = False,
 ) -> None:
     """Fit a Koopman model."""
-    from qube_rt.rt_core.files import check_writable
     from qube_rt.scripts.report import table
 
+    check_apart({"--out": out}, data)
     check_writable(out, yes)
     given = {
         "degree": degree,
@@ -146,10 +148,10 @@ def gp(
     yes: options.Yes = False,
 ) -> None:
     """Learn the first joint's acceleration, f + g u, and plot f and g with their bands."""
-    from qube_rt.rt_core.files import check_writable
     from qube_rt.scripts.report import check_figure, write_figure
 
     plot = plot or out.with_name(f"{out.stem}{'-plot' if out.suffix.lower() == '.png' else ''}.png")
+    check_apart({"--out": out, "--plot": plot}, data)
     check_writable(out, yes)
     check_figure(plot, yes)
     model = qube_rt.fit_gp(data, points=points, seed=seed)

@@ -44,9 +44,11 @@ def import_data(
 ) -> None:
     """Turn other programs' recordings into a data set."""
     from qube_rt.models.coverage import coverage
+    from qube_rt.rt_core.destinations import check_apart
     from qube_rt.rt_core.files import check_writable
     from qube_rt.scripts.report import coverage_lines, labelled
 
+    check_apart({"--out": out}, files)
     check_writable(out, yes)
     data = qube_rt.import_data(
         files,

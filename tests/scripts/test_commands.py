@@ -104,3 +104,14 @@ def test_from_collecting_to_scoring():
     assert [(row["model"], row["horizon"]) for row in rows][1:3] == [("rig.toml", 20), ("dnn.npz", 5)]
     assert rows[1]["theta"] < 0.01 < rows[3]["theta"]
     assert Path("score.png").exists()
+
+
+@pytest.mark.parametrize("command", ["fit physics", "fit dnn", "fit koopman", "fit gp", "import"])
+def test_no_result_replaces_its_own_data(command):
+    Path("data.npz").write_text("precious")
+    done = qube(*command.split(), "data.npz", "--out", "./data.npz", "--yes")
+    assert (done.returncode, "same file" in done.stderr, Path("data.npz").read_text()) == (
+        2,
+        True,
+        "precious",
+    )
