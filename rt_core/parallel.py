@@ -58,7 +58,7 @@ def spread(
 ) -> Generator[Result, None, None]:
     """Each job's result, in order. Close it to give up those that are left."""
     if workers == 1:
-        yield from (job() for job in jobs)
+        yield from map(_on_one_thread, jobs)
         return
     pending: deque[Future[Result]] = deque()
     own_version = version("qube-rt")
@@ -69,6 +69,12 @@ def spread(
                 yield pending.popleft().result()
         while pending:
             yield pending.popleft().result()
+
+
+def _on_one_thread(job: Callable[[], Result]) -> Result:
+    """Wherever it runs, since the number of threads changes how BLAS rounds."""
+    with threadpool_limits(1):
+        return job()
 
 
 def _work(sender_version: str, packed: bytes) -> Any:
@@ -100,8 +106,7 @@ def _take_jobs(link: socket.socket) -> None:
     for line in link.makefile("rb"):
         try:
             job = cloudpickle.loads(base64.b64decode(line))
-            with threadpool_limits(1):
-                answer: tuple[object, Exception | None] = job(), None
+            answer: tuple[object, Exception | None] = _on_one_thread(job), None
         except ImportError as error:
             answer = None, InputError(f"a worker lacks what the job imports: {error}")
         except Exception as error:

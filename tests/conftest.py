@@ -25,6 +25,9 @@ def pytest_addoption(parser):
 def pytest_configure(config):
     if config.getoption("--rig") and config.getoption("numprocesses", None):
         raise pytest.UsageError("a rig serves one process: leave out -n")
+    if config.getoption("numprocesses", None):
+        # Workers inherit this. Thread pools that spin, several to a core, make training ten times slower.
+        os.environ["OMP_NUM_THREADS"] = os.environ["OPENBLAS_NUM_THREADS"] = "1"
 
 
 def pytest_report_header(config):

@@ -6,6 +6,7 @@ from typing import Any
 
 import msgspec
 import numpy as np
+from threadpoolctl import threadpool_limits
 
 from qube_rt.models import smoothing
 from qube_rt.models.dataset import Dataset
@@ -73,7 +74,11 @@ class ArmModel:
             x, y, u = (stored.arrays[key] for key in "xyu")
             if x.shape[1:] != (INPUTS[about.plant],):
                 raise ValueError("its points do not fit its plant")
-            gp = GaussianProcess(own.f, own.g, own.noise, own.b).fit(x, y, u, optimise=False)
+            import scipy.linalg  # noqa: F401 (only a library that is loaded can be limited)
+
+            # On one thread it rounds alike on every machine, so that a log replays exactly.
+            with threadpool_limits(1):
+                gp = GaussianProcess(own.f, own.g, own.noise, own.b).fit(x, y, u, optimise=False)
         except (KeyError, ValueError, msgspec.ValidationError) as error:
             raise InputError(f"{name} is damaged: {error}") from None
         return cls(about.plant, about.period, gp, own.friction, own.sigma, own.pendulum)

@@ -1,3 +1,4 @@
+import os
 import runpy
 from pathlib import Path
 
@@ -111,3 +112,13 @@ def test_format_1_still_opens():
         ROOT / "tests/fixtures/gp-fl-1.npz", ROOT / "tests/fixtures/gp-1.npz", fast=True, reference=0.5
     )
     assert run.summary.steady_error < 0.01
+
+
+def test_a_log_replays_exactly_on_another_number_of_threads():
+    def on(threads, *words):
+        return qube(
+            *words, env=os.environ | dict.fromkeys(("OMP_NUM_THREADS", "OPENBLAS_NUM_THREADS"), threads)
+        )
+
+    on("2", "run", "gp-fl", "--rig", "sim:disk", "--fast", "--reference", "0.3", "--log", "run.mcap")
+    assert on("1", "replay", "run.mcap").returncode == 0
