@@ -107,8 +107,9 @@ def test_it_finds_runs_shows_stale_data_and_follows_the_next(start, page):
     expect(page.get_by_role("button", name="STOP")).to_be_in_viewport()
     assert page.evaluate("document.documentElement.scrollWidth") <= 390
     other = start("run", "--duration", "inf", "--rig", "sim:link")
+    bus = until(lambda: next((run.bus for run in live_runs() if run.pid == other.pid), None))
     page.locator(".runs").click()
-    expect(page.get_by_role("option", name=re.compile("on sim, port"))).to_have_count(2)
+    expect(page.get_by_role("option", name=bus.rpartition(":")[2])).to_be_visible()
     page.keyboard.press("Escape")
     page.get_by_role("button", name="STOP").click()
     assert (process.wait(60), other.poll()) == (0, None)
