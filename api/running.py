@@ -83,9 +83,12 @@ def run(
     observer = make_estimator(estimator)
     log, bus = not fast if log is None else log, not fast if bus is None else bus
     secret = None if key is None else load_key(key, "rig")
-    address = (
-        shared_addresses(bus)[0] if secret else ANY_PORT if bus is True else bus and loopback_address(bus)
-    )
+    if secret:
+        address = shared_addresses(bus)[0]
+    elif bus:
+        address = ANY_PORT if bus is True else loopback_address(bus)
+    else:
+        address = None
     if monitor and (fast or not address):
         raise InputError(
             "the monitor shows a run in real time. To see a fast one, give its log to `qube monitor`"

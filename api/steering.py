@@ -1,5 +1,6 @@
 """What a live run offers to whoever steers it: other controllers, and the monitor page."""
 
+import itertools
 import logging
 import os
 import subprocess
@@ -8,14 +9,13 @@ from contextlib import closing, contextmanager, suppress
 from typing import TypeAlias
 
 from qube_rt.building import make_controller
-from qube_rt.catalog import BUILT_IN, ControllerSpec
+from qube_rt.catalog import BUILT_IN, ControllerSpec, is_name
 from qube_rt.recording import record_of
 from qube_rt.rt_core.companion import Companion, python_command
 from qube_rt.rt_core.contract import prepare
 from qube_rt.rt_core.errors import InputError
 from qube_rt.rt_core.files import PathLike, as_path
 from qube_rt.rt_core.protocols import Controller, Setup
-from qube_rt.rt_core.user_code import is_code_spec
 
 logger = logging.getLogger("qube_rt")
 
@@ -38,10 +38,9 @@ def controllers_on_offer(offer: OfferSpec, first: str, setup: Setup) -> dict[str
             continue
         controller = make_controller(spec)
         prepare(controller, setup)
-        name = stem = offer_name(spec, controller)
-        for count in range(2, MAX_OFFERED + 2):
-            name = f"{stem}-{count}" if name in (first, *offered) else name
-        offered[name] = controller
+        stem = offer_name(spec, controller)
+        names = itertools.chain([stem], (f"{stem}-{count}" for count in itertools.count(2)))
+        offered[next(name for name in names if name not in (first, *offered))] = controller
     for name in (name for word in words for name in groups.get(word or "", ())):
         # pid would drop the pendulum, and so is offered there only by name.
         if name not in (first, *offered) and (name, setup.plant.name) != ("pid", "furuta"):
@@ -53,10 +52,8 @@ def controllers_on_offer(offer: OfferSpec, first: str, setup: Setup) -> dict[str
 
 def offer_name(spec: ControllerSpec, controller: Controller) -> str:
     """A trained or tuned file goes by its stem, and any other by its own name."""
-    if isinstance(spec, str | os.PathLike):
-        text = os.fspath(spec)
-        if text.lower() not in BUILT_IN and not is_code_spec(text):
-            return as_path(text).stem[:90]
+    if isinstance(spec, str | os.PathLike) and not is_name(os.fspath(spec)):
+        return as_path(spec).stem[:90]
     return str(record_of(controller)["name"])[:90]
 
 

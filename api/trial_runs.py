@@ -62,13 +62,7 @@ class Contestant:
         self, plan: Plan, seed: int, rig: Connection, logs: Path | None, bus: Bus | None = None
     ) -> Trial:
         estimator, setup = RateFilter[float](), rig.setup
-        header = Header(
-            plant=setup.plant.name,
-            period=setup.period,
-            duration=plan.duration,
-            columns=tick_columns(setup.plant),
-        )
-        if logs:  # otherwise nobody sees the signals or the description
+        if logs:
             about = {
                 "controller": self._record,
                 "reference": plan.reference.record,
@@ -76,6 +70,11 @@ class Contestant:
             }
             header = describe_run(
                 plan.rig, rig, plan.duration, self._signals, self._files, seed=seed, x0=plan.x0, **about
+            )
+        else:  # nobody sees the signals or the description
+            columns = tick_columns(setup.plant)
+            header = Header(
+                plant=setup.plant.name, period=setup.period, duration=plan.duration, columns=columns
             )
         log = logs and claim_log_name(logs, f"{self._record['name']}-{plan.task}-{seed}")
         with seeded(seed):
