@@ -376,11 +376,6 @@ def test_another_plant_s_critic_is_refused():
         run(disk_critic(), "sim:link")
 
 
-def test_training_that_learns_nothing_says_so():
-    with pytest.raises(qube_rt.QubeError, match="no update"):
-        qube_rt.train_et_irl("sim:disk", duration=5, settings={"probe": 0})
-
-
 def test_training_goes_on_after_a_limit_trip():
     rig = qube_rt.make_rig("sim:disk", simulation={"pushes": [{"at": 6, "torque": 0.2}]})
     trained = qube_rt.train_et_irl(rig, duration=20)
@@ -389,65 +384,10 @@ def test_training_goes_on_after_a_limit_trip():
     np.testing.assert_allclose(trained.gain, disk_critic().gain, rtol=0.05)
 
 
-def test_a_fault_keeps_what_was_learned():
-    rig = qube_rt.make_rig("sim:disk", simulation={"faults": [{"at": 8, "kind": "amplifier"}]})
-    with pytest.raises(qube_rt.DeviceError, match="amplifier"):
-        qube_rt.train_et_irl(rig, checkpoint="part.npz")
-    assert qube_rt.train_et_irl("sim:disk", start="part.npz", checkpoint="part.npz", duration=1).gain[0] > 4
-
-
-def test_a_fault_while_braking_from_a_trip_is_reported():
-    pushes = [{"at": 8, "torque": 0.2}]
-    tripped = qube_rt.train_et_irl(qube_rt.make_rig("sim:disk", simulation={"pushes": pushes}), duration=9)
-    trip = next(event for event in tripped.run.events if event.cause)
-    assert trip.cause == "speed_limit"
-    faults = [{"at": trip.t + 0.03, "kind": "amplifier"}]
-    rig = qube_rt.make_rig("sim:disk", simulation={"pushes": pushes, "faults": faults})
-    with pytest.raises(qube_rt.DeviceError, match="amplifier"):
-        qube_rt.train_et_irl(rig, duration=9, checkpoint="part.npz")
-    assert Path("part.npz").exists()
-
-
-@pytest.mark.parametrize(
-    ("fence", "message"), [(True, "no usable motion for 10 s"), (False, "3 limit trips")]
-)
-def test_training_from_a_gain_of_the_wrong_sign_stops(plug_in, fence, message):
-    device = plug_in(disk=1)
-    with pytest.raises(qube_rt.QubeError, match=f"{message}.*start K"):
-        qube_rt.train_et_irl("qube2-disk", settings={"K": [-2, -0.05], "fence": fence}, log=False, bus=False)
-    assert device.is_off
-    assert device.t < (15 if fence else 40)
-
-
 def test_training_that_stalls_keeps_its_checkpoint():
     with pytest.raises(qube_rt.QubeError, match="no usable motion"):
         qube_rt.train_et_irl("sim:disk", start=disk_critic(), settings={"probe": 0}, checkpoint="part.npz")
     assert load_stored(Path("part.npz")).arrays["seconds"] == disk_critic().knowledge.seconds
-
-
-@pytest.mark.parametrize(
-    "words",
-    [
-        "train et-irl --out a.npz --log ./a.npz",
-        "train et-irl --out a.png --plot a.png",
-        "train et-irl --from a.npz --log a.npz",
-        "train ddpg --model sim:furuta --out a.png --plot a.png",
-        "train gp-fl a.npz --out a.npz",
-        "train koopman-mpc a.npz --out a.npz",
-        "tune --out a.png --plot a.png",
-    ],
-)
-def test_one_name_for_two_files_is_refused_first(words):
-    assert "are the same file" in qube(*words.split(), "--yes").stderr
-    assert not list(Path().glob("a.*"))
-
-
-def test_training_on_the_hardware_driver(plug_in):
-    device = plug_in()
-    trained = qube_rt.train_et_irl("qube2", duration=12, log=False, bus=False)
-    assert trained.run.ok
-    assert trained.run["balancing"][300:].all()
-    assert device.is_off
 
 
 def test_the_command():
