@@ -21,6 +21,7 @@ from qube_rt.controllers.tuner.record import Part, Subject, is_study, read_recor
 from qube_rt.rt_core.errors import InputError, unknown
 from qube_rt.rt_core.files import as_path
 from qube_rt.rt_core.protocols import Controller, Setup
+from qube_rt.rt_core.shell import shell_words
 from qube_rt.rt_core.store import check_fits
 
 STUDY = "qube_rt.controllers.tuner.study:Study"
@@ -58,13 +59,13 @@ def unpack(
     tuned: dict[str, Any] = {}
     if found := _study(spec):
         name, studies[name], tuned = found
-        spec = _spec_of(studies[name].controller, name, f"FILE.py:Class --set {TUNED}={name}")
+        spec = _spec_of(studies[name].controller, name, f"FILE.py:Class --set {TUNED}={shell_words(name)}")
         part = studies[name].balance
         if part and balance is None:
-            balance = _spec_of(part, name, f"{name} --balance FILE.py:Class")
+            balance = _spec_of(part, name, f"{shell_words(name)} --balance FILE.py:Class")
     if found := _study(balance):
         name, subject, values = found
-        usage = f"swingup --balance FILE.py:Class --set {TUNED}={name}"
+        usage = f"swingup --balance FILE.py:Class --set {TUNED}={shell_words(name)}"
         studies[name], balance = subject, _spec_of(subject.balance or subject.controller, name, usage)
         tuned |= {
             BALANCE_PREFIX + key.removeprefix(BALANCE_PREFIX): value

@@ -9,6 +9,7 @@ import numpy as np
 from qube_rt.catalog import BUILT_IN, NOT_SETTINGS, home_of
 from qube_rt.controllers.swingup import SwingUp
 from qube_rt.recipes import given_settings
+from qube_rt.rt_core.files import check_input
 from qube_rt.rt_core.protocols import Controller
 from qube_rt.rt_core.store import Storable
 from qube_rt.rt_core.user_code import source_of
@@ -54,6 +55,7 @@ def trained_files(controller: Controller) -> dict[str, bytes]:
     if not isinstance(trained := getattr(inner, "trained", None), Storable):
         return {}
     if (file := getattr(trained, "file", None)) and file.is_file():
+        check_input(file)
         return {"controller": file.read_bytes()}
     trained.stored().write(content := io.BytesIO())
     return {"controller": content.getvalue()}

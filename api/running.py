@@ -21,6 +21,7 @@ from qube_rt.rt_core.addresses import ANY_PORT, loopback_address, shared_address
 from qube_rt.rt_core.bus import Bus
 from qube_rt.rt_core.connection import Connection
 from qube_rt.rt_core.contract import prepare
+from qube_rt.rt_core.destinations import kept_apart
 from qube_rt.rt_core.episode import Episode, Outputs
 from qube_rt.rt_core.errors import InputError, number, whole_number
 from qube_rt.rt_core.estimator import make_estimator
@@ -71,18 +72,19 @@ def run(
     unless `log` or `bus` asks. A safety stop returns normally: see `Run.ok` and `Run.summary`.
     An interrupt raises `Interrupted` once the motor is off. docs/python.md explains each argument.
     """
-    rig = make_rig(rig)
+    results = {"the log": log}
+    with kept_apart(results):
+        rig, trajectory = make_rig(rig), make_reference(reference)
+        secret = None if key is None else load_key(key, "rig")
     period = check_timing(rig, period, fast)
     _check_duration(duration, period, fast, keep)
     seed = None if seed is None else whole_number("the seed", seed, 0, MAX_SEED)
     start = check_start(rig, x0)
     if start is None and seed is not None and rig.simulated:
         start = start_state(rig.plant, seed)
-    trajectory = make_reference(reference)
     check_reach(trajectory, rig.limits.arm)
     observer = make_estimator(estimator)
     log, bus = not fast if log is None else log, not fast if bus is None else bus
-    secret = None if key is None else load_key(key, "rig")
     if secret:
         address = shared_addresses(bus)[0]
     elif bus:
@@ -98,15 +100,15 @@ def run(
     if offer is None:
         offer = "all" if monitor else () if fast or resume or not address else "classical"
     path = log if isinstance(log, bool) else as_path(log)
-    if isinstance(path, Path):
-        check_writable(path, overwrite)
 
-    with seeded(seed), ExitStack() as stack:
+    with kept_apart(results, [rig.simulation.model]), seeded(seed), ExitStack() as stack:
         spec = default_controller(rig.plant) if controller is None else controller
         # First of all, so that a run can be stopped while its controllers are still being built.
         title = f"{_typed_name(spec)} on {rig.driver}"
         publisher = stack.enter_context(closing(Bus(address, title, secret))) if address else None
         law = make_controller(spec, settings, balance)
+        if isinstance(path, Path):  # only now, so that --yes is not advised for an input
+            check_writable(path, overwrite)
         setup = Setup.of(rig, period)
         signals = prepare(law, setup)
         check_settings_held(law, settings)

@@ -29,7 +29,7 @@ from qube_rt.models.network import NetworkModel
 from qube_rt.models.physics import PhysicsModel
 from qube_rt.models.prediction import LearnedModel
 from qube_rt.rigs import MAX_SEED, RigSpec, make_rig
-from qube_rt.rt_core.destinations import check_apart
+from qube_rt.rt_core.destinations import check_apart, kept_apart
 from qube_rt.rt_core.errors import DeviceError, InputError, QubeError, number, unknown, whole_number
 from qube_rt.rt_core.files import PathLike, as_path, check_writable
 from qube_rt.rt_core.parallel import count_workers, spread
@@ -37,6 +37,7 @@ from qube_rt.rt_core.result import Interrupted
 from qube_rt.rt_core.rig import Limits
 from qube_rt.rt_core.rig_file import amend, rig_toml
 from qube_rt.rt_core.safety import Cause
+from qube_rt.rt_core.shell import shell_words
 from qube_rt.rt_core.store import About, Stored, check_fits, load_stored
 from qube_rt.running import run
 
@@ -73,12 +74,14 @@ def train_et_irl(
     After a limit trip it rests and goes on. An interrupt, a fault or a lack of progress leaves what was learned
     in `checkpoint`.
     """
-    rig = make_rig(rig)
-    tuning, path = TUNINGS[rig.plant], None if checkpoint is None else as_path(checkpoint)
+    path = None if checkpoint is None else as_path(checkpoint)
+    log = {"the log": options.get("log")}
+    with kept_apart({"the checkpoint": path} | log):
+        rig = make_rig(rig)
     if not isinstance(start, TrainedIrl | None):
         start = TrainedIrl.from_stored(load_stored(file := as_path(start)), file)
-    check_apart({"the checkpoint": path, "the log": options.get("log")})
-    check_apart({"the log": options.get("log")}, [start.file if start else None])
+    check_apart(log, [start.file if start else None])
+    tuning = TUNINGS[rig.plant]
     if path:  # going on from a checkpoint may replace it
         check_writable(path, bool(start and start.file and start.file.resolve() == path.resolve()))
     probe = tuning.probe * min(1.0, rig.limits.voltage / Limits().voltage)
@@ -122,7 +125,7 @@ def train_et_irl(
 def _keep_learning(learner: EtIrl, path: Path | None) -> None:
     if path and (so_far := learner.learned()).knowledge.seconds:
         so_far.save(path, overwrite=True)
-        logger.warning("Saved what was learned so far. Go on with: --from %s", path)
+        logger.warning("Saved what was learned so far. Go on with: --from %s", shell_words(path))
 
 
 def train_ddpg(

@@ -20,7 +20,7 @@ from qube_rt.controllers.tuner.entries import is_pumping, with_values
 from qube_rt.controllers.tuner.fingerprints import fingerprint
 from qube_rt.controllers.tuner.keeping import back_up, resumed, usual_path
 from qube_rt.controllers.tuner.parameters import Parameters, ParameterSpec, as_mapping
-from qube_rt.controllers.tuner.record import Part, Subject, is_study
+from qube_rt.controllers.tuner.record import Part, Subject
 from qube_rt.controllers.tuner.space import Space, Values, make_range
 from qube_rt.controllers.tuner.study import BETA, MAX_TRIALS
 from qube_rt.controllers.tuner.study import Study as Study
@@ -32,7 +32,7 @@ from qube_rt.rigs import RigSpec, make_rig
 from qube_rt.rt_core.addresses import ANY_PORT
 from qube_rt.rt_core.bus import Bus
 from qube_rt.rt_core.contract import prepare
-from qube_rt.rt_core.destinations import check_apart
+from qube_rt.rt_core.destinations import check_apart, kept_apart
 from qube_rt.rt_core.episode import Outputs
 from qube_rt.rt_core.errors import InputError, number, whole_number
 from qube_rt.rt_core.estimator import RateFilter
@@ -82,34 +82,34 @@ def tune(
     asks. With `operator`, no rig is opened: the study is returned, to ask and tell. `check` is given the study, new
     or resumed, before anything is run or written. docs/tuning.md has the rest.
     """
-    rig, wanted = make_rig(rig), as_mapping(params)
-    period = check_timing(rig, period, fast)
-    whole_number("the number of trials", trials, 1, MAX_TRIALS)
-    start = check_start(rig, x0)
-    if earlier is not None and not is_study(as_path(earlier)):  # a study that is replaced is backed up
-        check_apart({"--out": out}, [earlier])
-    search: dict[str, Any] = {"beta": beta, "seed": seed}
-    if operator and controller is None:
-        study, label = _bare_study(wanted, dict(settings or {}), careful, search), ""
-    else:
-        candidate = _Candidate.of(controller, settings, balance, Setup.of(rig, period), start)
-        found, label = candidate.parameters(wanted), candidate.label
-        raising = candidate.parts[0] == Part("swingup") and all(map(is_pumping, found.ranges))
-        task = Task.of(rig, period, start, cost, reference, duration, raising)
-        balances = candidate.balances or is_upright(start) or "catch" in task.cost.weights
-        if operator and wanted and not found.chosen:
-            found.working.clear()  # their rig need not be the one that our designs know
-        if careful is None and operator:
-            careful = len(found.working) == len(found.ranges)
-        elif careful is None:  # most values that are far from working ones drop the pendulum
-            careful = not rig.simulated or (balances and not raising and found.works_in_range)
-        study = Study(found.ranges, start=found.start(careful), careful=careful, **search)
-        record = study.record
-        record.subject = candidate.subject(found.fixed)
-        if not operator:
-            record.conditions, record.balances = task.conditions(), balances
-            record.repeatable = rig.simulated and not task.varies_start
-        record.conditions |= candidate.fingerprints()
+    with kept_apart({"--out": out}):
+        rig, wanted = make_rig(rig), as_mapping(params)
+        check_apart({"--out": out}, [earlier, rig.simulation.model])
+        period = check_timing(rig, period, fast)
+        whole_number("the number of trials", trials, 1, MAX_TRIALS)
+        start = check_start(rig, x0)
+        search: dict[str, Any] = {"beta": beta, "seed": seed}
+        if operator and controller is None:
+            study, label = _bare_study(wanted, dict(settings or {}), careful, search), ""
+        else:
+            candidate = _Candidate.of(controller, settings, balance, Setup.of(rig, period), start)
+            found, label = candidate.parameters(wanted), candidate.label
+            raising = candidate.parts[0] == Part("swingup") and all(map(is_pumping, found.ranges))
+            task = Task.of(rig, period, start, cost, reference, duration, raising)
+            balances = candidate.balances or is_upright(start) or "catch" in task.cost.weights
+            if operator and wanted and not found.chosen:
+                found.working.clear()  # their rig need not be the one that our designs know
+            if careful is None and operator:
+                careful = len(found.working) == len(found.ranges)
+            elif careful is None:  # most values that are far from working ones drop the pendulum
+                careful = not rig.simulated or (balances and not raising and found.works_in_range)
+            study = Study(found.ranges, start=found.start(careful), careful=careful, **search)
+            record = study.record
+            record.subject = candidate.subject(found.fixed)
+            if not operator:
+                record.conditions, record.balances = task.conditions(), balances
+                record.repeatable = rig.simulated and not task.varies_start
+            record.conditions |= candidate.fingerprints()
 
     path = as_path(out) if out is not None else None if fast and not log else usual_path(study, label)
     fresh, study = study, resumed(study, path, overwrite) if path else study
@@ -118,16 +118,17 @@ def tune(
     check(study)
 
     def save() -> None:
-        if path:
-            if study is fresh:
-                back_up(path)
+        if path and study is fresh and path.exists():
+            back_up(path)
+            study.path = path.absolute()  # the first trial's result replaces the file
+        elif path:
             study.save(path, overwrite=True)
 
     if operator or study.done >= trials:
         save()
         return study
     with _opened(task, study, fast, not fast if log is None else log, f"tuning {label}") as run:
-        save()  # only now, so that a rig that fails to open replaces nothing
+        save()  # only now, so that a rig that fails to open leaves no file
         run_trials(study, trials, task, partial(candidate.at, study), run)
     return study
 

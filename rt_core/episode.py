@@ -1,6 +1,7 @@
 """One run from start to finish: warm up, open the outputs, run the loop, close them."""
 
 import logging
+import os
 from collections.abc import Callable
 from contextlib import AbstractContextManager, ExitStack
 from dataclasses import dataclass
@@ -131,6 +132,7 @@ class Episode:
         if not wanted:
             return
         path = claim_log_name(LOG_FOLDER, recorder.header.controller["name"]) if wanted is True else wanted
+        old = path.stat() if path.exists() and path.stat().st_size else None
         writer = LoggerProcess if self._live else LogFile
         try:
             log = writer(path, recorder.header, self._outputs.overwrite or wanted is True)
@@ -146,5 +148,8 @@ class Episode:
                 failed_at = next((e.t for e in recorder.events if e.cause is Cause.LOG_FAILED), recorder.t)
                 recorder.events[:] = [e for e in recorder.events if e.cause is not Cause.LOG_FAILED]
                 recorder.events.append(Event(failed_at, "stop", Cause.LOG_FAILED, failure))
+            if old and path.exists() and os.path.samestat(old, path.stat()):
+                self._log = None
+                logger.warning("The run never got under way, so %s is left as it was.", path)
 
         stack.callback(close)

@@ -1,8 +1,9 @@
 """Reading users' files, and writing results without losing anything."""
 
 import os
-from collections.abc import Collection, Iterator
+from collections.abc import Callable, Collection, Iterator
 from contextlib import contextmanager
+from contextvars import ContextVar
 from pathlib import Path
 from typing import TypeAlias
 
@@ -11,6 +12,8 @@ import platformdirs
 from qube_rt.rt_core.errors import InputError
 
 PathLike: TypeAlias = str | os.PathLike[str]
+
+_input_checks: ContextVar[tuple[Callable[[Path], None], ...]] = ContextVar("input checks", default=())
 
 
 def as_path(name: PathLike) -> Path:
@@ -26,11 +29,29 @@ def state_folder() -> Path:
     return folder
 
 
+@contextmanager
+def checking_inputs(check: Callable[[Path], None]) -> Iterator[None]:
+    """Inside the block, `check` is given each file before it is read."""
+    token = _input_checks.set((*_input_checks.get(), check))
+    try:
+        yield
+    finally:
+        _input_checks.reset(token)
+
+
+def check_input(path: Path) -> None:
+    """Refuse a file that the job in hand is going to replace."""
+    for check in _input_checks.get():
+        check(path)
+
+
 def check_readable(path: Path, max_bytes: int) -> None:
+    """Every reader of a user's file starts here."""
     if not path.is_file():
         raise InputError(f"{path} is a folder, not a file" if path.is_dir() else f"no such file: {path}")
     if path.stat().st_size > max_bytes:
         raise InputError(f"{path} is over the limit of {max_bytes / 1e6:,.0f} MB for this kind of file")
+    check_input(path)
 
 
 def read_text(path: Path, max_bytes: int) -> str:
@@ -56,16 +77,25 @@ def check_writable(path: Path, overwrite: bool, suffixes: Collection[str] = ()) 
         raise InputError(f"{path} is a folder. Give a file name")
     if path.exists() and not overwrite:
         raise InputError(f"{path} exists. Choose another name, or pass --yes (overwrite=True) to replace it")
+    if path.exists() and not path.is_file():
+        raise InputError(f"cannot write {path}: it is a device or a pipe. Give a file name")
+    # The job may be running this file, or import it at any time.
+    if path.exists() and ".py" in (path.suffix.lower(), path.resolve().suffix.lower()):
+        raise InputError(f"{path} is Python code, which no result replaces. Choose another name")
     if not path.parent.is_dir():
         raise InputError(f"cannot write {path}: there is no folder {path.parent}")
     if not os.access(path.parent, os.W_OK):
         raise InputError(f"cannot write {path}: no permission to write in {path.parent}")
 
 
+def scratch_beside(path: Path) -> Path:
+    return path.with_name(f".{os.getpid()}-{path.name}")
+
+
 @contextmanager
 def replacing(path: Path) -> Iterator[Path]:
     """A scratch path that becomes `path` only once it is written whole."""
-    scratch = path.with_name(f".{os.getpid()}-{path.name}")
+    scratch = scratch_beside(path)
     try:
         yield scratch
         scratch.replace(path)

@@ -1,6 +1,7 @@
 """CURVE keys, for a bus that other machines can reach."""
 
 import os
+from contextlib import ExitStack
 from pathlib import Path
 from typing import Any, Literal
 
@@ -8,7 +9,7 @@ import msgspec
 import zmq
 
 from qube_rt.rt_core.errors import InputError
-from qube_rt.rt_core.files import PathLike, as_path, check_format, check_writable, read_text
+from qube_rt.rt_core.files import PathLike, as_path, check_format, check_writable, read_text, replacing
 
 FORMAT = 1
 ROLES = ("rig", "operator", "watcher")
@@ -41,14 +42,11 @@ def make_keys(folder: PathLike = "qube-keys", *, overwrite: bool = False) -> dic
         check_writable(path, overwrite)
     pairs = {role: [half.decode() for half in zmq.curve_keypair()] for role in ROLES}
     public = {role: pair[0] for role, pair in pairs.items()}
-    for role, path in paths.items():
-        path.unlink(missing_ok=True)
-        with open(path, "xb", opener=lambda name, flags: os.open(name, flags, 0o600)) as file:
-            file.write(
-                msgspec.json.encode(
-                    {"format": FORMAT, "role": role, "secret": pairs[role][1], "public": public}
-                )
-            )
+    with ExitStack() as written:  # the three work only as a set, so none is replaced until all are whole
+        for role, path in paths.items():
+            scratch = written.enter_context(replacing(path))
+            with open(scratch, "xb", opener=lambda name, flags: os.open(name, flags, 0o600)) as file:
+                file.write(msgspec.json.encode(Key(FORMAT, role, pairs[role][1], public)))  # type: ignore[arg-type]
     return paths
 
 
@@ -59,7 +57,7 @@ def load_key(file: PathLike, *roles: str) -> Key:
         key = msgspec.json.decode(text, type=Key)
         whole = all(len(key.public[role]) == 40 for role in ROLES)
         whole = whole and zmq.curve_public(key.secret.encode()).decode() == key.public[key.role]
-    except (ValueError, KeyError, zmq.ZMQError):
+    except (ValueError, KeyError, RecursionError, zmq.ZMQError):
         whole = False
     if not whole:
         raise InputError(f"{path} is damaged, or was not made by `qube keys`")

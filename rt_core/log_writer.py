@@ -15,8 +15,9 @@ from mcap.writer import Writer
 
 from qube_rt.rt_core.companion import Companion, receive, serve
 from qube_rt.rt_core.errors import DeviceError, InputError
+from qube_rt.rt_core.files import scratch_beside
 from qube_rt.rt_core.record import Event, Header
-from qube_rt.rt_core.safety import Cause, Stop
+from qube_rt.rt_core.safety import Cause, Mode, Stop
 
 FLUSH_INTERVAL = 0.05
 SYNC_INTERVAL = 2.0
@@ -26,6 +27,12 @@ KILLED = "the loop's process was killed or crashed, or it hung and the guard end
 class _Stamp(msgspec.Struct):
     t: float
     kind: str = ""
+    mode: int | None = None
+
+    @property
+    def under_way(self) -> bool:
+        """Whether a real motor has power, or a controller has had a tick."""
+        return self.kind == "powered" or self.mode == Mode.CONTROL
 
 
 def claim_log_name(folder: Path, label: str) -> Path:
@@ -45,8 +52,44 @@ def claim_log_name(folder: Path, label: str) -> Path:
     return path
 
 
+class _Stream:
+    """A log's bytes. If `path` holds a file already, they go to a scratch file until `take_over`."""
+
+    def __init__(self, path: Path, overwrite: bool) -> None:
+        self._path, self._scratch = path.resolve(), None
+        if overwrite and path.exists() and path.stat().st_size:
+            path.open("ab").close()  # a file that is read-only is refused now, before the motor is on
+            self._scratch = scratch_beside(self._path)
+        self.file = (self._scratch or path).open("wb" if overwrite else "xb")
+
+    def write(self, data: bytes) -> int:
+        return self.file.write(data)
+
+    def tell(self) -> int:
+        return self.file.tell()
+
+    def flush(self) -> None:
+        self.file.flush()
+
+    def take_over(self) -> None:
+        if self._scratch:
+            self.file.close()  # Windows renames no open file
+            self._scratch.replace(self._path)
+            self._scratch, self.file = None, self._path.open("ab")
+
+    def close(self) -> None:
+        try:
+            self.file.close()
+        finally:
+            if self._scratch:
+                self._scratch.unlink(missing_ok=True)
+
+
 class LogFile:
-    """Unchunked, so that every flushed message survives a crash and memory stays flat."""
+    """Unchunked, so that every flushed message survives a crash and memory stays flat.
+
+    A file that is there already is replaced only once the run is under way.
+    """
 
     def __init__(self, path: Path, header: Header, overwrite: bool) -> None:
         self._path = path
@@ -57,8 +100,11 @@ class LogFile:
         )
         self.last = _Stamp(0.0)
         try:
-            self._file = path.open("wb" if overwrite else "xb")
-            self._writer = Writer(self._file, use_chunking=False, enable_data_crcs=True)
+            self._stream = _Stream(path, overwrite)
+        except OSError as error:
+            raise DeviceError(self._explain(error)) from None
+        try:
+            self._writer = Writer(self._stream, use_chunking=False, enable_data_crcs=True)  # type: ignore[arg-type]
             self._writer.start(library="qube-rt")
             self._channels = {
                 topic.encode(): self._writer.register_channel(
@@ -67,29 +113,33 @@ class LogFile:
                 for topic, schema in _schemas(header).items()
             }
             self._add(b"run", msgspec.json.encode(header), 0.0)
-            self._file.flush()
+            self._stream.flush()
         except OSError as error:
+            self._attempt(self._stream.close)
             raise DeviceError(self._explain(error)) from None
 
     def send(self, topic: bytes, message: bytes) -> Stop | None:
         if not self._failure:
             self.last = self._stamp(message)
             self._attempt(self._add, topic, message, self.last.t)
+            if self.last.under_way:
+                self._attempt(self._stream.take_over)
         return Stop(Cause.LOG_FAILED, self._failure) if self._failure else None
 
     def flush(self, sync: bool = False) -> str | None:
         """Returns what has gone wrong, if anything."""
-        self._attempt(self._file.flush)
-        if sync:
+        if not self._failure:
+            self._attempt(self._stream.flush)
+        if sync and not self._failure:
             with suppress(OSError):  # not every file system can
-                os.fsync(self._file.fileno())
+                os.fsync(self._stream.file.fileno())
         return self._failure
 
     def close(self) -> str | None:
         """Returns what has gone wrong, if anything."""
         if not self._failure:
             self._attempt(self._writer.finish)
-        self._attempt(self._file.close)
+        self._attempt(self._stream.close)
         return self._failure
 
     def _add(self, topic: bytes, message: bytes, t: float) -> None:

@@ -14,6 +14,7 @@ from typing import Any
 
 from qube_rt.rt_core.errors import InputError, unknown
 from qube_rt.rt_core.files import as_path, check_readable
+from qube_rt.rt_core.shell import shell_words
 
 MAX_BYTES = 10_000_000
 MODULE_PREFIX = "qube_user_"
@@ -43,7 +44,8 @@ def load_object(spec: str) -> Any:
     if name not in vars(module):
         own = [key for key, value in vars(module).items() if inspect.getmodule(value) is module]
         if not name:
-            raise InputError(f"say what to take from the file, as in {file}:{own[-1] if own else 'Name'}")
+            example = shell_words(f"{file}:{own[-1] if own else 'Name'}")
+            raise InputError(f"say what to take from the file, as in {example}")
         raise unknown(f"name in {file}:", name, own)
     return vars(module)[name]
 

@@ -1,7 +1,5 @@
 """qube eval"""
 
-import shlex
-import subprocess
 import sys
 from contextlib import nullcontext
 from pathlib import Path
@@ -10,6 +8,7 @@ from typing import TYPE_CHECKING, Annotated
 from typer import Argument, Exit, Option
 
 import qube_rt
+from qube_rt.rt_core.shell import shell_words
 from qube_rt.scripts import options
 from qube_rt.scripts.run import INTERRUPTED, STOPPED
 
@@ -58,6 +57,7 @@ def evaluate(
     """Compare controllers on the same seeded swing-up, tracking and push trials."""
     import msgspec
 
+    from qube_rt.rt_core.destinations import kept_apart
     from qube_rt.rt_core.files import check_writable
     from qube_rt.scripts.report import progress_bar, table
     from qube_rt.sim.comparison import REPORT_SUFFIXES
@@ -68,10 +68,14 @@ def evaluate(
     periods, latencies = (
         [options.parse_value(text) for text in options.split_commas(given)] for given in (period, latency)
     )
-    simulated = qube_rt.make_rig(rig).simulated
+    chosen = qube_rt.make_rig(rig)
+    simulated = chosen.simulated
     try:
         # A bar has a thread, which must not share a process with a real rig's loop.
-        with progress_bar("Trials") if simulated else nullcontext(_say_progress) as progress:
+        with (
+            kept_apart({"--out": out, "--csv": csv}, [chosen.simulation.model]),
+            progress_bar("Trials") if simulated else nullcontext(_say_progress) as progress,
+        ):
             result = qube_rt.evaluate(
                 controllers or None,
                 rig,
@@ -94,7 +98,7 @@ def evaluate(
     shared = [*(["--rig", rig] if rig != "sim:furuta" else []), *(["--vary"] if vary else [])]
     shared += [word for setting in settings or () for word in ("--set", setting)]
     repeats = [_repeat(row, shared) if simulated and row.failed_seeds else None for row in result]
-    if csv:
+    if csv and result.rows:
         result.export(csv, overwrite=yes)
     if out and result.rows:
         result.report(out, overwrite=yes)
@@ -112,8 +116,8 @@ def evaluate(
                 print(f"\n{row.controller} failed {row.task} on seed{'s' * (len(failed) > 1)} {seeds}{more}:")
                 if failed[0].detail:
                     print(f"  {failed[0].cause}: {failed[0].detail}")
-                print(f"  {_command(['qube', 'plot', failed[0].log]) if failed[0].log else repeat}")
-        for path in filter(None, (csv, out if result.rows else None)):
+                print(f"  {shell_words('qube', 'plot', failed[0].log) if failed[0].log else repeat}")
+        for path in filter(None, (csv, out) if result.rows else ()):
             print(f"Wrote {path}")
     if result.stopped:
         print(f"The trials ended early: {': '.join(filter(None, result.stopped))}", file=sys.stderr)
@@ -129,8 +133,4 @@ def _repeat(row: "Row", shared: list[str]) -> str:
     words = ["qube", "eval", row.controller, *shared, "--task", row.task]
     words += [] if row.period == 0.01 else ["--period", str(row.period)]
     words += [] if row.latency is None else ["--latency", str(row.latency)]
-    return _command([*words, "--trials", "1", "--logs", "runs", "--seed", str(row.failed_seeds[0])])
-
-
-def _command(words: list[str]) -> str:
-    return subprocess.list2cmdline(words) if sys.platform == "win32" else shlex.join(words)
+    return shell_words(*words, "--trials", 1, "--logs", "runs", "--seed", row.failed_seeds[0])

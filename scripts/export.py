@@ -16,9 +16,11 @@ def export(
     yes: options.Yes = False,
 ) -> None:
     """Write a log as a table with one row a tick."""
+    from qube_rt.rt_core.destinations import check_apart
     from qube_rt.rt_core.export import SUFFIXES
     from qube_rt.rt_core.files import check_writable
 
+    check_apart({"--out": out}, [log])
     check_writable(out, yes, SUFFIXES)
     run = qube_rt.load(log)
     run.export(out, all_ticks=all_ticks, overwrite=yes)

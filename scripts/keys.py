@@ -6,6 +6,7 @@ from typing import Annotated
 from typer import Option
 
 import qube_rt
+from qube_rt.rt_core.shell import shell_words
 from qube_rt.scripts import options
 
 
@@ -15,6 +16,6 @@ def keys(
 ) -> None:
     """Make the keys that let other machines watch or command a run."""
     paths = qube_rt.make_keys(out, overwrite=yes)
-    print(f"{paths['rig']} stays by the rig:  qube run --bus 0.0.0.0:5555 --key {paths['rig']}")
+    print(f"{paths['rig']} stays by the rig:  qube run --bus 0.0.0.0:5555 --key {shell_words(paths['rig'])}")
     print(f"{paths['operator']} watches and commands:  qube monitor HOST:5555 --key operator.key")
     print(f"{paths['watcher']} only watches")

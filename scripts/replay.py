@@ -32,17 +32,19 @@ def replay(
     yes: options.Yes = False,
 ) -> None:
     """Feed a log through a controller, and report where its voltages differ. If they do, the status is 1."""
+    from qube_rt.rt_core.destinations import kept_apart
     from qube_rt.scripts.report import check_figure, labelled, write_figure
 
-    check_figure(out, yes)
-    result = qube_rt.replay(
-        log,
-        controller,
-        settings=options.parse_settings(settings),
-        balance=balance,
-        offer=offer or (),
-        reference=reference,
-    )
+    with kept_apart({"--out": out}, [log]):
+        check_figure(out, yes)
+        result = qube_rt.replay(
+            log,
+            controller,
+            settings=options.parse_settings(settings),
+            balance=balance,
+            offer=offer or (),
+            reference=reference,
+        )
     ticks, differing, (largest, at) = len(result.t), len(result.differs), result.largest
     lines = {"Voltages": f"the same on all {ticks:,} ticks"}
     if differing:

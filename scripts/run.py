@@ -99,7 +99,7 @@ def report_run(
     except qube_rt.Interrupted as interruption:
         result, status = interruption.run, INTERRUPTED
     fields, lines = more(result) if more else ({}, {})
-    lines = summary_lines(result, figures=not more) | lines | {"Log": str(result.log)}
+    lines = summary_lines(result, figures=not more) | lines | ({"Log": str(result.log)} if result.log else {})
     with suppress(OSError) if status == INTERRUPTED else nullcontext():  # the terminal may be gone
         print(json.dumps(summary_fields(result) | fields) if as_json else labelled(lines), flush=True)
     raise Exit(status)

@@ -38,11 +38,13 @@ def score(
     yes: options.Yes = False,
 ) -> None:
     """Score how well models predict recorded data from its inputs alone."""
+    from qube_rt.rt_core.destinations import kept_apart
     from qube_rt.scripts.report import check_figure, table, write_figure
 
-    check_figure(out, yes)
     ticks = [options.parse_value(horizon) for horizon in options.split_commas(horizons)] or [100]
-    scores = qube_rt.score(models, data, ticks)
+    with kept_apart({"--out": out}, data):
+        check_figure(out, yes)
+        scores = qube_rt.score(models, data, ticks)
     write_figure(scores.plot, out, yes)
     if as_json:
         rows = [

@@ -7,8 +7,9 @@ from typing import TYPE_CHECKING, Annotated, Any
 from typer import Argument, Option, Typer
 
 import qube_rt
-from qube_rt.rt_core.destinations import check_apart
+from qube_rt.rt_core.destinations import check_apart, kept_apart
 from qube_rt.rt_core.errors import InputError, whole_number
+from qube_rt.rt_core.shell import shell_words
 from qube_rt.scripts import options
 
 if TYPE_CHECKING:
@@ -35,7 +36,9 @@ def koopman_mpc(
     trained = qube_rt.train_koopman_mpc(data, form)
     trained.save(out, overwrite=yes)
     koopman = trained.koopman
-    print(f"Wrote {out}: a {koopman.form} model of {koopman.size} functions. Try it with: qube run {out}")
+    print(
+        f"Wrote {out}: a {koopman.form} model of {koopman.size} functions. {_try_it(out, f'sim:{trained.plant}')}"
+    )
 
 
 @app.command()
@@ -77,11 +80,12 @@ def ddpg(
         f"seed {n}'s policy": file_of(n) for n in range(first, first + seeds) if spread
     }
     checkpoint = out.parent / f"{out.name}.unfinished"
-    check_apart(results | {"--plot": plot, "the checkpoint": checkpoint}, [*(data or ()), model, rig])
+    outputs = results | {"--plot": plot}
+    check_apart(outputs, [*(data or ()), checkpoint])
     for path in results.values():
         check_writable(path, yes)
     check_figure(plot, yes)
-    with ExitStack() as bar:
+    with kept_apart(outputs), ExitStack() as bar:
         fitting = bar.enter_context(progress_bar("Fitting the network")) if data else lambda share: None
 
         def show(label: str, test: dict[str, float]) -> None:
@@ -108,9 +112,7 @@ def ddpg(
     policy.save(out, overwrite=yes)
     write_figure(policy.plot, plot, yes)
     kept = f"seed {policy.origin['settings']['seed']}, round {policy.origin['round']}"
-    print(
-        f"Wrote {out}: {kept}, which caught {policy.kept['success']:.0%} inside the model. Try it with: qube run {out}"
-    )
+    print(f"Wrote {out}: {kept}, which caught {policy.kept['success']:.0%} inside the model. {_try_it(out)}")
 
 
 @app.command("et-irl")
@@ -139,27 +141,28 @@ def et_irl(
     from qube_rt.scripts.run import status_line
 
     checkpoint = out.parent / f"{out.name}.unfinished"
-    check_apart({"--out": out, "--log": log, "--plot": plot, "the checkpoint": checkpoint}, [rig])
-    check_apart({"--log": log, "--plot": plot}, [start])  # --out may replace what it goes on from
+    outputs = {"--out": out, "--log": log, "--plot": plot}
+    check_apart(outputs, [start, checkpoint])
     check_writable(out, yes)
     check_figure(plot, yes)
     if checkpoint.exists() and not (start and start.resolve() == checkpoint.resolve()):
         raise InputError(
-            f"{checkpoint} is from an unfinished training. Go on with --from {checkpoint}, or delete it"
+            f"{checkpoint} is from an unfinished training. Go on with --from {shell_words(checkpoint)}, or delete it"
         )
-    trained = qube_rt.train_et_irl(
-        rig,
-        start=start,
-        duration=duration,
-        fast=fast,
-        seed=seed,
-        settings=options.parse_settings(settings),
-        checkpoint=checkpoint,
-        period=period,
-        log=log,
-        overwrite=yes,
-        watcher=status_line,
-    )
+    with kept_apart(outputs):
+        trained = qube_rt.train_et_irl(
+            rig,
+            start=start,
+            duration=duration,
+            fast=fast,
+            seed=seed,
+            settings=options.parse_settings(settings),
+            checkpoint=checkpoint,
+            period=period,
+            log=log,
+            overwrite=yes,
+            watcher=status_line,
+        )
     trained.save(out, overwrite=yes)
     checkpoint.unlink(missing_ok=True)
     write_figure(trained.plot, plot, yes)
@@ -169,7 +172,7 @@ def et_irl(
     print(f"{ticks['updates'][-1]:.0f} updates applied and {ticks['refusals'][-1]:.0f} refused.")
     for when, gain in (("before", before), ("after ", trained.gain.tolist())):
         print(f"K {when} {', '.join(f'{round(entry, 6) + 0:.3g}' for entry in gain)}")
-    print(f"Wrote {out}. Try it with: qube run {out}{'' if rig == 'sim:furuta' else f' --rig {rig}'}")
+    print(f"Wrote {out}. {_try_it(out, rig)}")
 
 
 @app.command("gp-fl")
@@ -194,6 +197,8 @@ def gp_fl(
         print(
             f"There the error's ultimate bound is {BETA * arm.sigma / rate**2:.2g} rad, for beta = {BETA:g}."
         )
-    print(
-        f"Wrote {out}. Try it with: qube run {out}{'' if arm.plant == 'furuta' else f' --rig sim:{arm.plant}'}"
-    )
+    print(f"Wrote {out}. {_try_it(out, f'sim:{arm.plant}')}")
+
+
+def _try_it(out: Path, rig: str = "sim:furuta") -> str:
+    return f"Try it with: {shell_words('qube', 'run', out, *([] if rig == 'sim:furuta' else ['--rig', rig]))}"

@@ -3,7 +3,6 @@
 import json
 import math
 import os
-import shlex
 import sys
 from contextlib import suppress
 from pathlib import Path
@@ -13,6 +12,7 @@ from typer import Argument, Exit, Option
 
 import qube_rt
 from qube_rt.rt_core.errors import InputError, QubeError
+from qube_rt.rt_core.shell import shell_words
 from qube_rt.scripts import options
 from qube_rt.scripts.run import INTERRUPTED
 
@@ -73,7 +73,7 @@ def tune(
     yes: options.Yes = False,
 ) -> None:
     """Find a controller's best settings in few trials. Repeat the command to resume."""
-    from qube_rt.rt_core.destinations import check_apart
+    from qube_rt.rt_core.destinations import check_apart, kept_apart
     from qube_rt.scripts.report import check_figure, write_figure
 
     def check_plot(study: "qube_rt.Study") -> None:
@@ -82,31 +82,32 @@ def tune(
             check_figure(plot, yes or study.record.plot == str(plot.resolve()))
             study.record.plot = str(plot.resolve())
 
-    check_apart({"--out": out, "--plot": plot}, [rig, reference])
+    check_apart({"--out": out, "--plot": plot})
     try:
-        study = qube_rt.tune(
-            controller,
-            rig,
-            _parse_params(params or []),
-            trials=trials,
-            cost=cost,
-            reference=reference,
-            duration=duration,
-            period=period,
-            fast=fast,
-            x0=None if x0 is None else options.parse_value(x0),
-            settings=options.parse_settings(settings),
-            balance=balance,
-            careful=careful,
-            beta=beta,
-            seed=seed,
-            earlier=earlier,
-            operator=operator,
-            out=out,
-            overwrite=yes,
-            log=True,
-            check=check_plot,
-        )
+        with kept_apart({"--plot": plot}):
+            study = qube_rt.tune(
+                controller,
+                rig,
+                _parse_params(params or []),
+                trials=trials,
+                cost=cost,
+                reference=reference,
+                duration=duration,
+                period=period,
+                fast=fast,
+                x0=None if x0 is None else options.parse_value(x0),
+                settings=options.parse_settings(settings),
+                balance=balance,
+                careful=careful,
+                beta=beta,
+                seed=seed,
+                earlier=earlier,
+                operator=operator,
+                out=out,
+                overwrite=yes,
+                log=True,
+                check=check_plot,
+            )
         if operator:
             _ask_operator(study, trials, as_json)
     except KeyboardInterrupt:
@@ -199,7 +200,7 @@ def _command(study: "qube_rt.Study", controller: str | None, balance: str | None
     words += ["--rig", rig] * (rig != "sim:furuta") + ["--period", repr(subject.period)] * (
         subject.period != 0.01
     )
-    return f"qube run {shlex.join(words)}"
+    return shell_words("qube", "run", *words)
 
 
 def _short(path: Path) -> str:
