@@ -2,9 +2,10 @@
 
 import math
 from collections.abc import Mapping, Sequence
+from contextlib import ExitStack
 from typing import Any
 
-from qube_rt.building import make_controller
+from qube_rt.building import borrow_controller
 from qube_rt.catalog import ControllerSpec
 from qube_rt.connecting import check_timing
 from qube_rt.models.linear import SmoothModel, StateSpace, discretize
@@ -48,4 +49,6 @@ def check_controller(
 ) -> None:
     """Raise ContractError unless the controller gives finite voltages that `reset` makes repeatable."""
     rig = make_rig(rig)
-    check(make_controller(controller, settings), Setup.of(rig, check_timing(rig, period, rig.simulated)))
+    setup = Setup.of(rig, check_timing(rig, period, rig.simulated))
+    with ExitStack() as job:
+        check(borrow_controller(job, controller, settings), setup)

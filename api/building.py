@@ -1,7 +1,9 @@
 """Making a controller with its settings."""
 
+import copy
 import inspect
 from collections.abc import Mapping
+from contextlib import ExitStack
 from typing import Any
 
 import numpy as np
@@ -14,7 +16,7 @@ from qube_rt.catalog import (
 from qube_rt.controllers.swingup import SwingUp
 from qube_rt.controllers.tuner.entries import BALANCE_PREFIX
 from qube_rt.recipes import TunedPrepare, given_settings, unpack
-from qube_rt.rt_core.errors import InputError, QubeError, number, unknown
+from qube_rt.rt_core.errors import InputError, QubeError, brief, number, unknown
 from qube_rt.rt_core.protocols import Controller
 from qube_rt.rt_core.user_code import describe
 
@@ -22,23 +24,57 @@ from qube_rt.rt_core.user_code import describe
 def make_controller(
     spec: ControllerSpec, settings: Mapping[str, Any] | None = None, balance: ControllerSpec | None = None
 ) -> Controller:
-    """From a name, a trained or tuned file, `FILE.py:Class`, a class or an instance.
+    """Make a controller, ready to be given to `run` or `evaluate`.
+
+    `spec` is a name, a trained or tuned file, `FILE.py:Class`, a class or an instance. An instance that is given
+    `settings` is copied first, and so stays as it is. `balance` is what `swingup` hands over to.
 
     A setting is an argument of the constructor, or else an attribute. Those that `swingup` lacks,
     and those that start with `balance.`, go to the controller that it hands over to.
     """
+    return borrow_controller(None, spec, settings, balance)
+
+
+def borrow_controller(
+    job: ExitStack | None,
+    spec: ControllerSpec,
+    settings: Mapping[str, Any] | None = None,
+    balance: ControllerSpec | None = None,
+) -> Controller:
+    """As `make_controller`, but a caller's instance is used itself, and has the settings until `job` closes.
+
+    With no job to give them back, an instance that gets settings is copied.
+    """
     recipe = unpack(spec, settings, balance)
-    controller = _assemble(recipe.spec, dict(recipe.settings), recipe.balance)
+    controller = _assemble(job, recipe.spec, dict(recipe.settings), recipe.balance)
+    earlier = getattr(controller, "prepare", None)
     if recipe.studies:
         if not hasattr(controller, "__dict__"):
             raise InputError("a class with __slots__ cannot take a study. Give it the values with --set")
-        vars(controller)["prepare"] = TunedPrepare(controller, recipe)
-    elif isinstance(getattr(controller, "prepare", None), TunedPrepare):  # an instance, used again
-        del vars(controller)["prepare"]
+    elif isinstance(earlier, TunedPrepare):  # an instance that was made from a study
+        recipe = earlier.recipe._replace(settings=earlier.recipe.settings | recipe.settings)
+    else:
+        return controller
+    attributes = vars(controller)
+    if job and "prepare" in attributes:
+        job.callback(attributes.update, prepare=earlier)
+    elif job:
+        job.callback(attributes.pop, "prepare")
+    attributes["prepare"] = TunedPrepare(controller, recipe)
     return controller
 
 
-def _assemble(spec: ControllerSpec, settings: dict[str, Any], balance: ControllerSpec | None) -> Controller:
+def own_copy(spec: ControllerSpec) -> ControllerSpec:
+    """Of an instance. Any other spec makes a new controller each time anyway."""
+    try:
+        return copy.deepcopy(spec) if hasattr(spec, "step") else spec
+    except (TypeError, RuntimeError, copy.Error) as error:
+        raise InputError(f"this needs a copy of the controller ({error}). Give its class") from None
+
+
+def _assemble(
+    job: ExitStack | None, spec: ControllerSpec, settings: dict[str, Any], balance: ControllerSpec | None
+) -> Controller:
     if isinstance(settings.get("trained", settings.get("balance.trained")), str):
         raise InputError("give a trained file in place of the controller's name, as in: qube run FILE")
     found, arguments = find_controller(spec)
@@ -46,11 +82,11 @@ def _assemble(spec: ControllerSpec, settings: dict[str, Any], balance: Controlle
         own = {name: settings.pop(name) for name in _arguments(SwingUp) - {"balance"} if name in settings}
         passed_on = {name.removeprefix(BALANCE_PREFIX): value for name, value in settings.items()}
         found, arguments = find_controller("lqr" if balance is None else balance)
-        balancer = _build(found, passed_on | arguments, _arguments(SwingUp))
-        return _build(SwingUp, {**own, "balance": balancer})
+        balancer = _build(job, found, passed_on | arguments, _arguments(SwingUp))
+        return _build(job, SwingUp, {**own, "balance": balancer})
     if balance is not None:
         raise InputError("--balance goes with swingup, as in: qube run swingup --balance lqr")
-    return _build(found, settings | arguments)
+    return _build(job, found, settings | arguments)
 
 
 def _arguments(kind: type) -> set[str]:
@@ -61,7 +97,9 @@ def _arguments(kind: type) -> set[str]:
     return {"**" if p.kind is p.VAR_KEYWORD else p.name for p in parameters if p.kind is not p.VAR_POSITIONAL}
 
 
-def _build(found: Any, settings: dict[str, Any], also_valid: set[str] | None = None) -> Controller:
+def _build(
+    job: ExitStack | None, found: Any, settings: dict[str, Any], also_valid: set[str] | None = None
+) -> Controller:
     arguments = _arguments(found) if isinstance(found, type) else set()
     controller: Controller = found
     if isinstance(found, type):
@@ -72,6 +110,8 @@ def _build(found: Any, settings: dict[str, Any], also_valid: set[str] | None = N
             raise
         except (Exception, SystemExit) as error:
             raise InputError(f"cannot make {found.__name__}: {describe(error)}") from error
+    elif settings and not job:
+        controller = own_copy(found)
     public = {
         name: inspect.getattr_static(controller, name, None) for name in dir(controller) if name[0] != "_"
     }
@@ -79,12 +119,14 @@ def _build(found: Any, settings: dict[str, Any], also_valid: set[str] | None = N
     for name, value in settings.items():
         if name not in attributes:
             raise unknown("setting", name, sorted(attributes | arguments | (also_valid or set())))
-        _set_attribute(controller, name, value)
+        old = _set_attribute(controller, name, value)
+        if job and controller is found:
+            job.callback(setattr, controller, name, old)
     return controller
 
 
-def _set_attribute(controller: Controller, name: str, value: Any) -> None:
-    """The new value takes the old one's kind."""
+def _set_attribute(controller: Controller, name: str, value: Any) -> Any:
+    """Returns the old value, whose kind the new one takes."""
     try:
         old = getattr(controller, name)
         if isinstance(old, np.ndarray):
@@ -92,8 +134,9 @@ def _set_attribute(controller: Controller, name: str, value: Any) -> None:
         elif isinstance(old, int | float) and not isinstance(old, bool):
             number(name, value)
         setattr(controller, name, value)
-    except (AttributeError, TypeError, ValueError) as error:
-        raise InputError(f"cannot set {name} to {value!r}: {error}") from None
+    except (AttributeError, TypeError, ValueError, OverflowError) as error:
+        raise InputError(f"cannot set {name} to {brief(value)}: {error}") from None
+    return old
 
 
 def check_settings_held(controller: Controller, settings: Mapping[str, Any] | None) -> None:

@@ -28,7 +28,7 @@ TRAINED = {
     "gp-fl": "qube_rt.controllers.gp_fl.controller:TrainedGp",
     "et-irl": "qube_rt.controllers.et_irl.trained:TrainedIrl",
 }
-NOT_SETTINGS = ("live",)
+NOT_SETTINGS = ("live", "balances_only", "raised_by")
 
 
 def default_controller(plant: str) -> str:

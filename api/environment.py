@@ -1,11 +1,13 @@
 """Gymnasium environments by a rig's name."""
 
 from contextlib import nullcontext
+from dataclasses import replace
+from functools import partial
 from typing import Any
 
-from gymnasium.envs.registration import EnvSpec
+import gymnasium
 
-from qube_rt.connecting import check_timing
+from qube_rt.connecting import check_start, check_timing
 from qube_rt.remote_session import RemoteSession
 from qube_rt.rigs import MAX_SEED, RigSpec, make_rig
 from qube_rt.rt_core.connection import Connection
@@ -20,6 +22,7 @@ from qube_rt.sim.environments import BatchEnv, RigEnv, start_spread
 from qube_rt.sim.stepping import Session, SteppedLoop
 from qube_rt.sim.variation import start_state
 
+ENV_ID = "qube_rt/Rig-v0"
 MAX_ENVS = 100_000
 
 
@@ -37,21 +40,23 @@ def make_env(
     duration = number("the duration, in seconds,", duration, period)
     header = Header(plant=chosen.plant, period=period, duration=duration, columns=tick_columns(setup.plant))
 
-    def connect(seed: int) -> Connection:
+    def connect(x0: list[float] | None, seed: int) -> Connection:
         actual = make_rig(chosen, vary=seed) if vary else chosen
-        start = start_state(chosen.plant, seed, start_spread(setup))
+        start = x0 or start_state(chosen.plant, seed, start_spread(setup))
         return connect_simulated(actual, period, SimulatedDriver(actual, period, start))
 
     def begin(connection: Connection) -> nullcontext[Loop]:
         recorder = Recorder(header, keep=False)
         return nullcontext(Loop(connection, RateFilter[float](), make_reference(0.0), duration, recorder))
 
-    session: Session = (
-        SteppedLoop(connect, begin) if chosen.simulated else RemoteSession(chosen, period, duration)
-    )
-    env = RigEnv(session, setup)
-    entry = f"{__name__}:{make_env.__name__}"
-    env.spec = EnvSpec("qube_rt/Rig-v0", entry, nondeterministic=not chosen.simulated, kwargs=arguments)
+    remote = None if chosen.simulated else RemoteSession(chosen, period, duration)
+
+    def session_from(x0: Any) -> Session:
+        start = check_start(chosen, x0)
+        return remote or SteppedLoop(partial(connect, start), begin)
+
+    env = RigEnv(session_from, setup)
+    env.spec = replace(gymnasium.spec(ENV_ID), nondeterministic=not chosen.simulated, kwargs=arguments)
     return env
 
 
@@ -72,4 +77,13 @@ def make_vector_env(
     seeds = range(first, first + whole_number("the count", count, 1, MAX_ENVS))
     rigs = [make_rig(chosen, vary=seed) if vary else chosen for seed in seeds]
     period = check_timing(chosen, period, fast=True)
-    return BatchEnv(rigs, period, number("the duration, in seconds,", duration, period))
+    return BatchEnv(
+        rigs, period, number("the duration, in seconds,", duration, period), partial(check_start, chosen)
+    )
+
+
+def _make_vector(num_envs: int, **arguments: Any) -> BatchEnv:
+    return make_vector_env(num_envs, **arguments)
+
+
+gymnasium.register(ENV_ID, f"{__name__}:make_env", vector_entry_point=f"{__name__}:_make_vector")

@@ -3,15 +3,17 @@
 import itertools
 import os
 from collections.abc import Callable, Generator, Iterable, Mapping
-from contextlib import closing
+from contextlib import ExitStack, closing
 from pathlib import Path
 from typing import Any
 
 import cloudpickle
 
-from qube_rt.building import check_settings_held, make_controller
+from qube_rt.building import borrow_controller, check_settings_held
 from qube_rt.catalog import ControllerSpec, default_controller
 from qube_rt.connecting import check_timing, connect
+from qube_rt.controllers.raising import balances_only
+from qube_rt.recipes import load_once, unpack
 from qube_rt.recording import record_of
 from qube_rt.rigs import MAX_SEED, RigSpec, make_rig
 from qube_rt.rt_core.addresses import ANY_PORT
@@ -50,12 +52,17 @@ def evaluate(
     period: float | Iterable[float] = 0.01,
     latency: float | Iterable[float] | None = None,
     settings: Mapping[str, Any] | None = None,
+    preview: bool = True,
     logs: PathLike | None = None,
     workers: int | None = None,
     scheduler: str | None = None,
     progress: Callable[[float], None] = lambda share: None,
 ) -> Evaluation:
-    """One row for each task, controller, period and latency. A dict of controllers names them. See docs/eval.md.
+    """Give each controller the same seeded trials. Returns a row for each task, controller, period and latency.
+
+    A dict of controllers names them. On the pendulum, `swingup` raises it for one that declares `balances_only`.
+    `settings` apply to every controller, for this call only. With `preview` false, the reference's future is
+    withheld from all of them. docs/eval.md explains the trials and the other arguments.
 
     After an interrupt, the KeyboardInterrupt's `evaluation` holds the trials that were finished.
     """
@@ -74,60 +81,69 @@ def evaluate(
     trials = (SIMULATED_TRIALS if rig.simulated else REAL_TRIALS) if trials is None else trials
     first = whole_number("the seed", seed, 0, MAX_SEED - MAX_TRIALS)
     seeds = range(first, first + whole_number("trials", trials, 1, MAX_TRIALS))
-    with seeded(0):
-        laws = _named(default_controller(rig.plant) if controllers is None else controllers, rig, settings)
-    conditions = [
-        Condition(name, each_task, each_period, each_latency)
-        for each_task, name, each_period, each_latency in itertools.product(tasks, laws, periods, latencies)
-    ]
-    if not 0 < len(conditions) * len(seeds) <= MAX_TRIALS:
-        raise InputError(
-            f"that makes {len(conditions) * len(seeds):,} trials. The limits are 1 and {MAX_TRIALS:,}"
-        )
-    if vary:
-        varied(rig, first)
-    processes = (
-        count_workers(workers, scheduler, len(conditions) * len(seeds) // WORKERS_WORTH)
-        if rig.simulated
-        else 1
-    )
-    # Packed before `prepare` fills it with solvers. Each job then starts from the same controller.
-    packed = {name: pack(law, name) for name, law in laws.items()} if processes > 1 else {}
-    where = f"{'varied ' if vary else ''}{rig.driver} ({rig.plant})"
-    evaluation = Evaluation(f"{len(seeds)} trials each on {where}, from seed {first}", PLANTS[rig.plant])
-    allowed = {
-        name: _periods_allowed(name, law, settings, rig, periods, evaluation.skipped)
-        for name, law in laws.items()
-    }
-    done: dict[Condition, list[Trial]] = {
-        each: [] for each in conditions if each.period in allowed[each.controller]
-    }
-    folder = None if logs is None else as_path(logs).absolute()
-    if rig.simulated:
-        jobs = (
-            SimulatedTrials(
-                cloudpickle.loads(packed[each.controller]) if packed else laws[each.controller],
-                *(settings, rig, each, seeds[start : start + BATCH], vary, folder),
+    with ExitStack() as job:
+        with seeded(0):
+            specs = default_controller(rig.plant) if controllers is None else controllers
+            laws = _named(job, specs, rig, settings)
+        conditions = [
+            Condition(name, each_task, each_period, each_latency)
+            for each_task, name, each_period, each_latency in itertools.product(
+                tasks, laws, periods, latencies
             )
-            for each in done
-            for start in range(0, len(seeds), BATCH)
+        ]
+        if not 0 < len(conditions) * len(seeds) <= MAX_TRIALS:
+            raise InputError(
+                f"that makes {len(conditions) * len(seeds):,} trials. The limits are 1 and {MAX_TRIALS:,}"
+            )
+        if vary:
+            varied(rig, first)
+        processes = (
+            count_workers(workers, scheduler, len(conditions) * len(seeds) // WORKERS_WORTH)
+            if rig.simulated
+            else 1
         )
-        results = spread(jobs, processes, scheduler)
-    else:
-        results = _on_hardware(laws, settings, rig, list(done), seeds, folder or LOG_FOLDER, evaluation)
-    try:
-        with closing(results):
-            count = 0
-            for condition, batch in results:
-                done[condition] += batch
-                count += len(batch)
-                progress(count / len(done) / len(seeds))
-    except KeyboardInterrupt as interruption:
-        evaluation.stopped = Stop(Cause.INTERRUPTED, "")
-        vars(interruption)["evaluation"] = evaluation
-        raise
-    finally:
-        evaluation.rows = [Row(condition, batch) for condition, batch in done.items() if batch]
+        # Packed before `prepare` fills it with solvers. Each job then starts from the same controller.
+        packed = {name: pack(law, name) for name, law in laws.items()} if processes > 1 else {}
+        where = f"{'varied ' if vary else ''}{rig.driver} ({rig.plant})"
+        title = (
+            f"{len(seeds)} trials each on {where}, from seed {first}{'' if preview else ', without preview'}"
+        )
+        evaluation = Evaluation(title, PLANTS[rig.plant])
+        allowed = {
+            name: _periods_allowed(name, law, settings, rig, periods, evaluation.skipped)
+            for name, law in laws.items()
+        }
+        done: dict[Condition, list[Trial]] = {
+            each: [] for each in conditions if each.period in allowed[each.controller]
+        }
+        folder = None if logs is None else as_path(logs).absolute()
+        if rig.simulated:
+            jobs = (
+                SimulatedTrials(
+                    cloudpickle.loads(packed[each.controller]) if packed else laws[each.controller],
+                    *(settings, rig, each, seeds[start : start + BATCH], vary, preview, folder),
+                )
+                for each in done
+                for start in range(0, len(seeds), BATCH)
+            )
+            results = spread(jobs, processes, scheduler)
+        else:
+            results = _on_hardware(
+                laws, settings, preview, rig, list(done), seeds, folder or LOG_FOLDER, evaluation
+            )
+        try:
+            with closing(results):
+                count = 0
+                for condition, batch in results:
+                    done[condition] += batch
+                    count += len(batch)
+                    progress(count / len(done) / len(seeds))
+        except KeyboardInterrupt as interruption:
+            evaluation.stopped = Stop(Cause.INTERRUPTED, "")
+            vars(interruption)["evaluation"] = evaluation
+            raise
+        finally:
+            evaluation.rows = [Row(condition, batch) for condition, batch in done.items() if batch]
     return evaluation
 
 
@@ -136,17 +152,23 @@ def _listed(given: Any) -> list[Any]:
     return [] if given is None else [given] if one else list(given)
 
 
-def _named(specs: Any, rig: Rig, settings: Mapping[str, Any] | None) -> dict[str, Controller]:
-    """Text goes by what was typed. `swingup+X` hands over to X, which is also what `lqr` means on the pendulum."""
+def _named(job: ExitStack, specs: Any, rig: Rig, settings: Mapping[str, Any] | None) -> dict[str, Controller]:
+    """Text goes by what was typed. `swingup+X` hands over to X."""
     pairs = specs.items() if isinstance(specs, Mapping) else [(None, spec) for spec in _listed(specs)]
     laws: dict[str, Controller] = {}
     for name, spec in pairs:
         text = os.fspath(spec) if isinstance(spec, str | os.PathLike) else ""
-        text = f"{HANDS_OVER}lqr" if (text.lower(), rig.plant) == ("lqr", "furuta") else text
-        if text.lower().startswith(HANDS_OVER):
-            law = make_controller("swingup", settings, text[len(HANDS_OVER) :])
+        if handed_over := text.lower().startswith(HANDS_OVER):
+            spec = text = text[len(HANDS_OVER) :]
+        elif rig.plant == "furuta":
+            recipe = unpack(spec, None, None)
+            loaded = load_once(recipe.spec)[0]
+            spec, handed_over = spec if recipe.studies else loaded, balances_only(loaded)
+        if handed_over:
+            law = borrow_controller(job, "swingup", settings, spec)
+            name = name or HANDS_OVER + (text or record_of(law)["balance"]["name"])
         else:
-            law = make_controller(spec, settings)
+            law = borrow_controller(job, spec, settings)
         name = str(name or text or record_of(law)["name"])
         if name in laws:
             raise InputError(f"two controllers are called {name}. In Python, name each in a dict")
@@ -185,6 +207,7 @@ def _periods_allowed(
 def _on_hardware(
     laws: Mapping[str, Controller],
     settings: Mapping[str, Any] | None,
+    preview: bool,
     rig: Rig,
     conditions: list[Condition],
     seeds: range,
@@ -193,7 +216,7 @@ def _on_hardware(
 ) -> Generator[tuple[Condition, list[Trial]], None, None]:
     """The controllers take turns, so that a rig that warms up or drifts treats them alike."""
     period = conditions[0].period
-    contestants = {name: Contestant(law, settings, rig, period) for name, law in laws.items()}
+    contestants = {name: Contestant(law, settings, rig, period, preview) for name, law in laws.items()}
     with (
         closing(Bus(ANY_PORT, f"eval on {rig.driver}")) as bus,
         connect(rig, period, fast=False) as connection,

@@ -5,14 +5,17 @@ import os
 import pkgutil
 import tempfile
 from collections.abc import Mapping
-from contextlib import closing
+from contextlib import ExitStack, closing
+from functools import partial
 from pathlib import Path
 from typing import Any
 
 import msgspec
 
-from qube_rt.building import check_settings_held, make_controller
+from qube_rt.building import borrow_controller, check_settings_held, make_controller
 from qube_rt.catalog import BUILT_IN, ControllerSpec
+from qube_rt.connecting import check_timing
+from qube_rt.controllers.excitation import AMPLITUDES, Excitation
 from qube_rt.controllers.shipped import is_shipped
 from qube_rt.recording import record_of
 from qube_rt.rt_core import replay as core
@@ -21,6 +24,7 @@ from qube_rt.rt_core.errors import InputError
 from qube_rt.rt_core.files import PathLike, as_path
 from qube_rt.rt_core.log_reader import load
 from qube_rt.rt_core.panel import Panel
+from qube_rt.rt_core.preview import WithoutPreview
 from qube_rt.rt_core.protocols import Controller, Setup
 from qube_rt.rt_core.reference import ReferenceSpec, make_reference, recorded_reference
 from qube_rt.rt_core.result import Run
@@ -50,23 +54,26 @@ def replay(
         raise InputError("this run kept no ticks. Replay its log instead")
     if not run.summary.ticks:
         raise InputError("no controller had authority in this run, so there is nothing to replay")
-    setup = Setup.of(msgspec.convert(parse_rig(header.rig, "the log's rig"), Rig), header.period)
+    rig = msgspec.convert(parse_rig(header.rig, "the log's rig"), Rig)
+    setup = Setup.of(rig, check_timing(rig, header.period, rig.simulated))
     trajectory = (
         recorded_reference(header.reference, ticks["t"], ticks["reference"])
         if reference is None
         else make_reference(reference)
     )
-    with seeded(header.seed), tempfile.TemporaryDirectory() as folder:
-        law = _Logged(header.controller, header.files.get("controller"), Path(folder)).build(
+    with seeded(header.seed), tempfile.TemporaryDirectory() as folder, ExitStack() as job:
+        law = _Logged(header.controller, header.files.get("controller"), Path(folder), job).build(
             controller, dict(settings or {}), balance
         )
         prepare(law, setup)
         check_settings_held(law, settings)
+        if not header.reference.get("preview", True):
+            law = WithoutPreview(law)
         offered = {first: law} | controllers_on_offer(offer, first, setup)
         for event in run.events:
             name = (event.command or {}).get("controller", first)
             if name not in offered and name in header.offered:
-                logged = _Logged(header.offered[name], header.files.get(f"offered {name}"), Path(folder))
+                logged = _Logged(header.offered[name], header.files.get(f"offered {name}"), Path(folder), job)
                 offered[name] = logged.build(None, {}, None, remedy="--offer FILE.py:{}")
                 prepare(offered[name], setup)
         if header.clock != "virtual":  # as the run did, in case it drew random numbers
@@ -82,8 +89,9 @@ def replay(
 class _Logged:
     """A controller as a log records it, with the content of its trained file."""
 
-    def __init__(self, record: dict[str, Any], trained: bytes | None, folder: Path) -> None:
+    def __init__(self, record: dict[str, Any], trained: bytes | None, folder: Path, job: ExitStack) -> None:
         self._record, self._trained, self._folder = record, trained, folder
+        self._make = partial(borrow_controller, job)
 
     def build(
         self,
@@ -101,11 +109,20 @@ class _Logged:
             balance = None if spec is None and self._is_logged(balance, inner) else balance
         if spec is not None:
             named = isinstance(spec, str | os.PathLike | type)
-            same = named and record_of(make_controller(spec))["name"] == record["name"] and record["source"]
-            return make_controller(spec, (record["given"] if same else {}) | settings, balance)
+            same = (
+                named and record_of(make_controller(spec))["name"] == record["name"] and record.get("source")
+            )
+            return self._make(spec, (record["given"] if same else {}) | settings, balance)
+        if "settings" not in record:
+            raise InputError(
+                f"this is a log of {record.get('name')}, which it holds too little of to rebuild. "
+                "Name a controller to feed the log through"
+            )
+        if record["name"] == Excitation.__name__ and not record.get("source"):
+            return self._make(Excitation, _excitation_arguments(record["settings"]) | settings, balance)
         logged = _arguments(record, remedy)
         if not inner:
-            return make_controller(self._spec(record), logged | settings, balance)
+            return self._make(self._spec(record), logged | settings, balance)
         if balance is None:
             passed_on, balance = _arguments(inner, "--balance FILE.py:{}"), self._spec(inner)
             logged |= {
@@ -115,7 +132,7 @@ class _Logged:
             }
         elif inner["source"] and record_of(make_controller(balance))["name"] == inner["name"]:
             logged |= record["given"]
-        return make_controller(record["name"], logged | settings, balance)
+        return self._make(record["name"], logged | settings, balance)
 
     def _is_logged(self, spec: ControllerSpec | None, record: dict[str, Any]) -> bool:
         """Whether it is the logged built-in's name, or its trained file."""
@@ -130,6 +147,13 @@ class _Logged:
         path = self._folder / "the-logged-controller.npz"
         path.write_bytes(self._trained)
         return path
+
+
+def _excitation_arguments(logged: dict[str, Any]) -> dict[str, Any]:
+    """An amplitude that was asked for also caps the voltage, and the signal's usual one does not."""
+    capped = logged.get("capped", logged["amplitude"] != AMPLITUDES.get(logged["signal"]))
+    amplitude = logged["amplitude"] if capped else None
+    return {"signal": logged["signal"], "amplitude": amplitude, "seed": logged["seed"]}
 
 
 def _arguments(record: dict[str, Any], remedy: str) -> dict[str, Any]:

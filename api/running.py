@@ -12,7 +12,7 @@ from typing import Any
 import numpy as np
 
 import qube_rt
-from qube_rt.building import check_settings_held, make_controller
+from qube_rt.building import borrow_controller, check_settings_held
 from qube_rt.catalog import ControllerSpec, default_controller
 from qube_rt.connecting import check_start, check_timing, connect
 from qube_rt.recording import record_of, trained_files
@@ -83,7 +83,7 @@ def run(
     if start is None and seed is not None and rig.simulated:
         start = start_state(rig.plant, seed)
     check_reach(trajectory, rig.limits.arm)
-    observer = make_estimator(estimator)
+    observer = make_estimator(estimator, period)
     log, bus = not fast if log is None else log, not fast if bus is None else bus
     if secret:
         address = shared_addresses(bus)[0]
@@ -106,7 +106,7 @@ def run(
         # First of all, so that a run can be stopped while its controllers are still being built.
         title = f"{_typed_name(spec)} on {rig.driver}"
         publisher = stack.enter_context(closing(Bus(address, title, secret))) if address else None
-        law = make_controller(spec, settings, balance)
+        law = borrow_controller(stack, spec, settings, balance)
         if isinstance(path, Path):  # only now, so that --yes is not advised for an input
             check_writable(path, overwrite)
         setup = Setup.of(rig, period)

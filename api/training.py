@@ -34,7 +34,7 @@ from qube_rt.rt_core.errors import DeviceError, InputError, QubeError, number, u
 from qube_rt.rt_core.files import PathLike, as_path, check_writable
 from qube_rt.rt_core.parallel import count_workers, spread
 from qube_rt.rt_core.result import Interrupted
-from qube_rt.rt_core.rig import Limits
+from qube_rt.rt_core.rig import Limits, Simulation
 from qube_rt.rt_core.rig_file import amend, rig_toml
 from qube_rt.rt_core.safety import Cause
 from qube_rt.rt_core.shell import shell_words
@@ -141,12 +141,13 @@ def train_ddpg(
 ) -> TrainedPolicy:
     """Fit a network to `data`, or take `model`, and train a swing-up policy inside it. Needs torch.
 
+    A rig as `model` stands for its `parameters`, and never for its hidden `simulation` values.
     `rig` gives the limits. `settings` are those of `DdpgSettings`. An interrupt leaves `checkpoint`, from which the
     same call goes on. `fitting` is told the fit's progress, and `report` each round's test.
     """
     check_ddpg_settings(settings)
     plan, source = DdpgSettings(**settings), _source(data, model)
-    period = (source.period or 0.01) if period is None else period
+    period = (source.period or 0.01) if period is None else number("the period", period)
     check_fits("the model" if model else "the data", (source.plant, source.period), "furuta", period)
     limits = None
     if rig is not None:
@@ -225,6 +226,10 @@ def _source(data: DataSpec | None, model: ModelSpec | None) -> Dataset | Physics
     if (data is None) == (model is None):
         raise InputError("give either data to fit a network to, or --model with a fitted model or a rig file")
     source = load_data(data) if data is not None else load_model(model or "")
+    if isinstance(
+        source, PhysicsModel
+    ):  # what is really true of a simulated rig is not for a trainer to know
+        return PhysicsModel(msgspec.structs.replace(source.rig, simulation=Simulation()))
     if not isinstance(source, Dataset | PhysicsModel | LearnedModel):
         raise InputError("this model only predicts, so nothing can be trained inside it")
     return source

@@ -12,6 +12,7 @@ import msgspec
 import numpy as np
 from msgspec.structs import replace
 
+from qube_rt.controllers.raising import raised_by
 from qube_rt.recording import record_of, trained_files
 from qube_rt.rt_core.bus import Bus
 from qube_rt.rt_core.connection import Connection
@@ -19,6 +20,7 @@ from qube_rt.rt_core.contract import prepare, signals_of
 from qube_rt.rt_core.episode import Episode, Outputs
 from qube_rt.rt_core.estimator import RateFilter
 from qube_rt.rt_core.log_writer import claim_log_name
+from qube_rt.rt_core.preview import WatchedPreview, WithheldPreview
 from qube_rt.rt_core.protocols import Controller, Observation, Setup
 from qube_rt.rt_core.record import Header, tick_columns
 from qube_rt.rt_core.rig import Rig
@@ -26,16 +28,18 @@ from qube_rt.rt_core.safety import Stop
 from qube_rt.running import describe_run, seeded
 from qube_rt.sim.comparison import Condition, Trial
 from qube_rt.sim.driver import SimulatedDriver, connect_simulated
-from qube_rt.sim.trials import Plan, judge, plan_trial
+from qube_rt.sim.trials import Plan, judge, plan_trial, was_raised
 from qube_rt.sim.variation import varied
 
 COAST = 1.0  # s watched after the motor is off, when the arm may still drift into a stop
 
 
 class Contestant:
-    """A prepared controller whose steps are timed."""
+    """A prepared controller whose steps are timed, and whose `preview` is watched or else withheld."""
 
-    def __init__(self, law: Controller, settings: Mapping[str, Any] | None, rig: Rig, period: float) -> None:
+    def __init__(
+        self, law: Controller, settings: Mapping[str, Any] | None, rig: Rig, period: float, preview: bool
+    ) -> None:
         with seeded(0):
             untouched = _next_draws()
         with seeded(0):
@@ -43,6 +47,7 @@ class Contestant:
             self._draws = _next_draws() != untouched  # then each trial prepares it, as that seed's run does
         self.fault: Stop | None = None  # of the last trial
         self._record, self._files = record_of(law, settings), trained_files(law)
+        self._has_preview, self._raised_by = preview, raised_by(law)
 
     @property
     def signals(self) -> Mapping[str, float]:
@@ -53,6 +58,7 @@ class Contestant:
         self._times: list[float] = []
 
     def step(self, obs: Observation) -> float:
+        obs = self._preview.show(obs)
         start = time.perf_counter()
         u = self._law.step(obs)
         self._times.append(time.perf_counter() - start)
@@ -65,7 +71,7 @@ class Contestant:
         if logs:
             about = {
                 "controller": self._record,
-                "reference": plan.reference.record,
+                "reference": plan.reference.record | ({} if self._has_preview else {"preview": False}),
                 "estimator": record_of(estimator),
             }
             header = describe_run(
@@ -79,6 +85,9 @@ class Contestant:
         log = logs and claim_log_name(logs, f"{self._record['name']}-{plan.task}-{seed}")
         with seeded(seed):
             self._times = []
+            self._preview: WatchedPreview | WithheldPreview = (
+                WatchedPreview() if self._has_preview else WithheldPreview()
+            )
             if self._draws:
                 prepare(self._law, setup)
             else:
@@ -86,7 +95,15 @@ class Contestant:
             run = Episode(rig, header, estimator, plan.reference, Outputs(log or False, True, bus)).run(self)
         self.fault = run.fault()
         tick_time = float(np.quantile(self._times, 0.99)) if self._times else math.inf
-        return Trial(*msgspec.structs.astuple(judge(plan, run)), seed, None, tick_time, log and str(log))  # type: ignore[call-arg]
+        return Trial(
+            **msgspec.structs.asdict(judge(plan, run)),
+            seed=seed,
+            hard_stop=None,
+            tick_time=tick_time,
+            log=str(log) if log else None,
+            looks_ahead=self._preview.used,
+            raised_by=self._raised_by if was_raised(plan, run) else None,
+        )
 
 
 def _next_draws() -> tuple[float, float]:
@@ -103,11 +120,12 @@ class SimulatedTrials:
     condition: Condition
     seeds: Sequence[int]
     vary: bool
+    preview: bool
     logs: Path | None
 
     def __call__(self) -> tuple[Condition, list[Trial]]:
         _, task, period, latency = self.condition
-        contestant, trials = Contestant(self.law, self.settings, self.rig, period), []
+        contestant, trials = Contestant(self.law, self.settings, self.rig, period, self.preview), []
         for seed in self.seeds:
             rig = varied(self.rig, seed) if self.vary else self.rig
             if latency is not None:

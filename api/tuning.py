@@ -1,6 +1,5 @@
 """Tuning a controller: from names to a study, and its trials on a rig."""
 
-import copy
 import logging
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import ExitStack, closing, contextmanager
@@ -11,9 +10,10 @@ from typing import Any
 import msgspec
 import numpy as np
 
-from qube_rt.building import check_settings_held, make_controller
+from qube_rt.building import borrow_controller, check_settings_held, own_copy
 from qube_rt.catalog import ControllerSpec, default_controller
 from qube_rt.connecting import check_start, check_timing, connect
+from qube_rt.controllers.raising import balances_only
 from qube_rt.controllers.tuner.bench import Bench, Prepared
 from qube_rt.controllers.tuner.costs import CostSpec
 from qube_rt.controllers.tuner.entries import is_pumping, with_values
@@ -164,7 +164,7 @@ class _Candidate:
         for name, subject in recipe.studies.items():
             check_fits(name, (subject.plant, subject.period), plant, setup.period)
         (spec, part), balance = load_once(recipe.spec), recipe.balance
-        if part == Part("lqr") and plant == "furuta" and balance is None and not is_upright(x0):
+        if balances_only(spec) and plant == "furuta" and balance is None and not is_upright(x0):
             (spec, part), balance = load_once("swingup"), spec  # alone, it would wait to be lifted
         balance, inner = (None, None) if balance is None else load_once(balance)
         return cls(spec, balance, (part, inner), recipe.settings, setup, inner is not None)
@@ -188,13 +188,7 @@ class _Candidate:
         }
 
     def prepared(self, settings: Mapping[str, Any]) -> Prepared:
-        try:
-            spec, balance = (
-                copy.deepcopy(each) if hasattr(each, "step") else each for each in (self.spec, self.balance)
-            )
-        except (TypeError, RuntimeError, copy.Error) as error:
-            raise InputError(f"each trial needs a copy of the controller ({error}). Give its class") from None
-        law = make_controller(spec, settings, balance)
+        law = borrow_controller(ExitStack(), own_copy(self.spec), settings, own_copy(self.balance))
         signals = prepare(law, self.setup)
         check_settings_held(law, settings)
         return Prepared(law, signals, record_of(law, settings), trained_files(law))

@@ -53,6 +53,7 @@ class Lqr:
     """
 
     live = ("_tuned",)
+    balances_only = True
 
     def __init__(
         self,

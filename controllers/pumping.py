@@ -35,6 +35,8 @@ class Pumping:
     catch: float = 0.4
     release: float = 0.8
 
+    raised_by = "energy law"
+
     def __post_init__(self) -> None:
         for name, limits in RANGES.items():
             number(name, getattr(self, name), *limits)

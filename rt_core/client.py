@@ -1,5 +1,6 @@
 """Listening to a live run, and commanding it."""
 
+import math
 import time
 from collections.abc import Iterator
 from typing import Any, NamedTuple, Self
@@ -9,7 +10,7 @@ import zmq
 
 from qube_rt.rt_core.addresses import loopback_address, shared_addresses
 from qube_rt.rt_core.commands import MAX_BYTES, parse_command
-from qube_rt.rt_core.errors import DeviceError, InputError, number
+from qube_rt.rt_core.errors import DeviceError, InputError, brief, number
 from qube_rt.rt_core.files import PathLike
 from qube_rt.rt_core.keys import load_key
 from qube_rt.rt_core.registry import find_run
@@ -17,6 +18,7 @@ from qube_rt.rt_core.registry import find_run
 SILENCE = 1.0  # s, after which we look whether the run still exists
 REMOTE_SILENCE = 10.0  # s, after which a run on another machine is given up
 REPLY_TIMEOUT, REDESIGN_TIMEOUT = 5.0, 30.0
+LONGEST_WAIT = 1e6  # s, short of inf: ZeroMQ counts milliseconds in 32 bits
 
 
 class Message(NamedTuple):
@@ -34,6 +36,7 @@ class Client:
     def __init__(
         self, address: str | int | None = None, *, wait: float = 0.0, key: PathLike | None = None
     ) -> None:
+        wait = _seconds("the wait", wait)
         self._key = None if key is None else load_key(key, "operator", "watcher")
         self.address, self._commands = shared_addresses(address) if self._key else _local(address, wait)
         self.may_command = not self._key or self._key.role == "operator"
@@ -65,7 +68,7 @@ class Client:
 
     def receive(self, timeout: float) -> Message | None:
         """The next message, or None after `timeout` seconds."""
-        if not self._socket.poll(round(timeout * 1000)):
+        if not self._socket.poll(_milliseconds(timeout)):
             return None
         topic, body = self._socket.recv_multipart()
         message = Message(topic.decode(), msgspec.json.decode(body))
@@ -79,7 +82,7 @@ class Client:
         """The run's next `run` message: the controller in charge, those on offer, and its live parameters."""
         with self._connect(zmq.SUB, self.address) as listener:
             listener.subscribe(b"run")
-            if not listener.poll(round(timeout * 1000)):
+            if not listener.poll(_milliseconds(timeout)):
                 raise self._unanswered()
             return dict(msgspec.json.decode(listener.recv_multipart()[1]))
 
@@ -115,8 +118,10 @@ class Client:
             raise InputError("a watcher's key cannot command. Use operator.key")
         try:
             message = msgspec.json.encode(fields, enc_hook=lambda value: value.tolist())
-        except AttributeError:
-            raise InputError(f"a command holds numbers, lists of them and text, unlike {fields}") from None
+        except (AttributeError, OverflowError, RecursionError, ValueError):
+            raise InputError(
+                f"a command holds numbers, lists of them and text, unlike {brief(fields)}"
+            ) from None
         if len(message) > MAX_BYTES:
             raise InputError(f"the command is over the limit of {MAX_BYTES:,} bytes")
         parse_command(message)
@@ -150,6 +155,15 @@ class Client:
             "Check its address, the firewall and the keys" if self._key else "Press Ctrl-C in its terminal"
         )
         return DeviceError(f"the run at {self.address} did not answer. {remedy}")
+
+
+def _seconds(name: str, value: float) -> float:
+    return value if value == math.inf else number(f"{name}, in seconds,", value, 0, LONGEST_WAIT)
+
+
+def _milliseconds(timeout: float) -> int | None:
+    """As ZeroMQ takes a time-out."""
+    return None if _seconds("the time-out", timeout) == math.inf else round(timeout * 1000)
 
 
 def _local(address: str | int | None, wait: float) -> tuple[str, str]:

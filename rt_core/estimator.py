@@ -1,5 +1,6 @@
 """The one estimator: rates from encoder angles."""
 
+import math
 from collections.abc import Sequence
 from typing import Any, Generic
 
@@ -15,7 +16,10 @@ CUTOFFS = {"default": 200.0, "quanser": 50.0}
 
 
 class RateFilter(Generic[Value]):
-    """Tustin's form of cutoff·s / (s + cutoff), for one rig or a batch."""
+    """Tustin's form of cutoff·s / (s + cutoff), for one rig or a batch.
+
+    `cutoff` is in rad/s. At 2 / period the filter is the plain difference, and none is quicker than that.
+    """
 
     def __init__(self, cutoff: float = CUTOFFS["default"]) -> None:
         self.cutoff = number("the estimator's cutoff", cutoff, 0.1)
@@ -25,6 +29,10 @@ class RateFilter(Generic[Value]):
     def lag(self, period: float) -> float:
         """How old its rates are, in s."""
         return max(period / 2, 1 / self.cutoff)
+
+    def memory(self, period: float) -> int:
+        """How many samples decide its state, to within rounding."""
+        return 2 + math.ceil(math.log(1e-20) / math.log(max(self._pole(period), 1e-20)))
 
     def reset(self) -> None:
         self._angles = ()
@@ -41,7 +49,7 @@ class RateFilter(Generic[Value]):
     def estimate(self, angles: Sequence[Value], dt: float) -> list[Value]:
         """The state from unwrapped angles. Rates start at zero."""
         if self._angles:
-            keep = max(0.0, (2 - self.cutoff * dt) / (2 + self.cutoff * dt))
+            keep = self._pole(dt)
             gain = (1 - keep) / dt
             self._rates = [
                 keep * rate + gain * (angle - before)
@@ -55,12 +63,21 @@ class RateFilter(Generic[Value]):
             state[1] = wrap(state[1])
         return state
 
+    def _pole(self, dt: float) -> float:
+        return max(0.0, (2 - self.cutoff * dt) / (2 + self.cutoff * dt))
 
-def make_estimator(spec: str | Estimator) -> Estimator:
+
+def make_estimator(spec: str | Estimator, period: float) -> Estimator:
     if isinstance(spec, str):
         if spec not in CUTOFFS:
             raise unknown("estimator", spec, CUTOFFS)
-        return RateFilter[float](CUTOFFS[spec])
+        spec = RateFilter[float](CUTOFFS[spec])
     if isinstance(spec, type) or not all(callable(getattr(spec, name, None)) for name in ("reset", "update")):
         raise InputError("an estimator is an object with the methods reset() and update(reading)")
+    # The default asks for the least lag, which at long periods is the plain difference.
+    if isinstance(spec, RateFilter) and spec.cutoff != CUTOFFS["default"] and spec.cutoff * period > 2 + 1e-9:
+        raise InputError(
+            f"at a period of {period * 1e3:g} ms the estimator's cutoff can be at most {2 / period:g} rad/s, "
+            f"which is the plain difference, not {spec.cutoff:g}. Lower it, or shorten the period"
+        )
     return spec

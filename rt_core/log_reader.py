@@ -47,7 +47,7 @@ def load(path: PathLike) -> Run:
     with path.open("rb") as file, mmap.mmap(file.fileno(), 0, access=mmap.ACCESS_READ) as data:
         try:
             return _read(_messages(data, path), path)
-        except (msgspec.DecodeError, struct.error, UnicodeDecodeError) as error:
+        except (msgspec.DecodeError, struct.error, UnicodeDecodeError, RecursionError) as error:
             raise InputError(f"{path} is damaged: {error}") from None
 
 

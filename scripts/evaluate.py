@@ -42,6 +42,9 @@ def evaluate(
         list[str] | None, Option(metavar="S,...", help="True latencies, not told to the controller.")
     ] = None,
     settings: options.Settings = None,
+    preview: Annotated[
+        bool, Option("--preview/--no-preview", help="Whether controllers may see the reference ahead.")
+    ] = True,
     out: Annotated[
         Path | None, Option(metavar="FILE", help="A report: .html, or the plots as .png, .pdf or .svg.")
     ] = None,
@@ -86,6 +89,7 @@ def evaluate(
                 period=periods or 0.01,
                 latency=latencies or None,
                 settings=options.parse_settings(settings),
+                preview=preview,
                 logs=logs,
                 workers=workers,
                 scheduler=scheduler,
@@ -96,6 +100,7 @@ def evaluate(
             raise
         result = vars(interruption)["evaluation"]
     shared = [*(["--rig", rig] if rig != "sim:furuta" else []), *(["--vary"] if vary else [])]
+    shared += [] if preview else ["--no-preview"]
     shared += [word for setting in settings or () for word in ("--set", setting)]
     repeats = [_repeat(row, shared) if simulated and row.failed_seeds else None for row in result]
     if csv and result.rows:

@@ -7,7 +7,7 @@ from typing import Annotated, Any
 
 from typer import Argument, Option
 
-from qube_rt.rt_core.errors import InputError
+from qube_rt.rt_core.errors import InputError, brief
 
 Log = Annotated[Path, Argument(metavar="LOG", help="A run's .mcap log.")]
 Address = Annotated[
@@ -53,6 +53,8 @@ def parse_value(text: str) -> Any:
             value = ast.literal_eval(candidate)
         except (ValueError, SyntaxError, TypeError):
             continue
+        except (RecursionError, MemoryError, OverflowError):
+            raise InputError(f"the value {brief(text)} is too long, or too deeply nested") from None
         return list(value) if isinstance(value, tuple) else value
     return text
 
@@ -62,7 +64,7 @@ def parse_settings(pairs: list[str] | None) -> dict[str, Any]:
     for pair in pairs or ():
         name, equals, value = pair.partition("=")
         if not equals or not name.strip():
-            raise InputError(f"a setting is NAME=VALUE, not {pair!r}")
+            raise InputError(f"a setting is NAME=VALUE, not {brief(pair)}")
         settings[name.strip()] = parse_value(value)
     return settings
 

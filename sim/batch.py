@@ -9,7 +9,7 @@ from qube_rt.models import dynamics
 from qube_rt.models.brake import ModelBrake
 from qube_rt.models.parameters import pack_truth
 from qube_rt.models.prediction import LearnedModel
-from qube_rt.rt_core.errors import InputError
+from qube_rt.rt_core.errors import InputError, number
 from qube_rt.rt_core.estimator import RateFilter
 from qube_rt.rt_core.plant import PLANTS, Array
 from qube_rt.rt_core.protocols import Setup
@@ -17,6 +17,8 @@ from qube_rt.rt_core.rig import Rig
 from qube_rt.rt_core.safety import excess
 from qube_rt.sim.learned import learned_motion
 from qube_rt.sim.sensing import quantise
+
+PERIODS = (1e-4, 0.5)  # s: the shortest and the longest that is simulated
 
 
 class Batch:
@@ -30,7 +32,7 @@ class Batch:
             != 1
         ):
             raise InputError("a batch needs a list of rigs from make_rig(), all of the same plant")
-        self.setup = Setup.of(rigs[0], period)
+        self.setup = Setup.of(rigs[0], number("the period, in seconds,", period, *PERIODS))
         self._brake = ModelBrake(self.setup)
         self._counts = rigs[0].simulation.counts_per_turn
         self._kind = pack_truth(rigs[0])[0]
@@ -57,15 +59,24 @@ class Batch:
         self.state[which], self._inputs[which], self.touched_hard_stop[which] = x0, 0.0, False
         if self._learned:
             self._learned.hidden[which] = 0.0
-        return self._estimator.restart(which, self._angles())
+        return self._estimator.restart(which, self._angles(self.state))
 
     def step(self, u: ArrayLike) -> Array:
         """One period under one voltage each. Returns the estimated states, as a controller sees them."""
-        self.rollout(np.broadcast_to(np.asarray(u, dtype=np.float64), len(self.state))[:, None])
+        self._advance(np.broadcast_to(np.asarray(u, dtype=np.float64), len(self.state))[:, None])
         return self._observe()
 
     def rollout(self, u: ArrayLike) -> Array:
-        """Open loop, with `u[rig, tick]`. Returns the true `states[rig, tick]` after each tick."""
+        """Open loop, with `u[rig, tick]`. Returns the true `states[rig, tick]` after each tick.
+
+        The estimator follows, so `step` may go on from here.
+        """
+        states = self._advance(u)
+        for tick in range(states.shape[1])[-self._estimator.memory(self.setup.period) :]:
+            self._estimator.estimate(self._angles(states[:, tick]), self.setup.period)
+        return states
+
+    def _advance(self, u: ArrayLike) -> Array:
         limits, u = self.setup.limits, np.asarray(u, dtype=np.float64)
         if u.ndim != 2 or len(u) != len(self.state) or not np.isfinite(u).all():
             raise InputError(f"u needs a row of finite voltages for each of the {len(self.state)} rigs")
@@ -102,9 +113,9 @@ class Batch:
         past = excess(limits, x[:, 0], x[:, len(self.setup.plant.joints)])
         return np.asarray(np.max([overruns, *past], axis=0) > 0)
 
-    def _angles(self) -> list[Array]:
+    def _angles(self, state: Array) -> list[Array]:
         joints = range(len(self.setup.plant.joints))
-        return [quantise(self.state[:, joint] + self._offsets[joint], self._counts) for joint in joints]
+        return [quantise(state[:, joint] + self._offsets[joint], self._counts) for joint in joints]
 
     def _observe(self) -> Array:
-        return np.column_stack(self._estimator.estimate(self._angles(), self.setup.period))
+        return np.column_stack(self._estimator.estimate(self._angles(self.state), self.setup.period))

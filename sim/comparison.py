@@ -23,12 +23,18 @@ REPORT_SUFFIXES = (".html", ".png", ".pdf", ".svg")
 
 
 class Trial(Figures, gc=False):
-    """`tick_time` is the p99 of the controller's step. A real rig cannot tell `hard_stop`."""
+    """`tick_time` is the p99 of the controller's step. A real rig cannot tell `hard_stop`.
+
+    `looks_ahead` is whether the controller read the reference's future. `raised_by` names the law that brought a
+    hanging pendulum upright, if one did.
+    """
 
     seed: int
     hard_stop: bool | None
     tick_time: float
     log: str | None
+    looks_ahead: bool
+    raised_by: str | None
 
 
 class Condition(NamedTuple):
@@ -78,8 +84,26 @@ class Row:
     def failed_seeds(self) -> list[int]:
         return [trial.seed for trial in self.trials if not trial.success]
 
+    @property
+    def looks_ahead(self) -> bool:
+        """Whether the controller read the reference's future in any trial."""
+        return any(trial.looks_ahead for trial in self.trials)
+
+    @property
+    def raised_by(self) -> str | None:
+        """What raised the pendulum, such as "energy law" or "itself". None if it was never raised."""
+        return next((trial.raised_by for trial in self.trials if trial.raised_by), None)
+
     def fields(self) -> dict[str, Any]:
-        names = ("success", "interval", *MEDIANS, "safety_stops", "hard_stops", "failed_seeds")
+        names: tuple[str, ...] = (
+            "success",
+            "interval",
+            *MEDIANS,
+            "safety_stops",
+            "hard_stops",
+            "failed_seeds",
+        )
+        names += ("looks_ahead", "raised_by")
         return (
             self.condition._asdict()
             | {"trials": len(self.trials)}
@@ -109,6 +133,7 @@ class Evaluation:
     def cells(self) -> list[list[str]]:
         """The table, with its heading. A column that says nothing is left out."""
         unit, lines = self.plant.input_unit, []
+        any_raised = any(row.raised_by for row in self.rows)
         for row in self.rows:
             low, high = row.interval
             line = {"controller": row.controller, "task": row.task}
@@ -119,12 +144,20 @@ class Evaluation:
             line |= {"error (rad)": _text(row.error, 3), "steady (rad)": _text(row.steady_error, 4)}
             line |= {"steady α": _text(row.steady_alpha, 4)} if self.plant.name == "furuta" else {}
             line |= {f"effort ({unit})": _text(row.effort, 2), "tick (µs)": _text(row.tick_time * 1e6, 0)}
-            lines.append(line | {"stops": str(row.safety_stops)})
+            line |= {"stops": str(row.safety_stops), "looks ahead": "yes" if row.looks_ahead else "no"}
+            lines.append(line | ({"raised by": row.raised_by or "-"} if any_raised else {}))
         return (
             [list(lines[0]), *(list(line.values()) for line in lines)]
             if lines
             else [["no trial was finished"]]
         )
+
+    def label(self, controller: str) -> str:
+        """A controller's name in a plot, with the help that it had."""
+        rows = [row for row in self.rows if row.controller == controller]
+        notes = ["looks ahead"] if any(row.looks_ahead for row in rows) else []
+        notes += {f"raised by {row.raised_by}" for row in rows if row.raised_by not in (None, "itself")}
+        return f"{controller} ({', '.join(notes)})" if notes else controller
 
     def swept(self, name: str) -> bool:
         return len({getattr(row, name) for row in self.rows}) > 1

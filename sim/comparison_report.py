@@ -26,7 +26,10 @@ td,th{{padding:.3em .7em;border-bottom:1px solid #ddd;text-align:left}}</style>
 LEGEND = (
     "Figures are medians over the trials. Errors and effort are RMS, and the tick is the p99 of the controller's step. "
     "In the plots a dot is the median, and its bar spans the middle 80 % of trials, or success's 95 % interval. "
-    "A median of `never` has no dot."
+    "A median of `never` has no dot. "
+    "A controller that looks ahead read the reference's future, which lowers its tracking error: "
+    "--no-preview compares without that. Where the pendulum is raised by the energy law, the swing-up's figures "
+    "are mostly that classical law's, whichever controller then balances."
 )
 
 
@@ -45,7 +48,8 @@ def plot_evaluation(evaluation: Evaluation) -> Figure:
     lines: dict[str, dict[str, list[Row]]] = defaultdict(lambda: defaultdict(list))
     for row in evaluation:
         both = sweep == "latency" and evaluation.swept("period")
-        lines[row.task][f"{row.controller}, {row.period * 1e3:g} ms" if both else row.controller].append(row)
+        line = evaluation.label(row.controller)
+        lines[row.task][f"{line}, {row.period * 1e3:g} ms" if both else line].append(row)
     names = list(dict.fromkeys(name for task in lines.values() for name in task))
     slowest = max((row.tick_time for row in evaluation if np.isfinite(row.tick_time)), default=0.0)
     height = 2.4 if sweep else 1.0 + 0.28 * len(names)
@@ -79,7 +83,7 @@ def plot_evaluation(evaluation: Evaluation) -> Figure:
                 axes.set_ylim(len(names) - 0.5, -0.5)
     if sweep:
         legend = figure.legend(
-            grid[0, 0].containers, names, loc="outside lower center", ncols=min(6, len(names))
+            grid[0, 0].containers, names, loc="outside lower center", ncols=min(4, len(names))
         )
         plt.setp(legend.get_texts(), parse_math=False)
     figure.suptitle(evaluation.title, parse_math=False)

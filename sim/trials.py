@@ -121,6 +121,14 @@ def judge(plan: Plan, run: Run) -> Figures:
     )
 
 
+def was_raised(plan: Plan, run: Run) -> bool:
+    """Whether a pendulum began hanging, and was brought upright."""
+    if plan.rig.plant != "furuta" or not len(run.t):
+        return False
+    alpha = np.abs(run.x[:, 1])
+    return bool(alpha[0] > FALLEN and np.any(alpha[run["mode"] == Mode.CONTROL] < UPRIGHT))
+
+
 def _settled(t: Array, inside: NDArray[np.bool_]) -> float:
     """From when `inside` holds to the end."""
     first = int(np.max(np.flatnonzero(~inside), initial=-1)) + 1

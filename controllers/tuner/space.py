@@ -7,7 +7,7 @@ from typing import TypeAlias
 import msgspec
 import numpy as np
 
-from qube_rt.rt_core.errors import InputError, number
+from qube_rt.rt_core.errors import InputError, brief, number
 from qube_rt.rt_core.plant import Array
 
 Values: TypeAlias = dict[str, float]
@@ -83,8 +83,8 @@ def make_range(name: str, spec: RangeSpec) -> Range:
         return Range(low, high, step[0] if step else None, "log" in parts)
     except InputError as error:
         raise InputError(f"in the range of {name}, {error}") from None
-    except (ValueError, TypeError):
-        raise InputError(f"the range of {name} must be {USAGE}, not {spec!r}") from None
+    except (ValueError, TypeError, OverflowError):
+        raise InputError(f"the range of {name} must be {USAGE}, not {brief(spec)}") from None
 
 
 class Space:
@@ -99,7 +99,7 @@ class Space:
     def checked(self, values: Mapping[str, float]) -> Values:
         """One number for each parameter. It may lie outside its range, but not off its scale."""
         if not isinstance(values, Mapping) or set(values) != set(self.ranges):
-            raise InputError(f"expected a value for each of {', '.join(self.ranges)}, not {values!r}")
+            raise InputError(f"expected a value for each of {', '.join(self.ranges)}, not {brief(values)}")
         for name, limits in self.ranges.items():
             if number(name, values[name], -LARGEST, LARGEST) * limits.low <= 0 and limits.log:
                 raise InputError(f"{name} = {values[name]:g} is not on the log scale {limits}")

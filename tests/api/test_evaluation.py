@@ -57,6 +57,22 @@ def test_each_task_tells_a_controller_from_none():
         assert (row.success, row.safety_stops, row.error) == (0, 2, math.inf)
 
 
+def test_a_balancer_is_raised_alike_by_name_class_instance_or_study():
+    named = qube_rt.evaluate("lqr", task="swingup", trials=2, settings={"R": 2})
+    lqr = qube_rt.make_controller("lqr")
+    assert named[0].success == 1
+    for spec in (lqr, type(lqr)):
+        assert repeatable(qube_rt.evaluate(spec, task="swingup", trials=2, settings={"R": 2})) == repeatable(
+            named
+        )
+    study = qube_rt.tune("lqr", params={"R": (1, 2)}, x0=[0, 0.05, 0, 0], trials=1, duration=2, fast=True)
+    assert qube_rt.evaluate(study, task="swingup", trials=2)[0].success == 1
+    assert (
+        qube_rt.tune(lqr, params={"R": (1, 2)}, trials=1, fast=True).record.subject.controller.name
+        == "swingup"
+    )
+
+
 def test_the_interval_is_wilsons():
     (row,) = qube_rt.evaluate("pid", "sim:link", task="push", trials=7)
     for successes in range(8):

@@ -209,3 +209,31 @@ def test_the_home_folder_is_understood(tmp_path, monkeypatch):
     Path("ref.csv").write_text("0,0.1\n1,0.1")
     qube_rt.run(rig="sim:~/rig.toml", fast=True, duration=0.1, reference="~/ref.csv", log="~/a.mcap")
     assert qube_rt.load("~/a.mcap").reference[0] == 0.1
+
+
+def test_settings_hold_for_one_job_on_the_callers_object():
+    class Gain:
+        def __init__(self):
+            self.kp, self.used = 1.0, set()
+            self._law = lambda obs: -self.kp * obs.x[0]
+
+        def reset(self): ...
+
+        def step(self, obs):
+            self.used.add(self.kp)
+            return self._law(obs)
+
+    mine, options = Gain(), {"fast": True, "duration": 0.1, "x0": [1, 0]}
+    run = qube_rt.run(mine, "sim:disk", settings={"kp": 2}, **options)
+    assert run.u[0] == pytest.approx(-2, abs=0.01)
+    assert qube_rt.replay(run, mine, settings={"kp": 2}).same
+    qube_rt.evaluate(mine, "sim:disk", trials=1, settings={"kp": 3})
+    qube_rt.check_controller(mine, settings={"kp": 4})
+    qube_rt.run("swingup", balance=mine, settings={"kp": 5}, x0=[0, 0, 0, 0], fast=True, duration=0.1)
+    with pytest.raises(qube_rt.InputError, match="unknown setting"):
+        qube_rt.run(mine, settings={"kp": 6, "kq": 1}, fast=True)
+    assert qube_rt.make_controller(mine, {"kp": 7}).kp == 7
+    study = qube_rt.tune(mine, "sim:disk", {"kp": (8, 9)}, trials=1, duration=1, fast=True)
+    assert (mine.kp, mine.used) == (1, {2, 3, 4, 5})
+    qube_rt.run(mine, "sim:disk", settings={"tuned": study}, **options)
+    assert qube_rt.run(mine, "sim:link", **options).u[0] == pytest.approx(-1, abs=0.01)

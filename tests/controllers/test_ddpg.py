@@ -160,3 +160,13 @@ def test_format_1_still_opens():
 def test_the_comparison_runs():
     results = runpy.run_path(ROOT / "examples/ddpg_comparison.py")["compare"](21, 0.01, 2, **TINY)
     assert [len(each.trials) for each in results.values()] == [2, 2, 2]
+
+
+def test_training_knows_nothing_of_a_rigs_hidden_truth():
+    varied = qube_rt.make_rig(vary=3)
+    told = qube_rt.make_rig(parameters=varied.true_parameters)
+    nominal, hidden, known = (
+        qube_rt.train_ddpg(model=rig, rounds=1, round_ticks=20).layers for rig in ("sim:furuta", varied, told)
+    )
+    assert np.array_equal(hidden, nominal)
+    assert not np.array_equal(known, nominal)

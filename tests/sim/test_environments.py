@@ -1,5 +1,6 @@
 import time
 
+import gymnasium
 import numpy as np
 import pytest
 from gymnasium.utils.env_checker import check_env
@@ -44,6 +45,53 @@ def test_the_vector_environment_agrees_with_the_loop_and_resets_itself(action, m
             assert step[1][0] == pytest.approx(reward, abs=1e-4)
             assert terminated or step[0][0] == pytest.approx(observation, abs=1e-3)
         assert vector.step(np.ones((3, 1)))[0][0] == pytest.approx(start[0])
+
+
+def test_reset_takes_a_start_and_refuses_other_options():
+    single, vector = qube_rt.make_env("sim:disk"), qube_rt.make_vector_env(2, "sim:disk")
+    assert single.reset(options={"x0": [2, 0]})[0][0] == pytest.approx(2, abs=0.002)
+    assert abs(single.reset()[0][0]) <= 1
+    assert vector.reset(options={"x0": [2, 0]})[0][:, 0] == pytest.approx([2, 2], abs=0.002)
+    assert vector.reset(options={"x0": np.array([[2, 0], [3, 0]])})[0][:, 0] == pytest.approx(
+        [2, 3], abs=0.002
+    )
+    for env in (single, vector):
+        for options, words in (({"low": 0}, "unknown option"), ({"x0": [1]}, "x0 needs 2")):
+            with pytest.raises(qube_rt.InputError, match=words):
+                env.reset(options=options)
+    with pytest.raises(qube_rt.InputError, match="for simulated rigs"):
+        qube_rt.make_env("qube2").reset(options={"x0": [0, 0, 0, 0]})
+
+
+def test_a_reset_mask_leaves_the_other_rigs_alone():
+    masked, whole = (qube_rt.make_vector_env(2, "sim:disk", duration=0.1) for _ in range(2))
+    for env in (masked, whole):
+        start = env.reset(seed=0)[0]
+        last = [env.step(np.ones((2, 1))) for _ in range(9)][-1][0]
+    seen = masked.reset(seed=0, options={"reset_mask": np.array([True, False])})[0]
+    assert seen.tolist() == [start[0].tolist(), last[1].tolist()]
+    after, expected = (env.step(np.ones((2, 1))) for env in (masked, whole))
+    assert (after[0][1].tolist(), after[3].tolist()) == (expected[0][1].tolist(), [False, True])
+    with pytest.raises(qube_rt.InputError, match="a bool for each"):
+        masked.reset(options={"reset_mask": [0, 1]})
+
+
+def test_each_rig_has_a_seed_of_its_own():
+    env = qube_rt.make_vector_env(3, "sim:disk")
+    first, second, third = env.reset(seed=5)[0].tolist()
+    assert first != second != third
+    assert env.reset(seed=[7, 5, 5])[0].tolist() == [third, first, first]
+    with pytest.raises(qube_rt.InputError, match="3 of them"):
+        env.reset(seed=[1, 2])
+
+
+def test_the_advertised_id_is_registered():
+    ours = qube_rt.make_env("sim:disk")
+    assert (
+        gymnasium.make(ours.spec.id, rig="sim:disk").reset(seed=1)[0].tolist()
+        == ours.reset(seed=1)[0].tolist()
+    )
+    assert gymnasium.make_vec(f"qube_rt.environment:{ours.spec.id}", 4).reset()[0].shape == (4, 6)
 
 
 def test_a_real_rig_passes_check_env_and_survives_a_slow_agent(plug_in):
