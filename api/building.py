@@ -149,8 +149,7 @@ def check_settings_held(controller: Controller, settings: Mapping[str, Any] | No
         return
     arguments = _arguments(type(controller))
     for name, value in settings.items():
-        if (
-            not {name, "**"} & arguments
-            and np.ravel(getattr(controller, name)).tolist() != np.ravel(value).tolist()
-        ):
+        if {name, "**"} & arguments or (held := getattr(controller, name)) is value:
+            continue
+        if np.array(held, dtype=object).ravel().tolist() != np.array(value, dtype=object).ravel().tolist():
             raise InputError(f"reset() overwrites the setting {name}. Give it its value in __init__ instead")

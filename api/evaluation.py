@@ -67,17 +67,15 @@ def evaluate(
     After an interrupt, the KeyboardInterrupt's `evaluation` holds the trials that were finished.
     """
     rig = make_rig(rig)
-    tasks, periods = (
-        tasks_for(rig, _listed(task)),
-        [check_timing(rig, each, rig.simulated) for each in dict.fromkeys(_listed(period))],
-    )
+    tasks = tasks_for(rig, _listed(task))
+    periods = list(dict.fromkeys(check_timing(rig, each, rig.simulated) for each in _listed(period)))
     if not rig.simulated and (latency is not None or vary or scheduler or workers or len(periods) > 1):
         raise InputError(
             "--vary, --latency, --workers, --scheduler and several periods are for simulated rigs"
         )
-    latencies: list[float | None] = [
-        number("the latency, in seconds,", each, 0, MAX_LATENCY) for each in dict.fromkeys(_listed(latency))
-    ] or [None]
+    latencies: list[float | None] = list(
+        dict.fromkeys(number("the latency, in seconds,", each, 0, MAX_LATENCY) for each in _listed(latency))
+    ) or [None]
     trials = (SIMULATED_TRIALS if rig.simulated else REAL_TRIALS) if trials is None else trials
     first = whole_number("the seed", seed, 0, MAX_SEED - MAX_TRIALS)
     seeds = range(first, first + whole_number("trials", trials, 1, MAX_TRIALS))

@@ -14,7 +14,6 @@ import msgspec
 
 from qube_rt.building import borrow_controller, check_settings_held, make_controller
 from qube_rt.catalog import BUILT_IN, ControllerSpec
-from qube_rt.connecting import check_timing
 from qube_rt.controllers.excitation import AMPLITUDES, Excitation
 from qube_rt.controllers.shipped import is_shipped
 from qube_rt.recording import record_of
@@ -54,8 +53,7 @@ def replay(
         raise InputError("this run kept no ticks. Replay its log instead")
     if not run.summary.ticks:
         raise InputError("no controller had authority in this run, so there is nothing to replay")
-    rig = msgspec.convert(parse_rig(header.rig, "the log's rig"), Rig)
-    setup = Setup.of(rig, check_timing(rig, header.period, rig.simulated))
+    setup = Setup.of(msgspec.convert(parse_rig(header.rig, "the log's rig"), Rig), header.period)
     trajectory = (
         recorded_reference(header.reference, ticks["t"], ticks["reference"])
         if reference is None

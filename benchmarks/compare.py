@@ -11,6 +11,7 @@ FRESH_SEEDS = ("--seed", "7000000")
 def table() -> None:
     for options in (
         (*CONTROLLERS, "--vary"),
+        (*CONTROLLERS, "--vary", "--task", "tracking", "--no-preview"),
         (*CONTROLLERS, "--task", "swingup"),
         ("swingup", "--task", "swingup", "--vary", "--period", "0.005,0.002"),
     ):

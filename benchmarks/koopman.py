@@ -9,6 +9,7 @@ import scipy.sparse
 from measure import run_parts, seconds
 
 import qube_rt
+from qube_rt.rt_core.preview import WithoutPreview
 
 FIRST_SEED = 7_000_000
 SQUARE = {"x0": [0, 0.02, 0, 0], "reference": "square:0.8,0.25", "duration": 20}
@@ -33,23 +34,20 @@ def fit() -> None:
 
 
 class Timed:
-    """Times each whole step, and with `peer` a warm OSQP on the programme that the step posed."""
+    """Times each whole step, and a warm OSQP on the programme that the step posed."""
 
-    def __init__(self, settings: dict[str, object], peer: bool) -> None:
-        self._mpc, self._peer = qube_rt.make_controller("koopman-mpc", settings), peer
+    def __init__(self, settings: dict[str, object]) -> None:
+        self._mpc = qube_rt.make_controller("koopman-mpc", settings)
         self.ours: list[float] = []
         self.theirs: list[float] = []
 
     def prepare(self, setup: qube_rt.Setup) -> None:
         self._mpc.prepare(setup)
-        if self._peer:
-            programme, self._osqp = self._mpc.planner.programme, osqp.OSQP()
-            hessian, rows = (
-                scipy.sparse.csc_matrix(matrix) for matrix in (programme.hessian, programme.rows)
-            )
-            self._osqp.setup(
-                hessian, np.zeros(hessian.shape[0]), rows, programme.lower, programme.upper, verbose=False
-            )
+        programme, self._osqp = self._mpc.planner.programme, osqp.OSQP()
+        hessian, rows = (scipy.sparse.csc_matrix(matrix) for matrix in (programme.hessian, programme.rows))
+        self._osqp.setup(
+            hessian, np.zeros(hessian.shape[0]), rows, programme.lower, programme.upper, verbose=False
+        )
 
     def reset(self) -> None:
         self._mpc.reset()
@@ -59,10 +57,9 @@ class Timed:
         u = self._mpc.step(obs)
         between = time.perf_counter()
         self.ours.append(between - start)
-        if self._peer:
-            self._osqp.update(u=self._mpc.planner.room[0], l=self._mpc.planner.room[1])
-            self._osqp.solve(raise_error=False)
-            self.theirs.append(time.perf_counter() - between)
+        self._osqp.update(u=self._mpc.planner.room[0], l=self._mpc.planner.room[1])
+        self._osqp.solve(raise_error=False)
+        self.theirs.append(time.perf_counter() - between)
         return u
 
 
@@ -73,13 +70,13 @@ def spread(times: list[float]) -> np.ndarray:
 def tick() -> None:
     np.set_printoptions(precision=1, suppress=True)
     print("Median, p99 and worst, in us")
-    for label, limits in (("free", {}), ("limited", {"arm_limit": 0.78, "voltage": 2, "voltage_step": 0.6})):
-        timed = Timed({"form": "linear", **limits}, peer=True)
-        qube_rt.run(timed, fast=True, **SQUARE)  # loads the compiled code
-        timed.ours, timed.theirs = [], []
-        assert qube_rt.run(timed, fast=True, **SQUARE).summary.steady_alpha < 0.2
-        ours, theirs = spread(timed.ours), spread(timed.theirs)
-        print(f"linear, {label}: {ours}, OSQP {theirs}, ratios {theirs / ours}")
+    # The solver is called only while a limit is in play, so the limits are tight.
+    timed = Timed({"form": "linear", "arm_limit": 0.78, "voltage": 2, "voltage_step": 0.6})
+    qube_rt.run(timed, fast=True, **SQUARE)  # loads the compiled code
+    timed.ours, timed.theirs = [], []
+    assert qube_rt.run(timed, fast=True, **SQUARE).summary.steady_alpha < 0.2
+    ours, theirs = spread(timed.ours), spread(timed.theirs)
+    print(f"linear, limited: {ours}, OSQP {theirs}, ratios {theirs / ours}")
     pushes = [{"at": at, "torque": 0.03} for at in range(2, 28, 3)]
     run = qube_rt.run("koopman-mpc", qube_rt.make_rig(simulation={"pushes": pushes}), duration=30)
     print(
@@ -92,9 +89,11 @@ def control() -> None:
         ("lqr", {}),
         *(("koopman-mpc", {"form": f, "arm_limit": 0.82}) for f in ("bilinear", "linear")),
     ):
-        run = qube_rt.run(name, fast=True, settings=settings, **SQUARE)
-        error, peak = np.mean((run.x[:, 0] - run.reference) ** 2), np.abs(run.x[:, 0]).max()
-        print(f"{name} {settings}: mean squared error {error:.3f}, peak {peak:.3f} rad")
+        law = qube_rt.make_controller(name, settings)
+        for label, each in (("with", law), ("without", WithoutPreview(law))):
+            run = qube_rt.run(each, fast=True, **SQUARE)
+            error, peak = np.mean((run.x[:, 0] - run.reference) ** 2), np.abs(run.x[:, 0]).max()
+            print(f"{name} {settings}, {label} preview: mean squared error {error:.3f}, peak {peak:.3f} rad")
     trials = []
     for seed in range(FIRST_SEED, FIRST_SEED + 40):
         rig = qube_rt.make_rig(vary=seed)

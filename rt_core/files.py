@@ -9,7 +9,7 @@ from typing import TypeAlias
 
 import platformdirs
 
-from qube_rt.rt_core.errors import InputError
+from qube_rt.rt_core.errors import InputError, brief
 
 PathLike: TypeAlias = str | os.PathLike[str]
 
@@ -18,7 +18,7 @@ _input_checks: ContextVar[tuple[Callable[[Path], None], ...]] = ContextVar("inpu
 
 def as_path(name: PathLike) -> Path:
     if not isinstance(name, str | os.PathLike):
-        raise InputError(f"expected a file's name, not {name!r}")
+        raise InputError(f"expected a file's name, not {brief(name)}")
     return Path(os.path.expanduser(name))  # noqa: PTH111 (Path's own raises on an unknown ~user)
 
 
@@ -64,9 +64,11 @@ def read_text(path: Path, max_bytes: int) -> str:
 
 def check_format(origin: object, version: object, newest: int) -> None:
     if not isinstance(version, int) or version < 1:
-        raise InputError(f"{origin} has no valid format version: {version!r}")
+        raise InputError(f"{origin} has no valid format version: {brief(version)}")
     if version > newest:
-        raise InputError(f"{origin} has format {version}, and this qube-rt reads up to {newest}. Upgrade it")
+        raise InputError(
+            f"{origin} has format {brief(version)}, and this qube-rt reads up to {newest}. Upgrade it"
+        )
 
 
 def check_writable(path: Path, overwrite: bool, suffixes: Collection[str] = ()) -> None:

@@ -18,7 +18,7 @@ from mcap.writer import MCAP0_MAGIC
 
 from qube_rt.rt_core.errors import InputError
 from qube_rt.rt_core.files import PathLike, as_path, check_format, check_readable
-from qube_rt.rt_core.plant import PLANTS
+from qube_rt.rt_core.plant import PERIODS, PLANTS
 from qube_rt.rt_core.record import LOG_FORMAT, Event, Header, tick_columns
 from qube_rt.rt_core.result import Run
 from qube_rt.rt_core.safety import Cause
@@ -119,8 +119,7 @@ def _header(topic: bytes, message: bytes, path: Path) -> Header:
     usual = tick_columns(PLANTS[header.plant]) if header.plant in PLANTS else None
     named_plainly = all(name.isidentifier() for name in header.columns)
     distinct = len(set(header.columns)) == len(header.columns)
-    if not (
-        usual and header.columns[: len(usual)] == usual and named_plainly and distinct and header.period > 0
-    ):
+    timely = PERIODS[0] <= header.period <= PERIODS[1]
+    if not (usual and header.columns[: len(usual)] == usual and named_plainly and distinct and timely):
         raise InputError(f"{path} is damaged: its plant, period or columns make no sense")
     return header

@@ -11,6 +11,7 @@ Array: TypeAlias = NDArray[np.float64]
 # Arithmetic on a Value serves one rig in the loop and a whole batch in training.
 Value = TypeVar("Value", float, Array)
 
+PERIODS = (1e-4, 0.5)  # s: the shortest and the longest that any loop has
 COUNTS_PER_TURN = 2048
 
 

@@ -5,8 +5,8 @@ from collections.abc import Mapping
 from dataclasses import replace
 from typing import Any, cast
 
-from qube_rt.rt_core.contract import signals_of
-from qube_rt.rt_core.protocols import Controller, Observation
+from qube_rt.rt_core.contract import prepare, signals_of
+from qube_rt.rt_core.protocols import Controller, Observation, Setup
 from qube_rt.rt_core.reference import Reference, make_reference
 
 
@@ -55,7 +55,7 @@ class WatchedPreview:
 
 
 class WithoutPreview:
-    """A prepared controller that is shown only the present reference."""
+    """A controller that is shown only the present reference."""
 
     def __init__(self, controller: Controller) -> None:
         self._controller, self._preview = controller, WithheldPreview()
@@ -63,6 +63,9 @@ class WithoutPreview:
     @property
     def signals(self) -> Mapping[str, float]:
         return signals_of(self._controller)
+
+    def prepare(self, setup: Setup) -> None:
+        prepare(self._controller, setup)
 
     def reset(self) -> None:
         self._controller.reset()

@@ -7,7 +7,9 @@ from typing import Annotated, Any
 
 from typer import Argument, Option
 
-from qube_rt.rt_core.errors import InputError, brief
+from qube_rt.rt_core.errors import InputError, brief, number
+
+MAX_NESTING = 8
 
 Log = Annotated[Path, Argument(metavar="LOG", help="A run's .mcap log.")]
 Address = Annotated[
@@ -55,8 +57,19 @@ def parse_value(text: str) -> Any:
             continue
         except (RecursionError, MemoryError, OverflowError):
             raise InputError(f"the value {brief(text)} is too long, or too deeply nested") from None
+        _check_size(value)
         return list(value) if isinstance(value, tuple) else value
     return text
+
+
+def _check_size(value: object, depth: int = 0) -> None:
+    if depth > MAX_NESTING:
+        raise InputError(f"a value is too deeply nested: the limit is {MAX_NESTING} levels")
+    if isinstance(value, list | tuple | set | dict):
+        for entry in value.items() if isinstance(value, dict) else value:
+            _check_size(entry, depth + 1)
+    elif type(value) is int:
+        number("a value", value)
 
 
 def parse_settings(pairs: list[str] | None) -> dict[str, Any]:

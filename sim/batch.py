@@ -11,14 +11,12 @@ from qube_rt.models.parameters import pack_truth
 from qube_rt.models.prediction import LearnedModel
 from qube_rt.rt_core.errors import InputError, number
 from qube_rt.rt_core.estimator import RateFilter
-from qube_rt.rt_core.plant import PLANTS, Array
+from qube_rt.rt_core.plant import PERIODS, PLANTS, Array
 from qube_rt.rt_core.protocols import Setup
 from qube_rt.rt_core.rig import Rig
 from qube_rt.rt_core.safety import excess
 from qube_rt.sim.learned import learned_motion
 from qube_rt.sim.sensing import quantise
-
-PERIODS = (1e-4, 0.5)  # s: the shortest and the longest that is simulated
 
 
 class Batch:

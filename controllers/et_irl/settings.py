@@ -8,7 +8,7 @@ from typing import Any
 
 import numpy as np
 
-from qube_rt.rt_core.errors import InputError, number, vector
+from qube_rt.rt_core.errors import InputError, brief, number, vector
 
 MAX_WEIGHT = 1e9
 
@@ -46,12 +46,12 @@ def _side(name: str, given: Any, states: Sequence[str], sign: int) -> list[float
     entries *= len(states) if len(entries) == 1 else 1
     try:
         values = [sign * math.inf if str(entry).lower() == "none" else float(entry) for entry in entries]
-    except (TypeError, ValueError):
+    except (TypeError, ValueError, OverflowError):
         values = []
     if len(values) != len(states) or not all(sign * value >= 1e-3 for value in values):
         raise InputError(
             f"{name} needs {len(states)} numbers ({', '.join(states)}), each {sign * math.inf} for no bound "
-            f"or else at {'least' if sign > 0 else 'most'} {sign * 1e-3}, not {given!r}"
+            f"or else at {'least' if sign > 0 else 'most'} {sign * 1e-3}, not {brief(given)}"
         )
     return values
 

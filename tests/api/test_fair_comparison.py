@@ -1,6 +1,7 @@
 """Comparing without preview, and saying who looks ahead and who raises the pendulum."""
 
 import json
+import re
 import shlex
 from pathlib import Path
 
@@ -79,3 +80,11 @@ def test_the_command_that_repeats_a_trial_withholds_preview_too():
     (row,) = json.loads(done.stdout)["rows"]
     assert (row["looks_ahead"], row["raised_by"]) == (False, None)
     assert "--no-preview" in shlex.split(row["repeat"])
+
+
+def test_the_readme_gives_the_mpcs_tracking_error_both_ways():
+    options = {"task": "tracking", "trials": 20, "vary": True, "seed": 7_000_000, "workers": 1}
+    errors = [qube_rt.evaluate("koopman-mpc", preview=on, **options)[0].error for on in (True, False)]
+    readme = (Path(__file__).parents[2] / "README.md").read_text(encoding="utf-8")
+    claimed = re.search(r"([\d.]+) looking ahead; ([\d.]+) without", readme).groups()
+    assert errors == pytest.approx(list(map(float, claimed)), rel=0.05)
