@@ -1,5 +1,6 @@
 """The one estimator: rates from encoder angles."""
 
+import logging
 import math
 from collections.abc import Sequence
 from typing import Any, Generic
@@ -10,6 +11,8 @@ from numpy.typing import NDArray
 from qube_rt.rt_core.errors import InputError, number, unknown
 from qube_rt.rt_core.plant import Array, Value, wrap
 from qube_rt.rt_core.protocols import Estimator, Reading
+
+logger = logging.getLogger("qube_rt")
 
 # In rad/s. At 10 ms the default is a plain difference, which adds the least lag.
 CUTOFFS = {"default": 200.0, "quanser": 50.0}
@@ -68,16 +71,19 @@ class RateFilter(Generic[Value]):
 
 
 def make_estimator(spec: str | Estimator, period: float) -> Estimator:
+    """A cutoff beyond what the period can give is lowered with a warning, so that the log holds the true one."""
     if isinstance(spec, str):
         if spec not in CUTOFFS:
             raise unknown("estimator", spec, CUTOFFS)
+        if spec == "default":  # it asks for the least lag, which at long periods is the plain difference
+            return RateFilter[float]()
         spec = RateFilter[float](CUTOFFS[spec])
     if isinstance(spec, type) or not all(callable(getattr(spec, name, None)) for name in ("reset", "update")):
         raise InputError("an estimator is an object with the methods reset() and update(reading)")
-    # The default asks for the least lag, which at long periods is the plain difference.
-    if isinstance(spec, RateFilter) and spec.cutoff != CUTOFFS["default"] and spec.cutoff * period > 2 + 1e-9:
-        raise InputError(
-            f"at a period of {period * 1e3:g} ms the estimator's cutoff can be at most {2 / period:g} rad/s, "
-            f"which is the plain difference, not {spec.cutoff:g}. Lower it, or shorten the period"
+    if type(spec) is RateFilter and spec.cutoff * period > 2 + 1e-9:
+        logger.warning(
+            "At a period of %g ms the estimator's cutoff is %g rad/s, the plain difference, and not %g.",
+            *(period * 1e3, 2 / period, spec.cutoff),
         )
+        return RateFilter[float](2 / period)
     return spec

@@ -23,15 +23,24 @@ def test_rates_pass_through_the_wrap_and_lag_as_stated(period):
     assert x[2:] == pytest.approx([2 * (t - estimator.lag(period)), 20])
 
 
-def test_a_cutoff_that_the_period_cannot_give_is_refused():
-    options = {"fast": True, "duration": 0.5, "reference": 1, "estimator": qube_rt.RateFilter(1000)}
-    with pytest.raises(qube_rt.InputError, match="at most 200 rad/s"):
-        qube_rt.run("pid", "sim:disk", **options)
-    run = qube_rt.run("pid", "sim:disk", period=0.001, **options)
-    assert run.x[:, 1] == pytest.approx(
-        signal.lfilter(*signal.bilinear([1000, 0], [1, 1000], fs=1000), run["q_raw"])
-    )
-    assert qube_rt.run("pid", "sim:disk", fast=True, duration=0.5, period=0.02).ok
+@pytest.mark.parametrize(
+    ("estimator", "period", "cutoff", "warned"),
+    [
+        (qube_rt.RateFilter(1000), 0.01, 200, True),
+        (qube_rt.RateFilter(1000), 0.001, 1000, False),
+        (qube_rt.RateFilter(200), 0.02, 100, True),
+        ("quanser", 0.05, 40, True),
+        ("quanser", 0.01, 50, False),
+    ],
+)
+def test_the_log_holds_the_cutoff_that_was_used(estimator, period, cutoff, warned, caplog):
+    options = {"fast": True, "duration": 0.5, "reference": 1, "log": "run.mcap"}
+    run = qube_rt.load(qube_rt.run("pid", "sim:disk", period=period, estimator=estimator, **options).log)
+    assert run.header.estimator["settings"]["cutoff"] == cutoff
+    assert (f"cutoff is {cutoff} rad/s" in caplog.text) == warned
+    tustin = signal.bilinear([cutoff, 0], [1, cutoff], fs=1 / period)
+    assert run.x[:, 1] == pytest.approx(signal.lfilter(*tustin, run["q_raw"]), abs=1e-9)
+    assert qube_rt.replay(run).same
 
 
 def test_a_released_log_with_such_a_cutoff_replays_exactly():
