@@ -226,9 +226,7 @@ def _source(data: DataSpec | None, model: ModelSpec | None) -> Dataset | Physics
     if (data is None) == (model is None):
         raise InputError("give either data to fit a network to, or --model with a fitted model or a rig file")
     source = load_data(data) if data is not None else load_model(model or "")
-    if isinstance(
-        source, PhysicsModel
-    ):  # what is really true of a simulated rig is not for a trainer to know
+    if isinstance(source, PhysicsModel):  # a simulated rig's true values are hidden from a trainer
         return PhysicsModel(msgspec.structs.replace(source.rig, simulation=Simulation()))
     if not isinstance(source, Dataset | PhysicsModel | LearnedModel):
         raise InputError("this model only predicts, so nothing can be trained inside it")

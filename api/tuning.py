@@ -111,7 +111,9 @@ def tune(
                 record.repeatable = rig.simulated and not task.varies_start
             record.conditions |= candidate.fingerprints()
 
-    path = as_path(out) if out is not None else None if fast and not log else usual_path(study, label)
+    path = None if out is None else as_path(out)
+    if path is None and (log or not fast):
+        path = usual_path(study, label, earlier)
     fresh, study = study, resumed(study, path, overwrite) if path else study
     if earlier is not None:
         study.tell_earlier(earlier)

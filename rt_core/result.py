@@ -7,6 +7,7 @@ from typing import TYPE_CHECKING
 
 import numpy as np
 
+from qube_rt.rt_core.destinations import check_apart
 from qube_rt.rt_core.errors import unknown
 from qube_rt.rt_core.files import PathLike, as_path
 from qube_rt.rt_core.plant import PLANTS, Array
@@ -79,9 +80,10 @@ class Run:
         return plot_timing(self) if timing else plot_runs([self], *names)
 
     def export(self, path: PathLike, *, all_ticks: bool = False, overwrite: bool = False) -> None:
-        """Write a .csv, .npz or .mat file."""
+        """Write a .csv, .npz or .mat file, which may not be the run's own log."""
         from qube_rt.rt_core.export import export
 
+        check_apart({"the table": path}, [self.log])
         columns = self.all_ticks if all_ticks else {name: self[name] for name in self.all_ticks}
         export(columns, as_path(path), overwrite)
 

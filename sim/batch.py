@@ -1,6 +1,7 @@
 """Many simulated rigs at once, with the loop's own estimator, latency and limits."""
 
 from collections.abc import Sequence
+from contextlib import suppress
 
 import numpy as np
 from numpy.typing import ArrayLike, NDArray
@@ -17,6 +18,14 @@ from qube_rt.rt_core.rig import Rig
 from qube_rt.rt_core.safety import excess
 from qube_rt.sim.learned import learned_motion
 from qube_rt.sim.sensing import quantise
+
+
+def _finite(name: str, values: ArrayLike, shape: tuple[int, ...] | None = None) -> Array:
+    with suppress(OverflowError, TypeError, ValueError):
+        array = np.asarray(values, dtype=np.float64)
+        if np.isfinite(array).all():
+            return array if shape is None else np.broadcast_to(array, shape)
+    raise InputError(f"{name} needs finite numbers{f' that fit the shape {shape}' if shape else ''}")
 
 
 class Batch:
@@ -54,14 +63,15 @@ class Batch:
 
     def restart(self, which: NDArray[np.bool_], x0: ArrayLike) -> Array:
         """Reset only the rigs in this mask. Returns their estimated states."""
-        self.state[which], self._inputs[which], self.touched_hard_stop[which] = x0, 0.0, False
+        self.state[which] = _finite("x0", x0, self.state[which].shape)
+        self._inputs[which], self.touched_hard_stop[which] = 0.0, False
         if self._learned:
             self._learned.hidden[which] = 0.0
         return self._estimator.restart(which, self._angles(self.state))
 
     def step(self, u: ArrayLike) -> Array:
         """One period under one voltage each. Returns the estimated states, as a controller sees them."""
-        self._advance(np.broadcast_to(np.asarray(u, dtype=np.float64), len(self.state))[:, None])
+        self._advance(_finite("u", u, (len(self.state),))[:, None])
         return self._observe()
 
     def rollout(self, u: ArrayLike) -> Array:
@@ -69,15 +79,16 @@ class Batch:
 
         The estimator follows, so `step` may go on from here.
         """
+        u = _finite("u", u)
+        if u.ndim != 2 or len(u) != len(self.state):
+            raise InputError(f"u needs a row of finite voltages for each of the {len(self.state)} rigs")
         states = self._advance(u)
         for tick in range(states.shape[1])[-self._estimator.memory(self.setup.period) :]:
             self._estimator.estimate(self._angles(states[:, tick]), self.setup.period)
         return states
 
-    def _advance(self, u: ArrayLike) -> Array:
-        limits, u = self.setup.limits, np.asarray(u, dtype=np.float64)
-        if u.ndim != 2 or len(u) != len(self.state) or not np.isfinite(u).all():
-            raise InputError(f"u needs a row of finite voltages for each of the {len(self.state)} rigs")
+    def _advance(self, u: Array) -> Array:
+        limits = self.setup.limits
         u = np.ascontiguousarray(self.felt(np.clip(u, -limits.voltage, limits.voltage)))
         if self._learned:
             states = np.empty((*u.shape, self.state.shape[1]))

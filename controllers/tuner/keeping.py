@@ -8,18 +8,20 @@ from pathlib import Path
 
 from qube_rt.controllers.tuner.record import is_study
 from qube_rt.controllers.tuner.study import Study
+from qube_rt.rt_core.destinations import check_apart
 from qube_rt.rt_core.errors import InputError
-from qube_rt.rt_core.files import check_writable
+from qube_rt.rt_core.files import PathLike, check_writable
 
 logger = logging.getLogger("qube_rt")
 
 
-def usual_path(study: Study, label: str) -> Path:
-    """The first name that is free, or that holds this same study."""
+def usual_path(study: Study, label: str, earlier: PathLike | None) -> Path:
+    """The first name that is free, or that holds this same study and is not the input `earlier`."""
     stem = "-".join(filter(None, ["tuned", "".join(c for c in label if c.isalnum() or c == "-")[:40]]))
     for count in itertools.count(1):
         path = Path(f"{stem}{f'-{count}' if count > 1 else ''}.json")
         with suppress(InputError):
+            check_apart({"the study": path}, [earlier])
             if not path.exists() or not Study.load(path).record.differences(study.record):
                 break
     return path

@@ -50,6 +50,9 @@ def test_huge_integers_in_python(digits):
     refused("finite number", qube_rt.run, duration=huge)
     refused("whole number", qube_rt.run, seed=huge)
     refused("the range of kp", qube_rt.Study, {"kp": (0, huge)})
+    batch = qube_rt.Batch([qube_rt.make_rig("sim:disk")])
+    for job, values in ((batch.step, huge), (batch.rollout, [[huge]]), (batch.reset, [huge, 0])):
+        refused("finite number", job, values)
 
 
 @pytest.mark.parametrize("text", [HUGE, NESTED], ids=["huge", "nested"])

@@ -114,6 +114,7 @@ def test_python_calls_keep_their_inputs_too(inputs):
         lambda: qube_rt.run(loaded, log="policy.npz", **options),
         lambda: qube_rt.run(rig=qube_rt.make_rig("model.npz"), log="model.npz", **options),
         lambda: qube_rt.collect("rig.toml", log=Path("rig.toml").absolute(), **options),
+        lambda: qube_rt.load("log.csv").export("log.csv", overwrite=True),
         lambda: qube_rt.train_et_irl("rig.toml", log="rig.toml", **options),
     ):
         with pytest.raises(qube_rt.InputError, match="are the same file"):
@@ -174,6 +175,14 @@ def test_a_study_replaces_nothing_until_it_has_a_trial():
     assert Path("notes").read_text() == "mine"
     qube_rt.tune("pid", "sim:disk", **options)
     assert qube_rt.load_study("notes").done == 1
+
+
+def test_a_studys_usual_name_is_never_that_of_its_earlier_experiments():
+    options = {"fast": True, "log": True, "duration": 1}
+    first = qube_rt.tune("pid", "sim:disk", trials=1, **options).path
+    before = first.read_bytes()
+    second = qube_rt.tune("pid", "sim:disk", trials=2, earlier=first, **options).path
+    assert (first.read_bytes(), second.name) == (before, "tuned-pid-2.json")
 
 
 def test_keys_are_replaced_as_a_set_or_not_at_all(monkeypatch):
