@@ -6,13 +6,13 @@ from collections.abc import Callable, Iterator, Mapping
 from contextlib import contextmanager
 from functools import partial
 
-from qube_rt.connecting import check_timing, connect
+from qube_rt.connecting import LONGEST_PERIOD, check_timing, connect, input_gain
 from qube_rt.drivers.doctor.examination import CHECKS, Examination
-from qube_rt.drivers.doctor.findings import Check, Diagnosis
+from qube_rt.drivers.doctor.findings import Diagnosis
 from qube_rt.drivers.doctor.shake import Fit
+from qube_rt.drivers.startup.checks import Check
 from qube_rt.models.dataset import Dataset
 from qube_rt.models.fitting import fit_physics
-from qube_rt.models.linear import SmoothModel
 from qube_rt.rigs import RigSpec, make_rig
 from qube_rt.rt_core.errors import InputError, number
 from qube_rt.rt_core.files import PathLike, as_path, check_writable
@@ -22,7 +22,7 @@ from qube_rt.rt_core.rig import Rig
 
 logger = logging.getLogger("qube_rt")
 
-LEAST_VOLTS, LONGEST_PERIOD = 1.0, 0.02
+LEAST_VOLTS = 1.0
 UNSEEN = ("r",)  # in so small a motion
 
 
@@ -31,7 +31,7 @@ class _Physics:
         self._rig = rig
 
     def input_gain(self, parameters: Mapping[str, float]) -> float:
-        return SmoothModel(self._rig.plant, parameters).drift_and_gain(PLANTS[self._rig.plant].rest)[1]
+        return input_gain(self._rig.plant, parameters)
 
     def fit(self, run: Run) -> Fit:
         hold = [name for name in UNSEEN if name in self._rig.parameters]

@@ -7,7 +7,7 @@ from typing import Any
 
 import gymnasium
 
-from qube_rt.connecting import check_start, check_timing
+from qube_rt.connecting import check_start, check_timing, connect_simulated
 from qube_rt.remote_session import RemoteSession
 from qube_rt.rigs import MAX_SEED, RigSpec, make_rig
 from qube_rt.rt_core.connection import Connection
@@ -17,7 +17,7 @@ from qube_rt.rt_core.loop import Loop
 from qube_rt.rt_core.protocols import Setup
 from qube_rt.rt_core.record import Header, Recorder, tick_columns
 from qube_rt.rt_core.reference import make_reference
-from qube_rt.sim.driver import SimulatedDriver, connect_simulated
+from qube_rt.sim.driver import SimulatedDriver
 from qube_rt.sim.environments import BatchEnv, RigEnv, start_spread
 from qube_rt.sim.stepping import Session, SteppedLoop
 from qube_rt.sim.variation import start_state
@@ -43,7 +43,9 @@ def make_env(
     def connect(x0: list[float] | None, seed: int) -> Connection:
         actual = make_rig(chosen, vary=seed) if vary else chosen
         start = x0 or start_state(chosen.plant, seed, start_spread(setup))
-        return connect_simulated(actual, period, SimulatedDriver(actual, period, start))
+        connection = connect_simulated(actual, period, SimulatedDriver(actual, period, start))
+        connection.get_ready()
+        return connection
 
     def begin(connection: Connection) -> nullcontext[Loop]:
         recorder = Recorder(header, keep=False)

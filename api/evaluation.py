@@ -18,6 +18,7 @@ from qube_rt.recording import record_of
 from qube_rt.rigs import MAX_SEED, RigSpec, make_rig
 from qube_rt.rt_core.addresses import ANY_PORT
 from qube_rt.rt_core.bus import Bus
+from qube_rt.rt_core.causes import Cause, Stop
 from qube_rt.rt_core.contract import prepare, warm_up
 from qube_rt.rt_core.episode import LOG_FOLDER
 from qube_rt.rt_core.errors import DeviceError, InputError, number, whole_number
@@ -27,7 +28,6 @@ from qube_rt.rt_core.plant import PLANTS
 from qube_rt.rt_core.protocols import Controller, Setup
 from qube_rt.rt_core.reference import make_reference
 from qube_rt.rt_core.rig import MAX_LATENCY, Rig
-from qube_rt.rt_core.safety import Cause, Stop
 from qube_rt.rt_core.user_code import describe
 from qube_rt.running import seeded
 from qube_rt.sim.comparison import Condition, Evaluation, Row, Trial

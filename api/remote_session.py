@@ -11,11 +11,10 @@ from collections.abc import Callable
 from contextlib import ExitStack, closing
 from typing import Any
 
-import msgspec
-
 from qube_rt.connecting import connect
 from qube_rt.rt_core.addresses import ANY_PORT
 from qube_rt.rt_core.bus import Bus
+from qube_rt.rt_core.causes import Cause
 from qube_rt.rt_core.companion import Companion, receive, serve
 from qube_rt.rt_core.connection import Connection
 from qube_rt.rt_core.episode import Episode, Outputs
@@ -23,8 +22,8 @@ from qube_rt.rt_core.errors import DeviceError
 from qube_rt.rt_core.estimator import RateFilter
 from qube_rt.rt_core.reference import make_reference
 from qube_rt.rt_core.rig import Rig
-from qube_rt.rt_core.rig_file import parse_rig, rig_toml
-from qube_rt.rt_core.safety import MAX_SILENCE, Cause
+from qube_rt.rt_core.rig_file import logged_rig, rig_toml
+from qube_rt.rt_core.safety import MAX_SILENCE
 from qube_rt.running import describe_run
 from qube_rt.sim.stepping import MAY_GO_ON, Frame, SteppedLoop
 
@@ -70,7 +69,7 @@ class RemoteSession:
 
 def _prepare(settings: dict[str, Any]) -> Callable[[socket.socket], None]:
     logging.basicConfig(format="%(message)s")
-    rig = msgspec.convert(parse_rig(settings["rig"], "the rig"), Rig)
+    rig = logged_rig(settings["rig"])
     period, duration = settings["period"], settings["duration"]
     patience = MAX_SILENCE - period - 0.005
 
@@ -81,6 +80,7 @@ def _prepare(settings: dict[str, Any]) -> Callable[[socket.socket], None]:
             connection = stack.enter_context(connect(rig, period, fast=False))
 
             def at_rest(seed: int) -> Connection:
+                connection.get_ready(bus.take_commands)
                 connection.rest(connection.idle)
                 return connection
 

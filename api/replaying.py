@@ -6,6 +6,7 @@ import pkgutil
 import tempfile
 from collections.abc import Mapping
 from contextlib import ExitStack, closing
+from dataclasses import replace
 from functools import partial
 from pathlib import Path
 from typing import Any
@@ -27,8 +28,7 @@ from qube_rt.rt_core.preview import WithoutPreview
 from qube_rt.rt_core.protocols import Controller, Setup
 from qube_rt.rt_core.reference import ReferenceSpec, make_reference, recorded_reference
 from qube_rt.rt_core.result import Run
-from qube_rt.rt_core.rig import Rig
-from qube_rt.rt_core.rig_file import parse_rig
+from qube_rt.rt_core.rig_file import logged_rig
 from qube_rt.rt_core.user_code import describe
 from qube_rt.running import seeded
 from qube_rt.steering import OfferSpec, controllers_on_offer
@@ -53,7 +53,9 @@ def replay(
         raise InputError("this run kept no ticks. Replay its log instead")
     if not run.summary.ticks:
         raise InputError("no controller had authority in this run, so there is nothing to replay")
-    setup = Setup.of(msgspec.convert(parse_rig(header.rig, "the log's rig"), Rig), header.period)
+    setup = homed = Setup.of(logged_rig(header.rig), header.period)
+    if asked := header.narrowed_from:
+        setup = replace(homed, limits=msgspec.structs.replace(homed.limits, arm=asked[0], hard_stop=asked[1]))
     trajectory = (
         recorded_reference(header.reference, ticks["t"], ticks["reference"])
         if reference is None
@@ -80,8 +82,10 @@ def replay(
                     warm_up(each, setup, trajectory)
             except Exception as error:
                 raise InputError(f"the controller failed in its warm-up: {describe(error)}") from error
+        for each in offered.values() if asked else ():
+            prepare(each, homed)
         with closing(Panel(offered)) as panel:
-            return core.replay(run, panel, setup, trajectory)
+            return core.replay(run, panel, homed, trajectory)
 
 
 class _Logged:

@@ -12,7 +12,7 @@ from qube_rt.rt_core.errors import InputError, number, unknown, whole_number
 from qube_rt.rt_core.files import PathLike, as_path
 from qube_rt.rt_core.log_reader import is_log
 from qube_rt.rt_core.plant import PLANTS
-from qube_rt.rt_core.rig import Rig
+from qube_rt.rt_core.rig import MAX_TRAVEL, Rig
 from qube_rt.rt_core.rig_file import amend, read_rig_file
 from qube_rt.rt_core.store import is_stored
 from qube_rt.sim.variation import varied
@@ -35,7 +35,7 @@ SERIAL_NAMES: dict[str, tuple[str, str | None]] = {
 }
 DRIVERS = NAMES | SERIAL_NAMES
 DATASHEET = "datasheet"
-MAX_TRAVEL, MAX_SPEED = 2.7, 320.0  # rad and rad/s: past any reported hard stop, and the motor's rating
+MAX_SPEED = 320.0  # rad/s: the motor's rating
 SERVO3_MOTOR = {"Rm": 7.5, "km": 0.0422}
 
 
@@ -119,16 +119,18 @@ def _from_file(path: Path, driver: str | None) -> Rig:
         what = "a log" if is_log(path) else "a trained file or a data set"
         raise InputError(f"{path} is {what}, where a rig file is needed. `qube fit physics` makes one")
     settings = read_rig_file(path)
-    driver_is_named = bool(driver) or "driver" in settings
+    named = set(settings)
     own_driver, plant = str(settings.pop("driver", "sim")), settings.pop("plant", None)
     try:
         rig = _built_in(own_driver, plant)
         if driver and (moved := _built_in(driver, rig.plant)).driver != rig.driver:
             # Hardware has defaults of its own. A twin keeps those of the hardware that it stands in for.
             rig = amend(rig, {"driver": "sim", "card": "0"}) if moved.simulated else moved
-            settings.pop("card", None)
+            # A fitted file names no driver, and keeps the card of the rig that its data came from.
+            if "driver" in named or not _suits(rig.driver, str(settings.get("card", ""))):
+                settings.pop("card", None)
         rig = amend(rig, settings)
-        if rig.reversed and not driver_is_named:
+        if rig.reversed and not (driver or named & {"driver", "parameters"}):
             raise InputError(
                 '`reversed` is for hardware, and no driver is named. Add a line such as driver = "qube2", '
                 f"or use qube2:{path}, or sim:{path} to simulate it"
@@ -137,6 +139,13 @@ def _from_file(path: Path, driver: str | None) -> Rig:
         return amend(rig, {"simulation": {"model": model}})
     except InputError as error:
         raise InputError(f"{path}: {error}") from None
+
+
+def _suits(driver: str, card: str) -> bool:
+    """A Qube's card is a number, and a bridge's is a port."""
+    if driver == "serial":
+        return bool(card) and not card.isdigit() and not card.startswith(QLABS_HOST)
+    return card.isdigit() and driver.startswith("qube")
 
 
 def _check(rig: Rig) -> None:
@@ -168,3 +177,10 @@ def _check(rig: Rig) -> None:
         check_parameters(rig.plant, changed)
     if rig.simulation.equations != "own" and rig.plant != "link":
         raise InputError("only the link's equations can be replaced")
+    for fault in rig.simulation.faults:
+        if rig.plant != "furuta" and fault.kind in ("frozen_pendulum", "reversed_pendulum", "off_centre"):
+            raise InputError(f"the fault {fault.kind} is for the pendulum, not the {rig.plant}")
+        if fault.at is None and (rig.plant == "link" or rig.simulation.model):
+            raise InputError(
+                f"give the fault {fault.kind} a time `at`. Only the equations of a Qube have a start-up to fail"
+            )

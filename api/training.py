@@ -29,6 +29,7 @@ from qube_rt.models.network import NetworkModel
 from qube_rt.models.physics import PhysicsModel
 from qube_rt.models.prediction import LearnedModel
 from qube_rt.rigs import MAX_SEED, RigSpec, make_rig
+from qube_rt.rt_core.causes import Cause
 from qube_rt.rt_core.destinations import check_apart, kept_apart
 from qube_rt.rt_core.errors import DeviceError, InputError, QubeError, number, unknown, whole_number
 from qube_rt.rt_core.files import PathLike, as_path, check_writable
@@ -36,7 +37,6 @@ from qube_rt.rt_core.parallel import count_workers, spread
 from qube_rt.rt_core.result import Interrupted
 from qube_rt.rt_core.rig import Limits, Simulation
 from qube_rt.rt_core.rig_file import amend, rig_toml
-from qube_rt.rt_core.safety import Cause
 from qube_rt.rt_core.shell import shell_words
 from qube_rt.rt_core.store import About, Stored, check_fits, load_stored
 from qube_rt.running import run

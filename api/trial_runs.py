@@ -12,9 +12,11 @@ import msgspec
 import numpy as np
 from msgspec.structs import replace
 
+from qube_rt.connecting import connect_simulated
 from qube_rt.controllers.raising import raised_by
 from qube_rt.recording import record_of, trained_files
 from qube_rt.rt_core.bus import Bus
+from qube_rt.rt_core.causes import Stop
 from qube_rt.rt_core.connection import Connection
 from qube_rt.rt_core.contract import prepare, signals_of
 from qube_rt.rt_core.episode import Episode, Outputs
@@ -24,10 +26,9 @@ from qube_rt.rt_core.preview import WatchedPreview, WithheldPreview
 from qube_rt.rt_core.protocols import Controller, Observation, Setup
 from qube_rt.rt_core.record import Header, tick_columns
 from qube_rt.rt_core.rig import Rig
-from qube_rt.rt_core.safety import Stop
 from qube_rt.running import describe_run, seeded
 from qube_rt.sim.comparison import Condition, Trial
-from qube_rt.sim.driver import SimulatedDriver, connect_simulated
+from qube_rt.sim.driver import SimulatedDriver
 from qube_rt.sim.trials import Plan, judge, plan_trial, was_raised
 from qube_rt.sim.variation import varied
 
@@ -52,6 +53,9 @@ class Contestant:
     @property
     def signals(self) -> Mapping[str, float]:
         return signals_of(self._law)
+
+    def prepare(self, setup: Setup) -> None:
+        prepare(self._law, setup)
 
     def reset(self) -> None:
         self._law.reset()

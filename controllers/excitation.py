@@ -11,7 +11,6 @@ from qube_rt.controllers.pid import Pid
 from qube_rt.controllers.swingup import SwingUp
 from qube_rt.rt_core.errors import number, unknown
 from qube_rt.rt_core.protocols import Observation, Setup
-from qube_rt.rt_core.safety import FROZEN_TIME, FROZEN_VOLTS
 
 SIGNALS = ("mix", "sine", "chirp", "noise", "free")
 AMPLITUDES = {"mix": 5.0, "sine": 5.0, "chirp": 3.0, "noise": 4.0, "free": 5.0}
@@ -51,7 +50,7 @@ class Excitation:
         self._random = np.random.default_rng([self.seed, self._resets])
         self._segments = self._plan()
         self._began, self._length, self._resting = 0.0, -math.inf, False
-        self._calm_from = self._stuck_for = self._angle = 0.0
+        self._calm_from = 0.0
         self.signals = {"resting": 0.0}
 
     def step(self, obs: Observation) -> float:
@@ -65,11 +64,6 @@ class Excitation:
         self._calm_from = obs.t + CALMING_TIME if whirling else self._calm_from
         u = 0.0 if self._resting or obs.t < self._calm_from else self._law(obs, obs.t - self._began)
         u = max(-self._most, min(self._most, u))
-        # The pendulum's pull can happen to balance the motor, which would pass for a frozen encoder. A blip frees it.
-        stuck = obs.reading.angles[0] == self._angle and abs(obs.last_u) > FROZEN_VOLTS
-        self._angle, self._stuck_for = obs.reading.angles[0], self._stuck_for + obs.period if stuck else 0.0
-        if self._pendulum and self._stuck_for > FROZEN_TIME / 4:
-            u = 0.0
         return self._keep_clear(obs.x.tolist(), obs.last_u, u)
 
     def _plan(self) -> Iterator[tuple[float, Law]]:

@@ -7,11 +7,11 @@ from typing import ClassVar
 from qube_rt.controllers.clearance import KeepClear
 from qube_rt.controllers.lqr import Lqr
 from qube_rt.controllers.pumping import RANGES, Pumping
-from qube_rt.models.dynamics import GRAVITY
 from qube_rt.models.linear import SmoothModel
 from qube_rt.rt_core.contract import as_number, prepare, signals_of
 from qube_rt.rt_core.errors import InputError
 from qube_rt.rt_core.live import ANY
+from qube_rt.rt_core.plant import GRAVITY
 from qube_rt.rt_core.protocols import Controller, Observation, Setup
 from qube_rt.rt_core.summary import UPRIGHT
 

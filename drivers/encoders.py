@@ -15,46 +15,71 @@ RADIANS_PER_COUNT = math.tau / COUNTS_PER_TURN
 STILL_COUNTS = 2  # peak to peak
 STILL_TIME = 1.0  # s: longer than one swing, so that a turning point does not pass for rest
 STILL_TIMEOUT = 30.0
+MARK = 100  # counts
 
 
 class NotStill(DeviceError):
     """The rig never came to rest."""
 
 
-class Signs:
-    """From a Qube's raw counts and volts to Quanser's conventions."""
+class Encoders:
+    """From a Qube's raw counts and volts to Quanser's conventions. Both encoders are followed, even for the disk.
+
+    `counts` are the card's own, summed as differences wrapped to 16 bits: immune to 24- and 32-bit wraps and to
+    jumps of 2¹⁶ counts. `first` are those at opening.
+    """
 
     def __init__(self, rig: Rig) -> None:
-        self.joints = len(PLANTS[rig.plant].joints)
+        self._joints = len(PLANTS[rig.plant].joints)
         # The pendulum's conventions negate the voltage and the arm; the disk's negate nothing.
-        driven = -1.0 if self.joints == 2 else 1.0
+        driven = -1.0 if self._joints == 2 else 1.0
         usual = {"motor": driven, "arm": driven, "pendulum": 1.0}
-        self.motor, self._arm, self._pendulum = (
+        self.motor_sign, self._arm, self._pendulum = (
             -sign if part in rig.reversed else sign for part, sign in usual.items()
         )
-
-    def angles(self, counts: Sequence[int], zero: Sequence[int]) -> tuple[float, ...]:
-        arm = self._arm * (counts[0] - zero[0]) * RADIANS_PER_COUNT
-        if self.joints == 1:
-            return (arm,)
-        return arm, math.pi + self._pendulum * (counts[1] - zero[1]) * RADIANS_PER_COUNT
-
-
-class Counters:
-    """Sums differences wrapped to 16 bits: immune to 24- and 32-bit wraps and to jumps of 2¹⁶ counts."""
-
-    def __init__(self) -> None:
-        self._raw: list[int] = []
-        self._totals: list[int] = []
+        self.counts: list[int] = []
+        self.first, self.zero = self.counts, [0, 0]
 
     def update(self, raw: Sequence[int]) -> list[int]:
-        raw = list(raw)
-        self._totals = [
-            total + (now - before + 0x8000) % 0x10000 - 0x8000
-            for total, now, before in zip(self._totals or [0] * len(raw), raw, self._raw or raw, strict=True)
+        """Returns the counts of the plant's own joints."""
+        self.counts = [
+            count + counts_apart(now, count) for now, count in zip(raw, self.counts or raw, strict=True)
         ]
-        self._raw = raw
-        return self._totals
+        self.first = self.first or self.counts
+        return self.counts[: self._joints]
+
+    def take_zero(self, sample: Callable[[], Sequence[int]], period: float) -> None:
+        """`sample` blocks for one period, and calls `update`."""
+        self.zero = [*counts_at_rest(sample, period), *self.counts[self._joints :]]
+
+    @property
+    def angles(self) -> tuple[float, ...]:
+        arm = self._arm * (self.counts[0] - self.zero[0]) * RADIANS_PER_COUNT
+        return (arm,) if self._joints == 1 else (arm, math.pi + self.swing)
+
+    @property
+    def swing(self) -> float:
+        """The pendulum's angle from hanging."""
+        return self._pendulum * (self.counts[1] - self.zero[1]) * RADIANS_PER_COUNT
+
+    @property
+    def marked(self) -> bool:
+        """Whether the pendulum hangs at a count that no reset would leave."""
+        return abs(math.remainder(self.zero[1], COUNTS_PER_TURN)) > MARK
+
+    def angle_of(self, count: int) -> float:
+        return self._arm * counts_apart(count, self.zero[0]) * RADIANS_PER_COUNT
+
+    def count_of(self, angle: float) -> int:
+        return self.zero[0] + round(self._arm * angle / RADIANS_PER_COUNT)
+
+    def move_zero(self, angle: float) -> None:
+        """From now on the arm reads 0 where it has read `angle`."""
+        self.zero[0] = self.count_of(angle)
+
+
+def counts_apart(count: int, other: int) -> int:
+    return (count - other + 0x8000) % 0x10000 - 0x8000
 
 
 def counts_at_rest(sample: Callable[[], Sequence[int]], period: float) -> list[int]:
@@ -67,7 +92,7 @@ def counts_at_rest(sample: Callable[[], Sequence[int]], period: float) -> list[i
             if all(high - low <= STILL_COUNTS for low, high in spans):
                 return [(low + high) // 2 for low, high in spans]
             if tick + 1 == window.maxlen:
-                logger.warning("Waiting for the rig to be still. Centre the arm, and steady the pendulum.")
+                logger.warning("Waiting for the rig to be still. Steady the pendulum.")
     swinging = any(high - low > STILL_COUNTS for low, high in spans[1:])
     raise NotStill(
         f"the {'swinging pendulum' if swinging else 'rig'} was still moving after {STILL_TIMEOUT:g} s, "

@@ -20,11 +20,11 @@ class Outputs:
         self._sdk, self._card = sdk, card
         self._first, self._leds = channels(0), channels(11000, 11001, 11002)
         self._volts = doubles(0.0)
-        self._enabled = self.watchdog_running = self._expired = False
+        self._enabled = self.watchdog_running = self._expired = self.checking = False
 
     def enable(self, watchdog: bool) -> None:
         self._write_volts(0.0)
-        self.show(GREEN)
+        self.show(YELLOW if self.checking else GREEN)
         self._expired = False
         self.watchdog_running = watchdog and self._start_watchdog()
         self._write_amplifier(1)

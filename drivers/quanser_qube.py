@@ -1,13 +1,15 @@
 """The Qube over Quanser's SDK. None of this has met a real device: see docs/hardware.md."""
 
+import secrets
 import time
 from contextlib import suppress
 from dataclasses import dataclass
 
-from qube_rt.drivers.encoders import Counters, Signs, counts_at_rest
+from qube_rt.drivers.encoders import MARK, Encoders
 from qube_rt.drivers.quanser_power import RED, YELLOW, Outputs, power_switch
-from qube_rt.drivers.quanser_sdk import bits, call, channels, doubles, int32s, load_sdk, open_card
+from qube_rt.drivers.quanser_sdk import attempt, bits, call, channels, doubles, int32s, load_sdk, open_card
 from qube_rt.rt_core.errors import DeviceError
+from qube_rt.rt_core.plant import COUNTS_PER_TURN, PLANTS
 from qube_rt.rt_core.protocols import Reading, Status
 from qube_rt.rt_core.rig import Rig
 
@@ -41,10 +43,9 @@ class QuanserQube:
 
     def __init__(self, rig: Rig, period: float) -> None:
         self._model, self._period = CARDS[rig.driver], period
-        self._signs = Signs(rig)
-        joints = self._signs.joints
-        self._current, self._raw, self._flags = doubles(0.0), int32s(*[0] * joints), bits(0, 0, 0)
-        self._counters = Counters()
+        self.encoders, self.checking = Encoders(rig), False
+        self.move_zero = self.encoders.move_zero
+        self._current, self._raw, self._flags = doubles(0.0), int32s(0, 0), bits(0, 0, 0)
         self._overflows = 0
         self._enabled = self._stale_flags = False
         self._task = None
@@ -54,14 +55,29 @@ class QuanserQube:
         try:
             self._outputs.cut()
             self._outputs.show(YELLOW)
-            self._start_sampling(joints)
-            self._zero = counts_at_rest(self._sample, period)
+            self._start_sampling(len(PLANTS[rig.plant].joints) if self._model.virtual else 2)
+            self.encoders.take_zero(self._sample, period)
             self.start()
         except BaseException:
             self.close()
             raise
 
+    @property
+    def swing(self) -> float:
+        return self.encoders.swing
+
+    def mark(self) -> None:
+        """At rest: shift the pendulum's count at random, so that the next program can tell if the card was reset."""
+        encoders, before = self.encoders, self._sample()[1]
+        shift = 2 * MARK + secrets.randbelow(COUNTS_PER_TURN - 4 * MARK)
+        with suppress(AttributeError):
+            attempt(self._sdk, self._card.set_encoder_counts, channels(1), 1, int32s(self._raw[1] + shift))
+        self._sample()  # it may date from before the shift
+        if abs(self._sample()[1] - before - shift) < MARK:
+            encoders.zero[1] += shift
+
     def enable(self) -> bool:
+        self._outputs.checking = self.checking
         self._outputs.enable(watchdog=not self._model.virtual)
         self._enabled = True
         return self._outputs.watchdog_running
@@ -81,18 +97,18 @@ class QuanserQube:
         return periods, max(lateness, 0.0)
 
     def read(self, periods: int) -> Reading:
-        angles = self._signs.angles(self._counts, self._zero)
-        return Reading(angles, self._signs.motor * self._current[0], periods * self._period, self._status())
+        current = self.encoders.motor_sign * self._current[0]
+        return Reading(self.encoders.angles, current, periods * self._period, self._status())
 
     def write(self, u: float) -> None:
         self._stale_flags = self._outputs.watchdog_has_expired(ask=False)  # this write powers it again
-        self._outputs.write(self._signs.motor * u)
+        self._outputs.write(self.encoders.motor_sign * u)
 
     def disable(self) -> None:
         self._enabled = False
         self._outputs.cut()
         with suppress(DeviceError):
-            self._outputs.show(RED)
+            self._outputs.show(YELLOW if self.checking else RED)
 
     def close(self) -> None:
         """Each step is tried, whatever became of the one before."""
@@ -136,5 +152,4 @@ class QuanserQube:
             < 1
         ):
             raise DeviceError("the Qube stopped sampling. Check its power and USB cable")
-        self._counts = self._counters.update(self._raw)
-        return self._counts
+        return self.encoders.update(self._raw)

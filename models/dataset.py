@@ -10,10 +10,11 @@ import numpy as np
 from numpy.typing import NDArray
 
 from qube_rt.models import smoothing
+from qube_rt.rt_core.causes import RIG_FAULTS, Cause
 from qube_rt.rt_core.errors import InputError, number
 from qube_rt.rt_core.plant import PLANTS, Array
 from qube_rt.rt_core.result import Run
-from qube_rt.rt_core.safety import FROZEN_TIME, Cause, Mode
+from qube_rt.rt_core.safety import Mode
 from qube_rt.rt_core.store import About, Storable, Stored
 from qube_rt.rt_core.tables import Table
 
@@ -23,7 +24,7 @@ KIND = "data set"
 MIN_EPISODE_ROWS = 10
 MAX_ROWS = 50_000_000
 BLOCK_TIME = 10.0  # s: the longest piece that a split deals out
-_UNTRUSTED = (Cause.FROZEN_ENCODER, Cause.STALL, Cause.AMPLIFIER_FAULT, Cause.LATE)
+DOUBTED_TIME = 0.5  # s before a fault is named, in which it may have begun
 
 
 @dataclass(frozen=True)
@@ -142,9 +143,10 @@ class Dataset(Storable):
         good = ticks["mode"] != Mode.OFF
         notes = [f"{name}: {run.summary.detail}"] if run.summary.cause is Cause.CUT_OFF else []
         for event in run.events:
-            if event.cause in _UNTRUSTED:
-                good &= (t < event.t - 5 * FROZEN_TIME) | (t > event.t + 2 * period)
-                notes.append(f"{name}: left out the 0.5 s before it stopped ({event.cause})")
+            if event.cause in RIG_FAULTS or event.cause is Cause.LATE:
+                sound_from = event.t + 2 * period if event.cause is Cause.LATE else math.inf
+                good &= (t < event.t - DOUBTED_TIME) | (t > sound_from)
+                notes.append(f"{name}: left out the {DOUBTED_TIME:g} s before it stopped ({event.cause})")
         angles = np.column_stack([ticks[f"{joint}_raw"] for joint in run.plant.joints])
         whole = cls(run.plant.name, period, angles, ticks["u"], np.array([0, len(t)]), (name,), tuple(notes))
         return whole.take(unbroken(good, np.diff(t) > 1.5 * period))

@@ -10,10 +10,9 @@ from typing import TypeAlias
 import numpy as np
 
 from qube_rt.models.compiled import compiled, inlined
-from qube_rt.rt_core.plant import Array
+from qube_rt.rt_core.plant import GRAVITY, Array
 
 FURUTA, DISK, LINK, UMLAUFT = range(4)
-GRAVITY = 9.81
 MAX_SUBSTEP = 0.0025
 STICKING_TIME = 0.004  # dry friction halts a slow joint within about this long, and then holds it
 RESTITUTION = 0.3

@@ -8,6 +8,7 @@ import msgspec
 import zmq
 
 from qube_rt.rt_core.addresses import ANY_PORT, QUEUE_MESSAGES, shared_addresses
+from qube_rt.rt_core.causes import Cause, Stop
 from qube_rt.rt_core.commands import Command, StopRun
 from qube_rt.rt_core.companion import Companion
 from qube_rt.rt_core.errors import DeviceError, InputError
@@ -16,7 +17,6 @@ from qube_rt.rt_core.protocols import Setup
 from qube_rt.rt_core.realtime import hurry_telemetry
 from qube_rt.rt_core.record import Header
 from qube_rt.rt_core.registry import announce
-from qube_rt.rt_core.safety import Cause, Stop
 
 if TYPE_CHECKING:
     from qube_rt.rt_core.steering import Steering
@@ -33,6 +33,7 @@ class Bus:
         shared = shared_addresses(address) if key else None
         self._episodes = 0
         self._stop: Stop | None = None
+        self._steering: Steering | None = None
         with ExitStack() as undo:
             context = zmq.Context()
             undo.callback(context.destroy, linger=100)
@@ -64,7 +65,7 @@ class Bus:
         self._about = {field: getattr(header, field) for field in _ANNOUNCED}
         self._about |= {"controller": header.controller.get("name"), "limits": setup.limits}
         self._tell({"episode": {"number": self._episodes, "setup": msgspec.to_builtins(setup)}})
-        return self._take_commands()
+        return self.take_commands()
 
     def end(self) -> None:
         self._tell({"episode": None})
@@ -76,7 +77,7 @@ class Bus:
         if self._ticks % self._announce_every == 0:  # for those who joined late
             self._announce()
         self._ticks += 1
-        return self._take_commands()
+        return self.take_commands()
 
     def close(self) -> None:
         self._undo.close()
@@ -90,8 +91,8 @@ class Bus:
         self._publish(b"run", msgspec.json.encode({"seq": self._announcements, **self._about, **state}))
         self._announcements += 1
 
-    def _take_commands(self) -> Stop | None:
-        """At most a stop and one other, since the gateway waits for each answer."""
+    def take_commands(self) -> Stop | None:
+        """At most a stop and one other, since the gateway waits for each answer. Returns any stop so far."""
         lines = self._gateway.lines()
         if lines is None:
             self._stop = self._stop or Stop(Cause.BUS_LOST, "the process that takes commands died")

@@ -1,12 +1,13 @@
 """An open rig, with what outlives one episode on it."""
 
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Collection, Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass, field
 
+from qube_rt.rt_core.faults.detector import Detector
 from qube_rt.rt_core.guard import Guard
 from qube_rt.rt_core.protocols import Driver, Pacer, Reading, Setup
-from qube_rt.rt_core.safety import Brake, Heat
+from qube_rt.rt_core.safety import Brake, Heat, Safety
 
 RESTED = 0.5  # share of the heat limit
 REST_MOTION, REST_TIME, REST_TIMEOUT = 0.1, 0.7, 30.0  # within this many rad for this many s; or give up
@@ -22,6 +23,25 @@ class Connection:
     guard: Guard | None = None
     heat: Heat = field(default_factory=Heat)
     protection: str = ""  # what cuts the motor of a real rig that has no guard
+    tests_off: Collection[str] | None = None  # None where the fault detector does not apply
+    rest_angle: float = 0.0  # to which the cable pulls the arm
+    # What is still to be done before a controller gets power. It may narrow the limits in `setup`.
+    start_up: Callable[[Callable[[], object]], None] | None = None
+    faulty: bool = False  # a part has failed, so the arm's zero may be wrong
+
+    def __post_init__(self) -> None:
+        self.limits_asked = self.setup.limits
+
+    def get_ready(self, called_off: Callable[[], object] = lambda: False) -> None:
+        """Before each episode. The rig may move, until `called_off` gives something true."""
+        if self.start_up:
+            self.start_up(called_off)
+
+    def safety(self) -> Safety:
+        """A new safety layer, for one spell of power."""
+        setup, rest = self.setup, self.rest_angle
+        detector = None if self.tests_off is None else Detector(setup, self.tests_off, rest)
+        return Safety(setup, self.brake, self.heat, detector, rest)
 
     @contextmanager
     def powered(self) -> Iterator[str]:

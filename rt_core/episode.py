@@ -8,8 +8,11 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import TYPE_CHECKING
 
+from msgspec.structs import replace
+
+from qube_rt.rt_core.causes import Cause
 from qube_rt.rt_core.connection import Connection
-from qube_rt.rt_core.contract import warm_up
+from qube_rt.rt_core.contract import prepare, warm_up
 from qube_rt.rt_core.interrupts import stop_on_signals
 from qube_rt.rt_core.log_writer import LogFile, LoggerProcess, claim_log_name
 from qube_rt.rt_core.loop import Loop
@@ -18,11 +21,12 @@ from qube_rt.rt_core.panel import Panel
 from qube_rt.rt_core.protocols import Controller, Estimator
 from qube_rt.rt_core.realtime import collect_young_garbage, real_time
 from qube_rt.rt_core.record import Event, Header, Recorder
-from qube_rt.rt_core.reference import Reference
+from qube_rt.rt_core.reference import Reference, check_reach
 from qube_rt.rt_core.registry import live_runs
 from qube_rt.rt_core.rehearsal import rehearsal
 from qube_rt.rt_core.result import Interrupted, Run
-from qube_rt.rt_core.safety import Cause, Mode
+from qube_rt.rt_core.rig_file import logged_rig, rig_toml
+from qube_rt.rt_core.safety import Mode
 from qube_rt.rt_core.steering import Steering
 
 if TYPE_CHECKING:
@@ -31,6 +35,11 @@ if TYPE_CHECKING:
 logger = logging.getLogger("qube_rt")
 
 LOG_FOLDER = Path("runs")
+MANY_MISSED, FEW_TICKS = 0.05, 100
+MISSED = (
+    "The run missed %.0f %% of its ticks, so it did not keep its period. Lighten the controller, "
+    "close other programs or lengthen the period. `qube doctor` checks this computer's timing."
+)
 
 
 @dataclass(frozen=True)
@@ -42,6 +51,10 @@ class Outputs:
     bus: "Bus | None" = None
     keep: bool = True
     watcher: Callable[[str], AbstractContextManager[object]] | None = None
+
+    def called_off(self) -> bool:
+        """Between episodes: whether a stop has come over the bus."""
+        return bool(self.bus and self.bus.take_commands())
 
 
 class _Sweeper:
@@ -68,18 +81,26 @@ class Episode:
         self.loop = Loop(rig, estimator, reference, header.duration or float("inf"), self._recorder)
 
     def run(self, controller: Controller, resume: bool = False) -> Run:
-        """Run a prepared controller; a Panel takes commands.
+        """Start the rig up if need be, and run a prepared controller; a Panel takes commands.
 
         Raises Interrupted, once all is safe, if a signal ended it.
         """
+        laws = controller.offered.values() if isinstance(controller, Panel) else [controller]
+        rig = self._rig
+        try:
+            for law in laws if self._live else ():
+                warm_up(law, rig.setup, self._reference)
+        except (Exception, SystemExit) as error:
+            self.loop.fail("in its warm-up, before the motor was on, the controller", error)
+        else:
+            rig.get_ready(self._outputs.called_off)
+            if rig.setup.limits != rig.limits_asked:
+                check_reach(self._reference, rig.setup.limits.arm)
+                for law in laws:
+                    prepare(law, rig.setup)
+            self.loop.renew_safety()
         if isinstance(controller, Panel):
-            self._steering = Steering(controller, self.loop, self._rig, self._recorder)
-        if self._live:
-            try:
-                for each in controller.offered.values() if isinstance(controller, Panel) else [controller]:
-                    warm_up(each, self._rig.setup, self._reference)
-            except (Exception, SystemExit) as error:
-                self.loop.fail("in its warm-up, before the motor was on, the controller", error)
+            self._steering = Steering(controller, self.loop, rig, self._recorder)
         with self as loop:
             while loop.safety.mode is Mode.CONTROL:
                 loop.run(controller)
@@ -99,6 +120,7 @@ class Episode:
                 rig.idle()
             if bus and self._outputs.watcher:
                 stack.enter_context(self._outputs.watcher(bus.address))
+            self._record_limits()
             self._open_log(stack)
             if bus:
                 recorder.sinks.append(bus)
@@ -126,6 +148,16 @@ class Episode:
         if error is None:
             self.result = Run(recorder.header, recorder.flush(), recorder.events, recorder.tally, self._log)
             self.result.error = self.loop.error
+            if (missed := self.loop.missed) > MANY_MISSED * max(
+                recorder.t / recorder.header.period, FEW_TICKS
+            ):
+                logger.warning(MISSED, 100 * missed / (recorder.t / recorder.header.period + 1))
+
+    def _record_limits(self) -> None:
+        header, asked, limits = self._recorder.header, self._rig.limits_asked, self._rig.setup.limits
+        if header.rig and limits != asked:
+            header.rig = rig_toml(replace(logged_rig(header.rig), limits=limits))
+            header.narrowed_from = asked.arm, asked.hard_stop
 
     def _open_log(self, stack: ExitStack) -> None:
         recorder, wanted = self._recorder, self._outputs.log

@@ -1,8 +1,9 @@
 """Reading users' files, and writing results without losing anything."""
 
 import os
+import zlib
 from collections.abc import Callable, Collection, Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from contextvars import ContextVar
 from pathlib import Path
 from typing import TypeAlias
@@ -23,10 +24,21 @@ def as_path(name: PathLike) -> Path:
 
 
 def state_folder() -> Path:
-    """Where this user's live runs and motor heat are noted."""
+    """Where this user's live runs, and the state of each card, are noted."""
     folder = Path(os.environ.get("QUBE_RT_STATE") or platformdirs.user_state_dir("qube-rt"))
     folder.mkdir(parents=True, exist_ok=True)
     return folder
+
+
+def note_path(subject: str, card: str) -> Path:
+    return state_folder() / f"{subject}-{zlib.crc32(card.encode()):08x}"
+
+
+def notes_on(subject: str) -> list[Path]:
+    """For all cards."""
+    with suppress(OSError):
+        return list(state_folder().glob(f"{subject}-*"))
+    return []
 
 
 @contextmanager

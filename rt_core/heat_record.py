@@ -1,11 +1,10 @@
 """A real motor's heat, remembered from one program to the next."""
 
 import time
-import zlib
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
 
-from qube_rt.rt_core.files import state_folder
+from qube_rt.rt_core.files import note_path
 from qube_rt.rt_core.rig import CONTINUOUS_AMPS
 from qube_rt.rt_core.safety import Heat
 
@@ -15,7 +14,7 @@ IN_USE = "in use"
 @contextmanager
 def remembered_heat(motor: str) -> Iterator[Heat]:
     """A program that was killed left no figure, so the motor is then taken to be at its limit."""
-    path = state_folder() / f"heat-{zlib.crc32(motor.encode()):08x}"
+    path = note_path("heat", motor)
     heat = Heat()
     with suppress(OSError, ValueError):
         heat.level = CONTINUOUS_AMPS**2 if (note := path.read_text()) == IN_USE else float(note)

@@ -16,12 +16,12 @@ import numpy as np
 from mcap.opcode import Opcode
 from mcap.writer import MCAP0_MAGIC
 
+from qube_rt.rt_core.causes import Cause
 from qube_rt.rt_core.errors import InputError
 from qube_rt.rt_core.files import PathLike, as_path, check_format, check_readable
 from qube_rt.rt_core.plant import PERIODS, PLANTS
 from qube_rt.rt_core.record import LOG_FORMAT, Event, Header, tick_columns
 from qube_rt.rt_core.result import Run
-from qube_rt.rt_core.safety import Cause
 from qube_rt.rt_core.summary import Tally
 
 MAX_BYTES = 16_000_000_000

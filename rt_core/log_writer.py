@@ -13,11 +13,12 @@ from typing import Any
 import msgspec
 from mcap.writer import Writer
 
+from qube_rt.rt_core.causes import Cause, Stop
 from qube_rt.rt_core.companion import Companion, receive, serve
 from qube_rt.rt_core.errors import DeviceError, InputError
 from qube_rt.rt_core.files import scratch_beside
 from qube_rt.rt_core.record import Event, Header
-from qube_rt.rt_core.safety import Cause, Mode, Stop
+from qube_rt.rt_core.safety import Mode
 
 FLUSH_INTERVAL = 0.05
 SYNC_INTERVAL = 2.0

@@ -7,13 +7,14 @@ from typing import TypeVar
 
 import numpy as np
 
+from qube_rt.rt_core.causes import LIMIT_TRIPS, RIG_FAULTS, Cause, Stop
 from qube_rt.rt_core.connection import Connection
 from qube_rt.rt_core.contract import as_number, signal_values
 from qube_rt.rt_core.errors import DeviceError, InputError
 from qube_rt.rt_core.protocols import Controller, Estimator, Observation, Reading
 from qube_rt.rt_core.record import Event, Recorder
 from qube_rt.rt_core.reference import Reference
-from qube_rt.rt_core.safety import LIMIT_TRIPS, MAX_SILENCE, Cause, Mode, Safety, Stop
+from qube_rt.rt_core.safety import MAX_SILENCE, Mode
 from qube_rt.rt_core.user_code import describe
 
 Given = TypeVar("Given")
@@ -31,7 +32,7 @@ class Loop:
         duration: float,
         recorder: Recorder,
     ) -> None:
-        self._rig, self._setup, self._pacer = connection, connection.setup, connection.pacer
+        self._rig, self._pacer = connection, connection.pacer
         self._estimator, self.reference, self._recorder = estimator, reference, recorder
         self.interrupted_by: str | None = None
         self.error: BaseException | None = None
@@ -51,10 +52,11 @@ class Loop:
                 self.act(request)
 
     def sense(self) -> Observation:
-        periods, self._lateness = self._pacer.wait()
+        periods, lateness = self._pacer.wait()
         self._woke_at = self._pacer.now()
         self._reading = reading = self._rig.driver.read(periods)
         self._missed = periods - 1 if self._tick >= 0 else 0
+        self._lateness = lateness + self._missed * self._setup.period  # since the first deadline that passed
         self._tick += 1 + self._missed
         self.missed += self._missed
         self._t = t = round(self._tick * self._setup.period, 9)
@@ -194,6 +196,7 @@ class Loop:
     def record_stops(self) -> None:
         stops, self._stops_recorded = self.safety.stops[self._stops_recorded :], len(self.safety.stops)
         for stop in stops:
+            self._rig.faulty |= stop.cause in RIG_FAULTS
             self._recorder.event(Event(self._t, "stop", stop.cause, stop.detail))
 
     def _ending(self) -> Stop | None:
@@ -202,5 +205,5 @@ class Loop:
         return self._asked_to_stop or (Stop(Cause.FINISHED, "") if self._t >= self._end else None)
 
     def renew_safety(self) -> None:
-        self.safety = Safety(self._setup, self._rig.brake, self._rig.heat)
+        self._setup, self.safety = self._rig.setup, self._rig.safety()
         self._stops_recorded = 0

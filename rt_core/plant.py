@@ -13,6 +13,7 @@ Value = TypeVar("Value", float, Array)
 
 PERIODS = (1e-4, 0.5)  # s: the shortest and the longest that any loop has
 COUNTS_PER_TURN = 2048
+GRAVITY = 9.81
 
 
 @dataclass(frozen=True)

@@ -10,10 +10,10 @@ from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 from matplotlib.lines import Line2D
 
+from qube_rt.rt_core.causes import Cause
 from qube_rt.rt_core.errors import InputError, unknown
 from qube_rt.rt_core.files import check_writable, replacing
 from qube_rt.rt_core.plant import Array
-from qube_rt.rt_core.safety import Cause
 from qube_rt.rt_core.thinning import thinned
 
 if TYPE_CHECKING:

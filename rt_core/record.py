@@ -7,8 +7,8 @@ from typing import Any, Literal, Protocol
 import msgspec
 import numpy as np
 
+from qube_rt.rt_core.causes import Cause, Stop
 from qube_rt.rt_core.plant import PLANTS, Array, Plant
-from qube_rt.rt_core.safety import Cause, Stop
 from qube_rt.rt_core.summary import Tally
 
 LOG_FORMAT = 1
@@ -37,6 +37,9 @@ class Header(msgspec.Struct, kw_only=True):
     clock: str = "virtual"
     driver: str = "sim"
     rig: str = ""  # as a rig file
+    narrowed_from: tuple[float, float] | None = (
+        None  # `arm` and `hard_stop`, if homing narrowed them in `rig`
+    )
     controller: dict[str, Any] = msgspec.field(default_factory=dict)
     offered: dict[str, dict[str, Any]] = msgspec.field(default_factory=dict)  # the others, by their names
     reference: dict[str, Any] = msgspec.field(default_factory=dict)

@@ -134,6 +134,7 @@ def replay(run: Run, panel: Panel, setup: Setup, reference: Reference) -> Replay
         if asked[tick]:
             replayed[tick] = loop.ask(panel, observation)
         loop.act(logged["u_request"] if asked[tick] else 0.0)
+        loop.safety.applied = logged["u"]  # the fault detector may have probed
         if loop.error:
             break
         for event in after.get(logged["t"], ()):

@@ -7,12 +7,12 @@ from typing import TYPE_CHECKING
 
 import numpy as np
 
+from qube_rt.rt_core.causes import ASKED_FOR, LIMIT_TRIPS, RIG_FAULTS, Cause, Stop
 from qube_rt.rt_core.destinations import check_apart
 from qube_rt.rt_core.errors import unknown
 from qube_rt.rt_core.files import PathLike, as_path
 from qube_rt.rt_core.plant import PLANTS, Array
 from qube_rt.rt_core.record import Event, Header
-from qube_rt.rt_core.safety import ASKED_FOR, LIMIT_TRIPS, Cause, Stop
 from qube_rt.rt_core.summary import Tally
 
 if TYPE_CHECKING:
@@ -89,10 +89,10 @@ class Run:
 
 
 def _outcome(events: list[Event]) -> Stop:
-    """The first stop since the run last resumed, unless a fault followed an ending that was asked for."""
+    """Of the stops since the run last resumed: a fault of the rig, else one not asked for, else the first."""
     events = events[max((i for i, event in enumerate(events) if event.kind == "resume"), default=0) :]
     stops = [Stop(event.cause, event.detail) for event in events if event.cause]
-    return next((stop for stop in stops if stop.cause not in ASKED_FOR), stops[0])
+    return min(stops, key=lambda stop: (stop.cause not in RIG_FAULTS, stop.cause in ASKED_FOR))
 
 
 class Interrupted(KeyboardInterrupt):

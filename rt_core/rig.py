@@ -1,9 +1,9 @@
 """What a rig is: its driver, parameters and limits, and for a simulated one its hidden truth."""
 
 import math
-from typing import Literal
+from typing import Literal, TypeAlias
 
-from msgspec import Struct, field
+from msgspec import Struct, field, structs
 
 from qube_rt.rt_core.errors import InputError, number, unknown, whole_number
 from qube_rt.rt_core.plant import COUNTS_PER_TURN, PLANTS
@@ -11,6 +11,10 @@ from qube_rt.rt_core.plant import COUNTS_PER_TURN, PLANTS
 AMPLIFIER_VOLTS = 15.0
 CONTINUOUS_AMPS = 0.5
 MAX_LATENCY = 0.1
+MAX_TRAVEL = 2.7  # rad: past any reported hard stop
+ARM_SHARE, NEAR_ENOUGH = 0.8, 0.02  # of the hard stop's angle; rad by which that may be off
+
+FaultTest: TypeAlias = Literal["pulse", "arm_encoder", "pendulum_encoder", "contact", "current", "braking"]
 
 
 class Table(Struct, frozen=True, forbid_unknown_fields=True):
@@ -35,6 +39,13 @@ class Limits(Table, frozen=True):
         if self.hard_stop < math.inf and self.arm >= self.hard_stop:
             raise InputError(f"limits.arm ({self.arm:g}) must lie inside hard_stop ({self.hard_stop:g})")
 
+    def within(self, reach: float) -> "Limits":
+        """Narrowed for an arm that can go only this far each way."""
+        if reach >= self.hard_stop - NEAR_ENOUGH:
+            return self
+        stop = round(reach, 2)
+        return structs.replace(self, hard_stop=stop, arm=min(self.arm, round(ARM_SHARE * stop, 2)))
+
 
 class Push(Table, frozen=True):
     """A torque in N m on one joint of a simulated rig, from time `at`."""
@@ -50,14 +61,35 @@ class Push(Table, frozen=True):
         number("a push's duration", self.duration, 0)
 
 
-class Fault(Table, frozen=True):
-    """A failure of a simulated rig, from time `at`."""
+class Fault(Table, frozen=True, kw_only=True, omit_defaults=True):
+    """A failure of a simulated rig, from time `at`. With no `at` it is there when the rig is opened."""
 
-    at: float
-    kind: Literal["amplifier", "stall", "frozen_encoder", "lost_device"]
+    at: float | None = None
+    kind: Literal[
+        "amplifier",
+        "stall",
+        "lost_device",
+        "frozen_encoder",
+        "frozen_pendulum",
+        "slipping_encoder",
+        "dead_motor",
+        "reversed_motor",
+        "reversed_arm",
+        "reversed_pendulum",
+        "wrong_module",
+        "off_centre",
+    ]
+    size: float | None = None  # counts a second of a slip; rad off centre
 
     def __post_init__(self) -> None:
-        number("a fault's at", self.at, 0)
+        if self.at is not None:
+            number("a fault's at", self.at, 0)
+            if self.kind in ("wrong_module", "off_centre"):
+                raise InputError(f"the fault {self.kind} is there from the start, so it takes no `at`")
+        if self.kind in ("slipping_encoder", "off_centre"):
+            number(f"the size of the fault {self.kind}", self.size, -1e5, 1e5)
+        elif self.size is not None:
+            raise InputError(f"the fault {self.kind} has no size")
 
 
 class Change(Table, frozen=True):
@@ -102,11 +134,15 @@ class Rig(Table, frozen=True):
     card: str = "0"
     simulation: Simulation = Simulation()
     reversed: tuple[Literal["motor", "arm", "pendulum"], ...] = ()  # what a real rig has the other way round
+    homing: bool = True  # without it, a real arm's zero is where it rests
+    tests_off: tuple[FaultTest, ...] = ()
 
     def __post_init__(self) -> None:
         if self.plant not in PLANTS:
             raise unknown("plant", self.plant, PLANTS)
         number("latency", self.latency, 0, MAX_LATENCY)
+        if "pulse" in self.tests_off and self.homing and self.plant == "furuta":
+            raise InputError("homing relies on the pulse. To turn that off, set homing = false too")
         if PLANTS[self.plant].input_unit == "V":
             number("limits.voltage", self.limits.voltage, 0.1, AMPLIFIER_VOLTS)
 

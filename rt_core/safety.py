@@ -4,9 +4,11 @@ import enum
 import math
 from collections.abc import Sequence
 from dataclasses import dataclass
-from typing import NamedTuple, Protocol
+from typing import Protocol
 
+from qube_rt.rt_core.causes import Cause, Stop
 from qube_rt.rt_core.estimator import RateFilter
+from qube_rt.rt_core.faults.detector import Detector
 from qube_rt.rt_core.plant import Value, wrap
 from qube_rt.rt_core.protocols import Reading, Setup, Status
 from qube_rt.rt_core.rig import Limits
@@ -14,48 +16,18 @@ from qube_rt.rt_core.rig import Limits
 MAX_SILENCE = 0.05  # s without a write
 HEAT_WINDOW = 10.0  # s
 LEAST_CURRENT = 0.75  # share of what the voltage implies, counted as heat even if the sensor reads less
-FROZEN_VOLTS, FROZEN_TIME = 2.0, 0.1
 # The card warns of a stall whenever the arm is slow above 5 V, as at each reversal of a swing-up.
 STALL_WARNING_TIME = 0.3
 MAX_BRAKING_TIME = 2.0
 QUIET_SPEED, QUIET_SWING, QUIET_TIME = 0.7, 0.5, 0.3  # rad/s, rad from hanging, s
+RETREAT, RETURN_RATE = 1.0, 6.0  # rad by which the arm backs away from what it has met; 1/s
+FARTHEST = 0.67  # share of the hard stop's angle, past which no retreat goes and no cable's rest is believed
 
 
 class Mode(enum.IntEnum):
     CONTROL = 0
     BRAKING = 1
     OFF = 2
-
-
-class Cause(enum.StrEnum):
-    """Why a run ended. These words are stored in logs."""
-
-    FINISHED = "finished"
-    INTERRUPTED = "interrupted"
-    STOP_COMMAND = "stop_command"
-    CONTROLLER_ERROR = "controller_error"
-    ARM_LIMIT = "arm_limit"
-    SPEED_LIMIT = "speed_limit"
-    OVERHEAT = "overheat"
-    LATE = "late"
-    AMPLIFIER_FAULT = "amplifier_fault"
-    STALL = "stall"
-    FROZEN_ENCODER = "frozen_encoder"
-    DEVICE_LOST = "device_lost"
-    LOG_FAILED = "log_failed"
-    GUARD_LOST = "guard_lost"
-    BUS_LOST = "bus_lost"
-    KILLED = "killed"
-    CUT_OFF = "cut_off"
-
-
-ASKED_FOR = (Cause.FINISHED, Cause.STOP_COMMAND, Cause.INTERRUPTED)
-LIMIT_TRIPS = (Cause.ARM_LIMIT, Cause.SPEED_LIMIT, Cause.OVERHEAT)  # after which a long job may go on
-
-
-class Stop(NamedTuple):
-    cause: Cause
-    detail: str
 
 
 class Brake(Protocol):
@@ -84,21 +56,32 @@ class Heat:
         self.level += (current * current - self.level) * -math.expm1(-dt / HEAT_WINDOW)
 
 
-class Safety:
-    """Estimates rates for itself, because a user may have replaced the loop's estimator."""
+def release_range(rest: float, hard_stop: float) -> tuple[float, float]:
+    """Where the arm may be let go. Its cable swings it as far past `rest` again, which must be short of a stop."""
+    rest = max(-FARTHEST * hard_stop, min(FARTHEST * hard_stop, rest))
+    return 2 * rest - hard_stop, 2 * rest + hard_stop
 
-    def __init__(self, setup: Setup, brake: Brake, heat: Heat) -> None:
+
+class Safety:
+    """Estimates rates for itself, because a user may have replaced the loop's estimator.
+
+    `rest` is the angle to which the cable pulls the arm.
+    """
+
+    def __init__(
+        self, setup: Setup, brake: Brake, heat: Heat, detector: Detector | None, rest: float
+    ) -> None:
         self.mode = Mode.CONTROL
         self.stops: list[Stop] = []
         self.applied = 0.0
-        self._limits, self._brake, self._heat = setup.limits, brake, heat
-        self._frozen_volts = FROZEN_VOLTS if setup.plant.input_unit == "V" else math.inf
+        self._limits, self._brake, self._heat, self._detector = setup.limits, brake, heat, detector
         self._back_emf = setup.parameters.get("km", 0.0)
         self._least_conductance = LEAST_CURRENT / setup.parameters.get("Rm", math.inf)
+        self._release_range = release_range(rest, setup.limits.hard_stop)
         self._estimator = RateFilter[float]()
         self.x = list(setup.plant.rest)
         self._angle = math.nan
-        self._rate = self._frozen_for = self._stalling_for = self._braking_for = self._quiet_for = 0.0
+        self._rate = self._stalling_for = self._braking_for = self._quiet_for = 0.0
 
     @property
     def heat(self) -> float:
@@ -110,9 +93,11 @@ class Safety:
         if self.mode is Mode.CONTROL:
             self.mode = Mode.BRAKING
             self.stops.append(Stop(cause, detail))
+            if cause is Cause.FINISHED and self._detector:
+                self._detector.prove_arm()
 
     def cut(self, cause: Cause, detail: str) -> None:
-        """Go to 0 V at once: the encoders or the amplifier cannot be trusted to brake."""
+        """Go to 0 V at once: the rig cannot be trusted to brake."""
         if self.mode is not Mode.OFF:
             self.mode = Mode.OFF
             self.stops.append(Stop(cause, detail))
@@ -122,6 +107,12 @@ class Safety:
             self.cut(Cause.DEVICE_LOST, f"the rig gave a reading that is not a number: {reading}")
             return
         self._watch_device(reading)
+        if (
+            self._detector
+            and self.mode is not Mode.OFF
+            and (fault := self._detector.watch(reading, self.applied, self.mode is Mode.BRAKING))
+        ):
+            self._respond(fault)
         self.x = self._estimator.estimate(reading.angles, reading.dt)
         self._angle, self._rate = self.x[0], self.x[len(reading.angles)]
         implied = (self.applied - self._back_emf * self._rate) * self._least_conductance
@@ -141,18 +132,32 @@ class Safety:
             elif self._brake.reach(self.x, self.applied, u) > self._brake.allowed:
                 motion = f"{self._angle:+.2f} rad and {self._rate:+.1f} rad/s"
                 self.stop(Cause.ARM_LIMIT, f"the arm was heading for its hard stop, at {motion}")
-        if self.mode is Mode.BRAKING:
-            u = max(-limit, min(limit, self._brake.voltage(self._angle, self._rate)))
-        self.applied = 0.0 if self.mode is Mode.OFF else u
+        if self._detector and self._detector.arm.probe is not None:
+            u = self._detector.arm.probe
+        elif self.mode is Mode.BRAKING:
+            u = self._braking_voltage()
+        self.applied = 0.0 if self.mode is Mode.OFF else max(-limit, min(limit, u))
         return self.applied
 
+    def _respond(self, fault: Stop) -> None:
+        """A fault is named even if it comes while braking, and braking then starts afresh."""
+        if fault.cause is Cause.BRAKING_FAILED:
+            self.cut(*fault)
+        else:
+            self.mode, self._braking_for, self._quiet_for = Mode.BRAKING, 0.0, 0.0
+            self.stops.append(fault)
+
+    def _braking_voltage(self) -> float:
+        angle, rate, detector = self._angle, self._rate, self._detector
+        if detector and not detector.arm_trusted:
+            angle, rate = angle + detector.arm.unseen.angle, rate + detector.arm.unseen.rate
+        elif detector and (side := detector.contact.side):  # the stops are not where they were thought to be
+            goal = max(side * detector.contact.place - RETREAT, -FARTHEST * self._limits.hard_stop)
+            return self._brake.voltage(0.0, rate + RETURN_RATE * (angle - side * goal))
+        low, high = self._release_range
+        return self._brake.voltage(angle, rate + RETURN_RATE * (angle - max(low, min(high, angle))))
+
     def _watch_device(self, reading: Reading) -> None:
-        if reading.angles[0] != self._angle:
-            self._frozen_for = 0.0
-        elif abs(self.applied) > self._frozen_volts:
-            self._frozen_for += reading.dt
-        if _reached(self._frozen_for, FROZEN_TIME):
-            self.cut(Cause.FROZEN_ENCODER, "the arm gave no count under power. Check that it turns freely")
         if not (status := reading.status):
             self._stalling_for = 0.0
             return
@@ -179,7 +184,9 @@ class Safety:
     def _watch_braking(self, reading: Reading) -> None:
         # A raised pendulum is about to throw the arm, however still the arm is now.
         raised = any(abs(wrap(alpha - math.pi)) > QUIET_SWING for alpha in reading.angles[1:])
-        self._quiet_for = 0.0 if raised or abs(self._rate) > QUIET_SPEED else self._quiet_for + reading.dt
+        unsure = self._detector and not self._detector.believes_rest
+        restless = raised or unsure or abs(self._rate) > QUIET_SPEED
+        self._quiet_for = 0.0 if restless else self._quiet_for + reading.dt
         self._braking_for += reading.dt
         if _reached(self._quiet_for, QUIET_TIME) or _reached(self._braking_for, MAX_BRAKING_TIME):
             self.mode = Mode.OFF

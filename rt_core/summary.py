@@ -6,8 +6,9 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from qube_rt.rt_core.plant import Array
-from qube_rt.rt_core.safety import Cause, Mode, Stop
+from qube_rt.rt_core.causes import Cause, Stop
+from qube_rt.rt_core.plant import Array, wrap
+from qube_rt.rt_core.safety import Mode
 
 UPRIGHT = 0.1  # rad
 STEADY_TIME = 3.0  # s
@@ -57,6 +58,10 @@ class Tally:
     def __init__(self, columns: Sequence[str], period: float) -> None:
         self._index = {name: index for index, name in enumerate(columns)}
         self._pendulum = columns[1:3] == ("theta", "alpha")
+        # The encoders' own angles, since the state may come from a user's estimator.
+        self._angles = [index for name, index in self._index.items() if name.endswith("_raw")][
+            : 1 + self._pendulum
+        ]
         self._period = period
         self._tail = np.empty((0, len(columns)))
         self._lateness, self._busy = _Durations(), _Durations()
@@ -71,14 +76,14 @@ class Tally:
         self._missed += int(rows[:, index["missed"]].sum())
         self._lateness.add(rows[:, index["lateness"]])
         self._busy.add(rows[:, index["busy"]])
-        self._peak = float(np.fmax.reduce(np.abs(rows[:, 1]), initial=self._peak))
+        self._peak = float(np.fmax.reduce(np.abs(rows[:, self._angles[0]]), initial=self._peak))
         rows = rows[rows[:, index["mode"]] == Mode.CONTROL]
         self._ticks += len(rows)
         self._clamped += int(np.count_nonzero(rows[:, index["u"]] != rows[:, index["u_request"]]))
         window = max(1, round(STEADY_TIME / self._period))
         self._tail = np.concatenate([self._tail, rows[-window:]])[-window:]
         if self._pendulum:
-            if (fallen := np.flatnonzero(~(np.abs(rows[:, 2]) < UPRIGHT))).size:
+            if (fallen := np.flatnonzero(~(np.abs(wrap(rows[:, self._angles[1]])) < UPRIGHT))).size:
                 self._upright_since, rows = None, rows[fallen[-1] + 1 :]
             if self._upright_since is None and len(rows):
                 self._upright_since = float(rows[0, 0])
@@ -95,8 +100,8 @@ class Tally:
             duration=round(float(tail[-1, 0]) + self._period, 9) if len(tail) else 0.0,
             ticks=self._ticks,
             catch_time=self._upright_since,
-            steady_alpha=rms(tail[:, 2]) if self._pendulum else None,
-            steady_error=rms(tail[:, 1] - tail[:, self._index["reference"]]),
+            steady_alpha=rms(wrap(tail[:, self._angles[1]])) if self._pendulum else None,
+            steady_error=rms(tail[:, self._angles[0]] - tail[:, self._index["reference"]]),
             steady_u=rms(tail[:, self._index["u"]]),
             peak_angle=self._peak,
             clamped=self._clamped,

@@ -18,7 +18,7 @@ from qube_rt.scripts import options
 from qube_rt.scripts.run import INTERRUPTED, STOPPED
 
 if TYPE_CHECKING:
-    from qube_rt.drivers.doctor.findings import Check
+    from qube_rt.drivers.startup.checks import Check
 
 ANSWER_TIME = 300.0  # s
 LABELS = {"pass": "ok", "fail": "FAIL", "skip": "--"}

@@ -9,6 +9,7 @@ from contextlib import suppress
 import typer
 
 from qube_rt.rt_core.errors import InputError, QubeError
+from qube_rt.rt_core.files import notes_on
 from qube_rt.scripts import (
     collect,
     ctl,
@@ -67,6 +68,11 @@ def main() -> None:
         ):  # so that a long job saves what it has, as after Ctrl-C
             signal.signal(number, signal.default_int_handler)
     try:
+        if notes_on("powered"):  # the imports would slow every command
+            from qube_rt.drivers.quanser_qube import POWER_SWITCH
+            from qube_rt.rt_core.guard import turn_off_abandoned_motors
+
+            turn_off_abandoned_motors(POWER_SWITCH)
         app(prog_name="qube")
     except (QubeError, OSError) as error:
         with suppress(OSError):  # the terminal may be gone

@@ -9,9 +9,9 @@ from typing import TYPE_CHECKING, Any, NamedTuple
 
 import msgspec
 
+from qube_rt.rt_core.causes import Cause, Stop
 from qube_rt.rt_core.files import PathLike, as_path, check_writable, replacing
 from qube_rt.rt_core.plant import Plant
-from qube_rt.rt_core.safety import Cause, Stop
 from qube_rt.sim.trials import Figures
 
 if TYPE_CHECKING:

@@ -1,46 +1,57 @@
 """The simulated rig, behind the same interface as the real one."""
 
 import math
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from typing import Literal
 
 import numpy as np
+from msgspec.structs import replace
 
 from qube_rt.models import dynamics
-from qube_rt.models.brake import ModelBrake
-from qube_rt.models.parameters import pack_truth
-from qube_rt.rt_core.connection import Connection
+from qube_rt.models.parameters import default_rig, pack_truth
 from qube_rt.rt_core.errors import DeviceError, InputError
-from qube_rt.rt_core.pacing import DeadlinePacer, VirtualPacer
 from qube_rt.rt_core.plant import PLANTS
-from qube_rt.rt_core.protocols import Reading, Setup, Status
+from qube_rt.rt_core.protocols import Reading
 from qube_rt.rt_core.rig import Push, Rig
 from qube_rt.rt_core.safety import MAX_SILENCE
+from qube_rt.sim.faults import Faults
 from qube_rt.sim.learned import learned_motion
 from qube_rt.sim.sensing import quantise
 
-_STATUS = {"amplifier": Status.AMPLIFIER_FAULT, "stall": Status.STALL}
+USUAL_WORK = 0.1  # of a period. A write this soon counts as part of the rig's latency, so that runs repeat
 
 
 class SimulatedDriver:
-    """`state` and `touched_hard_stop` are the truth, for judging a run. No controller sees them."""
+    """`state` and `touched_hard_stop` are the truth, for judging a run. No controller sees them.
+
+    In real time, set `clock`: a voltage then acts as late as it was written.
+    """
 
     def __init__(self, rig: Rig, period: float, x0: Sequence[float] | None = None) -> None:
+        self._joints = len(PLANTS[rig.plant].joints)
+        off_centre = sum(fault.size or 0.0 for fault in rig.simulation.faults if fault.kind == "off_centre")
+        if any(fault.kind == "wrong_module" for fault in rig.simulation.faults):
+            rig, x0 = _with_the_other_module(rig), None
         self.state = np.array(PLANTS[rig.plant].rest if x0 is None else x0, dtype=np.float64)
-        self.touched_hard_stop = False
-        self.u = 0.0
+        self.state[0] += off_centre
+        self.touched_hard_stop = self.checking = False
+        self.u = self.swing = 0.0
+        self.clock: Callable[[], float] | None = None
         self._simulation, self._period, self._latency = rig.simulation, period, rig.true_latency
         self._hard_stop = rig.limits.hard_stop
-        self._kind, self._p = pack_truth(rig)
-        self._changes = [(at, pack_truth(rig, changed)[1]) for at, changed in rig.changed_parameters]
-        self._inputs = np.zeros(dynamics.input_memory(self._latency, period))
-        self._offsets = (0.0, rig.simulation.alpha_offset)[: len(self.state) // 2]
+        (self._kind, self._p), *later = (
+            pack_truth(rig, true | {"theta0": true.get("theta0", 0.0) + off_centre})
+            for _, true in [(0.0, rig.true_parameters), *rig.changed_parameters]
+        )
+        self._changes = [(at, p) for (at, _), (_, p) in zip(rig.changed_parameters, later, strict=True)]
+        self._inputs = np.zeros(dynamics.input_memory(self._latency + period, period))
+        self._offsets = [-off_centre, rig.simulation.alpha_offset][: len(self.state) // 2]
         self._patience = math.inf if rig.simulation.strict_timing else max(MAX_SILENCE, period)
         self._learned = learned_motion(rig, period, 1)
         self._enabled = self._started = False
         self._ticks = 0
-        self._pushes = list(rig.simulation.pushes)
-        self._reading: Reading | None = None
+        self._pushes, self._faults = list(rig.simulation.pushes), Faults(rig.simulation.faults)
+        self._read_at = self._delay = self._earlier_u = 0.0
         # Load the compiled code now, not in the first tick.
         dynamics.step(self._kind, self._p, self.state.copy(), self._inputs, 0.0, 0.0, period, 1.0, 0.0, 0.0)
         dynamics.motor_current(self._kind, self._p, 0.0, 0.0)
@@ -51,30 +62,43 @@ class SimulatedDriver:
 
     def read(self, periods: int) -> Reading:
         """The first reading is of the starting state."""
-        if periods * self._period > self._patience + 1e-9:
-            periods = 1  # a stall that would stop a real rig only pauses this one
+        if periods * self._period - self._delay > self._patience + 1e-9:
+            # A stall of the host, which would stop a real rig, only pauses this one.
+            periods = 1 + int(self._delay / self._period)
         if self._started:
             self.advance(periods)
         self._started = True
+        if self.clock:
+            self._read_at = self.clock()
         state, counts = self.state.tolist(), self._simulation.counts_per_turn
-        angles = tuple(
-            [quantise(q + offset, counts) for q, offset in zip(state, self._offsets, strict=False)]
-        )
-        current = dynamics.motor_current(self._kind, self._p, self.u, state[len(angles)])
-        reading = Reading(angles, current, periods * self._period)
-        self._reading = self._with_faults(reading) if self._simulation.faults else reading
-        return self._reading
+        angles = [quantise(q + offset, counts) for q, offset in zip(state, self._offsets, strict=False)]
+        u = self.u * self._faults.motor_gain
+        current = dynamics.motor_current(self._kind, self._p, u, state[len(angles)])
+        if not self._simulation.faults:
+            self.swing = angles[-1] - math.pi if len(angles) == 2 else 0.0
+            return Reading(tuple(angles), current, periods * self._period)
+        both = Reading((*angles, math.pi)[:2], current, periods * self._period)
+        reading = self._faults.apply(both, self._ticks * self._period)
+        self.swing = reading.angles[1] - math.pi
+        return reading._replace(angles=reading.angles[: self._joints])
 
     def write(self, u: float) -> None:
         if not math.isfinite(u):
             raise DeviceError(f"refused to write {u}")
-        self.u = float(u) if self._enabled else 0.0
+        self._earlier_u, self.u = self.u, float(u) if self._enabled else 0.0
+        if self.clock and self._started:
+            delay = self.clock() - self._read_at
+            self._delay = delay if delay > USUAL_WORK * self._period else 0.0
 
     def disable(self) -> None:
-        self._enabled, self.u = False, 0.0
+        self._enabled, self.u, self._delay = False, 0.0, 0.0
 
     def close(self) -> None:
         self.disable()
+
+    def move_zero(self, angle: float) -> None:
+        """From now on the first joint reads 0 where it has read `angle`."""
+        self._offsets[0] -= angle
 
     def push(self, torque: float, duration: float, on: Literal["arm", "pendulum"]) -> None:
         """From now. It replaces a push that is under way, other than the rig file's."""
@@ -84,13 +108,17 @@ class SimulatedDriver:
 
     def advance(self, periods: int) -> None:
         for _ in range(periods):
-            if self._learned:
-                self.touched_hard_stop |= bool(self._learned.step(self.state[None], self.u)[0])
+            u, delay = (self._earlier_u, 0.0) if self._delay >= self._period else (self.u, self._delay)
+            if self._learned:  # it takes one voltage a period, so it gets the mean
+                u += (self._earlier_u - u) * delay / self._period
+                self.touched_hard_stop |= bool(
+                    self._learned.step(self.state[None], u * self._faults.motor_gain)[0]
+                )
             else:
-                self._integrate()
-            self._ticks += 1
+                self._integrate(u * self._faults.motor_gain, self._latency + delay)
+            self._ticks, self._delay = self._ticks + 1, max(self._delay - self._period, 0.0)
 
-    def _integrate(self) -> None:
+    def _integrate(self, u: float, latency: float) -> None:
         on_arm = on_pendulum = 0.0
         start = self._ticks * self._period
         while self._changes and start > self._changes[0][0] - 1e-9:
@@ -103,24 +131,14 @@ class SimulatedDriver:
             else:
                 on_arm += torque
         self.touched_hard_stop |= dynamics.step(
-            *(self._kind, self._p, self.state, self._inputs, self.u),
-            *(self._latency, self._period, self._hard_stop, on_arm, on_pendulum),
+            *(self._kind, self._p, self.state, self._inputs, u),
+            *(latency, self._period, self._hard_stop, on_arm, on_pendulum),
         )
 
-    def _with_faults(self, reading: Reading) -> Reading:
-        for fault in self._simulation.faults:
-            if self._ticks * self._period < fault.at - 1e-9:
-                continue
-            if fault.kind == "lost_device":
-                raise DeviceError("the simulated rig was unplugged")
-            if fault.kind != "frozen_encoder":
-                reading = reading._replace(status=reading.status | _STATUS[fault.kind])
-            elif self._reading:
-                reading = reading._replace(angles=(self._reading.angles[0], *reading.angles[1:]))
-        return reading
 
-
-def connect_simulated(rig: Rig, period: float, driver: SimulatedDriver, fast: bool = True) -> Connection:
-    setup = Setup.of(rig, period)
-    pacer = VirtualPacer() if fast else DeadlinePacer(period)
-    return Connection(setup, driver, pacer, ModelBrake(setup), rig.simulation.strict_timing)
+def _with_the_other_module(rig: Rig) -> Rig:
+    """The default disk in place of the pendulum, or the reverse."""
+    other = default_rig("disk" if rig.plant == "furuta" else "furuta")
+    return replace(
+        other, latency=rig.true_latency, simulation=replace(rig.simulation, parameters={}, changes=())
+    )

@@ -11,10 +11,10 @@ from gymnasium.vector import AutoresetMode, VectorEnv
 from gymnasium.vector.utils import batch_space
 from numpy.typing import NDArray
 
+from qube_rt.rt_core.causes import Cause
 from qube_rt.rt_core.errors import InputError, unknown, whole_number
 from qube_rt.rt_core.protocols import Setup
 from qube_rt.rt_core.rig import Rig
-from qube_rt.rt_core.safety import Cause
 from qube_rt.sim import task
 from qube_rt.sim.batch import Batch
 from qube_rt.sim.stepping import Frame, Session

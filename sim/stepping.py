@@ -5,10 +5,11 @@ from collections.abc import Callable
 from contextlib import AbstractContextManager, ExitStack
 from typing import NamedTuple, Protocol
 
+from qube_rt.rt_core.causes import LIMIT_TRIPS, RIG_FAULTS, Cause
 from qube_rt.rt_core.connection import Connection
 from qube_rt.rt_core.estimator import RateFilter
 from qube_rt.rt_core.loop import Loop
-from qube_rt.rt_core.safety import LIMIT_TRIPS, Cause, Mode
+from qube_rt.rt_core.safety import Mode
 
 MAY_GO_ON = (Cause.FINISHED, Cause.LATE, *LIMIT_TRIPS)  # after any other, a real rig is not powered again
 
@@ -81,7 +82,10 @@ class SteppedLoop:
             with loop.surviving_the_device():
                 self._episode.close()
             # The first fault, if there was one.
-            cause, detail = min(loop.safety.stops, key=lambda stop: stop.cause in MAY_GO_ON)
+            stops = loop.safety.stops
+            cause, detail = min(
+                stops, key=lambda stop: (stop.cause not in RIG_FAULTS, stop.cause in MAY_GO_ON)
+            )
             self._frame = self._frame._replace(cause=str(cause), detail=detail)
 
     def fault(self) -> Frame | None:

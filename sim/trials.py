@@ -8,12 +8,13 @@ import numpy as np
 from msgspec.structs import replace
 from numpy.typing import NDArray
 
+from qube_rt.rt_core.causes import Cause
 from qube_rt.rt_core.errors import InputError, unknown
 from qube_rt.rt_core.plant import Array
 from qube_rt.rt_core.reference import Reference, lines_through, make_reference
 from qube_rt.rt_core.result import Run
 from qube_rt.rt_core.rig import Push, Rig
-from qube_rt.rt_core.safety import Cause, Mode
+from qube_rt.rt_core.safety import Mode
 from qube_rt.rt_core.summary import STEADY_TIME, UPRIGHT
 from qube_rt.sim.variation import start_state
 

@@ -12,7 +12,7 @@ from parts import FailsAt
 import qube_rt
 import qube_rt.connecting
 from qube_rt.catalog import BUILT_IN
-from qube_rt.rt_core.safety import Cause
+from qube_rt.rt_core.causes import Cause
 from qube_rt.sim.driver import SimulatedDriver
 
 RUNS = int(os.environ.get("QUBE_FAULT_RUNS", "60"))

@@ -11,6 +11,7 @@ from qube_rt.controllers.lifted import RELEASE
 from qube_rt.controllers.pid import Pid
 from qube_rt.controllers.tuner.costs import Cost, Scoring
 from qube_rt.models.friction import Friction
+from qube_rt.rt_core.causes import ASKED_FOR, LIMIT_TRIPS, Cause
 from qube_rt.rt_core.connection import Connection
 from qube_rt.rt_core.contract import prepare
 from qube_rt.rt_core.episode import Episode, Outputs
@@ -20,7 +21,6 @@ from qube_rt.rt_core.protocols import Controller, Observation, Setup
 from qube_rt.rt_core.record import Header
 from qube_rt.rt_core.reference import Reference, make_reference
 from qube_rt.rt_core.result import Run
-from qube_rt.rt_core.safety import ASKED_FOR, LIMIT_TRIPS, Cause
 
 BAD_TRIALS = (*LIMIT_TRIPS, Cause.CONTROLLER_ERROR)  # any other stop ends the study
 RAISING_TIME, RAISING_SHARE = 4.0, 0.4  # s, and at most this share of a trial, left unscored for a swing-up
@@ -65,8 +65,9 @@ class Bench:
 
     def settle(self, rig: Connection) -> bool:
         """Bring a real rig to rest near its zero, so that trials start alike. False if told to stop."""
+        rig.get_ready(self.outputs.called_off)
         rig.rest(rig.idle)
-        if abs(angle := rig.idle().angles[0]) <= CENTRED[rig.setup.plant.name]:
+        if abs((angle := rig.idle().angles[0]) - rig.rest_angle) <= CENTRED[rig.setup.plant.name]:
             return True
         law = Centring(angle)
         prepared = Prepared(law, prepare(law, rig.setup), {"name": "centring"}, {})

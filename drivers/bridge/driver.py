@@ -6,7 +6,7 @@ import statistics
 
 from qube_rt.drivers.bridge.frames import Kind, Reply, State
 from qube_rt.drivers.bridge.link import Link
-from qube_rt.drivers.encoders import Counters, Signs, counts_at_rest
+from qube_rt.drivers.encoders import Encoders
 from qube_rt.drivers.latency import LATENCY_SHARE, SlowLink, slow_link_remedy
 from qube_rt.rt_core.errors import DeviceError
 from qube_rt.rt_core.protocols import Pacer, Reading, Status
@@ -32,7 +32,8 @@ class SerialQube:
     """Each reading is asked for in its own tick. Its `dt` is by the board's clock, so USB's jitter spoils no rate."""
 
     def __init__(self, rig: Rig, period: float, pacer: Pacer) -> None:
-        self._signs, self._counters = Signs(rig), Counters()
+        self.encoders, self.checking = Encoders(rig), False
+        self.move_zero = self.encoders.move_zero
         self._enabled = self._timed_out = self._greeted = self._closed = False
         self._duty = self._lost_writes = 0
         self._link = Link(rig.card)
@@ -47,10 +48,14 @@ class SerialQube:
                 pacer.wait()
                 return self._sample()[1]
 
-            self._zero = counts_at_rest(sample, period)
+            self.encoders.take_zero(sample, period)
         except BaseException:
             self.close()
             raise
+
+    @property
+    def swing(self) -> float:
+        return self.encoders.swing
 
     def enable(self) -> bool:
         self._duty, self._timed_out = 0, False
@@ -60,7 +65,7 @@ class SerialQube:
 
     def read(self, periods: int) -> Reading:
         before = self._sampled_at
-        reply, counts = self._sample()
+        reply, _ = self._sample()
         status = Status.OK
         self._timed_out = self._enabled and reply.state != State.ON
         if self._timed_out:
@@ -68,9 +73,9 @@ class SerialQube:
         elif self._enabled:  # the panel's flags mean nothing while its amplifier is off
             status = Status(reply.flags)
             self._lost_writes += reply.duty != self._duty
-        current = self._signs.motor * (reply.current - CURRENT_ZERO) / COUNTS_PER_AMP
+        current = self.encoders.motor_sign * (reply.current - CURRENT_ZERO) / COUNTS_PER_AMP
         dt = max((reply.microseconds - before) % 2**32, 1) / 1e6
-        return Reading(self._signs.angles(counts, self._zero), current, dt, status)
+        return Reading(self.encoders.angles, current, dt, status)
 
     def write(self, u: float) -> None:
         if not math.isfinite(u) or abs(u) > MAX_VOLTS:
@@ -79,12 +84,12 @@ class SerialQube:
             return
         if self._timed_out and u:  # the last reading told the loop, so this is a braking voltage
             self.enable()
-        self._duty = round(self._signs.motor * u / VOLTS_PER_DUTY)
+        self._duty = round(self.encoders.motor_sign * u / VOLTS_PER_DUTY)
         self._link.send(Kind.DRIVE, self._duty)
 
     def disable(self) -> None:
         self._enabled = False
-        self._link.ask(Kind.DISABLE)
+        self._link.ask(Kind.DISABLE, duty=self.checking)
 
     def close(self) -> None:
         if self._closed:
@@ -105,7 +110,7 @@ class SerialQube:
             )
 
     def _ask(self, kind: Kind) -> Reply:
-        reply = self._link.ask(kind)
+        reply = self._link.ask(kind, duty=self.checking and kind is Kind.ENABLE)
         if reply.state in _FAILURES:
             raise DeviceError(_FAILURES[State(reply.state)])
         if reply.module != QUBE_ID:
@@ -115,7 +120,7 @@ class SerialQube:
     def _sample(self) -> tuple[Reply, list[int]]:
         reply = self._ask(Kind.SAMPLE)
         self._sampled_at = reply.microseconds
-        return reply, self._counters.update((reply.arm, reply.pendulum)[: self._signs.joints])
+        return reply, self.encoders.update((reply.arm, reply.pendulum))
 
     def _check_speed(self, rig: Rig, period: float) -> None:
         trips = [self._link.round_trip(trip * TRIP_STAGGER) for trip in range(TRIPS)]

@@ -37,11 +37,11 @@ class Link:
         except OSError as error:
             raise self._lost(error) from None
 
-    def ask(self, kind: Kind, patience: float = PATIENCE) -> Reply:
+    def ask(self, kind: Kind, patience: float = PATIENCE, duty: int = 0) -> Reply:
         """Asks again while nothing comes. A reply to an earlier call is stale, and is dropped."""
         first, deadline = self._sequence + 1, perf_counter() + patience
         while True:
-            self.send(kind)
+            self.send(kind, duty)
             overdue = (
                 perf_counter() > deadline
             )  # judged before listening, as this process may have been paused

@@ -1,19 +1,23 @@
 """The checks in their order. Each relies only on what those before it have shown."""
 
+import math
 from collections.abc import Callable, Iterator, Mapping
 from contextlib import AbstractContextManager, contextmanager
 from dataclasses import dataclass, field
 from typing import Any
 
+import msgspec
+
 from qube_rt.drivers.doctor import shake
-from qube_rt.drivers.doctor.findings import Check, Diagnosis, Unfit
-from qube_rt.drivers.doctor.homing import check_centre
-from qube_rt.drivers.doctor.mover import VOLTS, Mover
-from qube_rt.drivers.doctor.pulse import check_pulse
+from qube_rt.drivers.doctor.centre import check_centre
+from qube_rt.drivers.doctor.findings import Diagnosis
 from qube_rt.drivers.doctor.unpowered import check_sdk, check_timing, wait_until_still
 from qube_rt.drivers.doctor.watchdog import check_watchdog
 from qube_rt.drivers.encoders import NotStill
 from qube_rt.drivers.latency import SlowLink
+from qube_rt.drivers.startup.checks import Check, Unfit
+from qube_rt.drivers.startup.mover import VOLTS, Mover
+from qube_rt.drivers.startup.pulse import check_pulse
 from qube_rt.rt_core.connection import Connection
 from qube_rt.rt_core.errors import DeviceError
 from qube_rt.rt_core.rig import Rig
@@ -37,7 +41,7 @@ CHECKS = {"disk": (*_BOTH, "watchdog"), "furuta": (*_BOTH, "pendulum", "watchdog
 SPOILS = {"latency": {"latency"}, "motor": {"Rm", "Jr", "Jp", "J"}, "dead band": {"dead_band"}}
 WARNINGS = {
     "disk": f"The disk will now turn, at {VOLTS:g} V at most, for about 15 s. Keep clear of it.",
-    "furuta": f"The arm will now move, at {VOLTS:g} V at most, for about 30 s: it shakes, and then slowly touches "
+    "furuta": f"The arm will now move, at {VOLTS:g} V at most, for about 25 s: it shakes, and then slowly touches "
     "both stops. Centre it, let the pendulum hang, and keep clear of its whole circle.",
 }
 
@@ -125,9 +129,7 @@ def _with_measurements(rig: Rig, measured: Mapping[str, float]) -> Rig:
     settings: dict[str, Any] = {"parameters": parameters}
     if "latency" in measured:
         settings["latency"] = round(measured["latency"], 4)
-    if (stop := round(measured.get("clear_travel", rig.limits.hard_stop), 2)) < rig.limits.hard_stop:
-        arm = min(rig.limits.arm, round(0.8 * stop, 2))
-        settings["limits"] = {"hard_stop": stop, "arm": arm}
+    settings["limits"] = msgspec.to_builtins(rig.limits.within(measured.get("clear_travel", math.inf)))
     if rig.simulated and not rig.simulation.model:  # measuring the simulator must not change it
         truth = {name: rig.true_parameters[name] for name in parameters}
         settings["simulation"] = {"latency": rig.true_latency, "parameters": truth}

@@ -7,10 +7,11 @@ from typing import NamedTuple, Protocol
 
 import numpy as np
 
-from qube_rt.drivers.doctor.findings import Check, Unfit
-from qube_rt.drivers.doctor.mover import Hand, Mover
 from qube_rt.drivers.latency import slow_link_remedy
+from qube_rt.drivers.startup.checks import Check, Unfit
+from qube_rt.drivers.startup.mover import Hand, Mover
 from qube_rt.rt_core.errors import InputError
+from qube_rt.rt_core.plant import GRAVITY
 from qube_rt.rt_core.result import Run
 from qube_rt.rt_core.rig import Rig
 
@@ -23,7 +24,6 @@ WEAKEST, STRONGEST = 0.5, 3.0  # times the expected acceleration. A bare hub giv
 LOWEST_CURRENT, HIGHEST_CURRENT = 0.6, 2.0  # times what the voltage and the speed imply
 MAX_DEAD_BAND = 0.8  # V
 PERIOD_TOLERANCE = 0.1
-GRAVITY = 9.81
 FIT_IT = "`qube collect` and `qube fit physics` make a rig file for the rig as it is"
 
 

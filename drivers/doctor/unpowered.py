@@ -5,10 +5,10 @@ from contextlib import suppress
 import numpy as np
 import serial
 
-from qube_rt.drivers.doctor.findings import Check, Unfit
 from qube_rt.drivers.encoders import RADIANS_PER_COUNT, counts_at_rest
 from qube_rt.drivers.latency import LATENCY_SHARE, slow_link_remedy
 from qube_rt.drivers.quanser_sdk import load_sdk
+from qube_rt.drivers.startup.checks import Check, Unfit
 from qube_rt.rt_core.connection import Connection
 from qube_rt.rt_core.realtime import real_time
 from qube_rt.rt_core.rig import Rig

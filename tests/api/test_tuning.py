@@ -15,7 +15,7 @@ from qube_rt import InputError
 from qube_rt.controllers.tuner.costs import Scoring
 from qube_rt.controllers.tuner.fingerprints import fingerprint
 from qube_rt.drivers.quanser_qube import QuanserQube
-from qube_rt.rt_core.safety import LIMIT_TRIPS
+from qube_rt.rt_core.causes import LIMIT_TRIPS
 
 FIXTURES = Path(__file__).parents[1] / "fixtures"
 STUDY = FIXTURES / "study-1.json"

@@ -8,6 +8,7 @@ import ctypes
 import math
 import mmap
 import os
+import random
 import time
 from pathlib import Path
 
@@ -21,24 +22,35 @@ SOUND = {
     "counter_bits": 32, "motor_sign": 1, "arm_sign": 1, "swing_sign": 1, "disk_inertia": 2.09e-5,
     "hard_stop": HARD_STOP, "current_scale": 1,
 }  # fmt: skip
+TIMES = (
+    "freeze_at", "swing_freeze_at", "slip_at", "dead_at", "fault_at", "stall_at", "warning_at", "unplug_at",
+    "push_at", "hand_at",
+)  # fmt: skip
 _NUMBERS = (
     "t", "arm", "swing", "arm_rate", "swing_rate", "current", "volts", "peak_arm", "off_at", "written_at",
-    "red", "green", "blue", "watchdog_timeout", "reloaded_at", "volts_before_expiry", "freeze_at",
-    "fault_at", "stall_at", "warning_at", "unplug_at", "peak_volts", "call_time", "enabled_at", *PHYSICS,
+    "red", "green", "blue", "watchdog_timeout", "reloaded_at", "volts_before_expiry", *TIMES,
+    "peak_volts", "call_time", "enabled_at", *PHYSICS,
     "motor_sign", "arm_sign", "swing_sign", "disk_inertia", "hard_stop", "off_centre", "stop_speed", "stop_volts",
-    "write_delay", "current_scale",
+    "write_delay", "current_scale", "current_offset", "current_noise", "slip", "bounce", "tilt",
+    "push_time", "arm_push", "swing_push", "hand_time", "hand_goal", "hand_stiffness", "hand_from",
+    "yellow_time", "yellow_stop_speed", "yellow_volts",
 )  # fmt: skip
 _WHOLE = (
     "enabled", "real_time", "disk", "servo3", "absent", "has_watchdog", "expired", "enabled_before_expiry",
     "writes", "times_enabled", "arm_offset", "swing_offset", "counter_bits", "frozen_count", "interrupts",
-    "deaf_watchdog",
+    "deaf_watchdog", "frozen_swing", "from_green", "cannot_preset",
 )  # fmt: skip
+LIFTING_TIME = 1.0
 
 
 class FakeQube(ctypes.Structure):
     """`arm` grows with raw positive volts; `swing` is 0 when hanging.
 
     A `_sign` of -1 reverses a part, and 0 kills it. The stops are at `hard_stop` each side of `-off_centre`.
+    `slip` is in counts a second. A hand is a damped spring that draws the pendulum to `hand_goal`.
+
+    What happens under a yellow LED, at start-up, is summed up in `yellow_*`, and left out of `stop_speed`.
+    With `from_green` the `TIMES` count from the first green one.
     """
 
     _fields_ = [(name, ctypes.c_double) for name in _NUMBERS] + [(name, ctypes.c_int64) for name in _WHOLE]
@@ -47,7 +59,7 @@ class FakeQube(ctypes.Structure):
     def create(cls, folder, **settings):
         (Path(folder) / "qube").write_bytes(bytes(ctypes.sizeof(cls)))
         device = cls.attach(folder)
-        never = dict.fromkeys(("freeze_at", "fault_at", "stall_at", "warning_at", "unplug_at"), math.inf)
+        never = dict.fromkeys(TIMES, math.inf)
         for name, value in {**PHYSICS, **never, **SOUND, **settings}.items():
             assert hasattr(device, name), name
             setattr(device, name, value)
@@ -70,60 +82,103 @@ class FakeQube(ctypes.Structure):
         self.run_until(self.t + seconds)
 
     def run_until(self, t):
-        while self.t < t - 1e-9:
-            h = min(0.001, t - self.t)
-            self._move(h)
-            self.t += h
-            if (
-                self.watchdog_timeout
-                and not self.expired
-                and not self.deaf_watchdog
-                and self.t > self.reloaded_at + self.watchdog_timeout
-            ):
+        if self.from_green and self.enabled and self.green and not self.red:
+            self.from_green = 0
+        for name in TIMES if self.from_green else ():
+            setattr(self, name, getattr(self, name) + max(t - self.t, 0))
+        if self.watchdog_timeout and not self.expired and not self.deaf_watchdog:
+            expiry = self.reloaded_at + self.watchdog_timeout + 1e-6
+            if t > expiry:
+                self._move_until(expiry)
                 self.volts_before_expiry, self.enabled_before_expiry = self.volts, self.enabled
                 self.volts, self.enabled, self.expired, self.off_at = 0.0, 0, 1, self.t
+        self._move_until(t)
 
     def counts(self):
         if self.t < self.freeze_at:
-            self.frozen_count = round(self.arm_sign * self.arm / COUNT)
+            slipped = self.slip * (self.t - self.slip_at) if self.t > self.slip_at else 0
+            self.frozen_count = round(self.arm_sign * self.arm / COUNT + slipped)
+        if self.t < self.swing_freeze_at:
+            self.frozen_swing = round(self.swing_sign * self.swing / COUNT)
         half = 1 << self.counter_bits - 1
-        raw = (
-            self.frozen_count + self.arm_offset,
-            round(self.swing_sign * self.swing / COUNT) + self.swing_offset,
-        )
+        raw = (self.frozen_count + self.arm_offset, self.frozen_swing + self.swing_offset)
         return [(count + half) % (2 * half) - half for count in raw]
 
-    def _move(self, h):
-        state = self.arm, self.swing, self.arm_rate, self.swing_rate
-        middle = [x + h / 2 * dx for x, dx in zip(state, self._slope(*state), strict=True)]
-        moved = [x + h * dx for x, dx in zip(state, self._slope(*middle), strict=True)]
-        self.arm, self.swing, self.arm_rate, self.swing_rate = moved
-        self.peak_arm = max(self.peak_arm, abs(self.arm))
-        if not self.disk and abs(self.arm + self.off_centre) > self.hard_stop:
-            self.stop_speed = max(self.stop_speed, abs(self.arm_rate))
-            self.stop_volts = max(self.stop_volts, abs(self.volts))
-            # The blow is on the arm, so the pendulum keeps its momentum.
-            self.swing_rate -= self.arm_rate * self.mp * self.r * self.l * math.cos(self.swing) / self.Jp
-            self.arm = math.copysign(self.hard_stop, self.arm + self.off_centre) - self.off_centre
-            self.arm_rate = 0.0
+    def switch_off_and_on(self):
+        self.counts()
+        self.arm_offset, self.swing_offset = -self.frozen_count, -self.frozen_swing
 
-    def _slope(self, arm, swing, arm_rate, swing_rate):
-        volts = math.copysign(max(abs(self.volts) - self.dead_band, 0), self.volts)
-        km = self.km * self.motor_sign
-        self.current = (volts - km * arm_rate) / self.Rm if self.enabled and km else 0.0
-        current, self.current = self.current, self.current * self.current_scale  # as it is reported
-        if self.disk:
+    def _move_until(self, t):
+        if (span := t - self.t) < 1e-9:
+            return
+        steps, slope, yellow = math.ceil(span / 0.001 - 1e-6), self._equations(), self.red and self.green
+        h, stop, centre = span / steps, math.inf if self.disk else self.hard_stop, -self.off_centre
+        arm, swing, v, w, blow = self.arm, self.swing, self.arm_rate, self.swing_rate, 0.0
+        for _ in range(steps):
+            dv, dw, _ = slope(arm, swing, v, w)
+            mid_v, mid_w = v + h / 2 * dv, w + h / 2 * dw
+            dv, dw, current = slope(arm + h / 2 * v, swing + h / 2 * w, mid_v, mid_w)
+            arm, swing, v, w = arm + h * mid_v, swing + h * mid_w, v + h * dv, w + h * dw
+            if abs(arm - centre) > stop:
+                blow, self.stop_volts = max(blow, abs(v)), max(self.stop_volts, abs(self.volts))
+                # The blow is on the arm, so the pendulum keeps its momentum.
+                w -= (1 + self.bounce) * v * self.mp * self.r * self.l * math.cos(swing) / self.Jp
+                arm, v = centre + math.copysign(stop, arm - centre), -self.bounce * v
+        self.t, self.arm, self.swing, self.arm_rate, self.swing_rate = t, arm, swing, v, w
+        self.peak_arm = max(self.peak_arm, abs(arm))
+        noise = self.current_noise and random.Random(t).gauss(0, self.current_noise)
+        self.current = current * self.current_scale + self.current_offset + noise
+        if yellow:
+            self.yellow_time += span * self.enabled
+            self.yellow_stop_speed = max(self.yellow_stop_speed, blow)
+            self.yellow_volts = max(self.yellow_volts, abs(self.volts))
+        else:
+            self.stop_speed = max(self.stop_speed, blow)
+
+    def _equations(self):
+        """The two accelerations and the current, as a function of the state."""
+        resistance, km, dead_band, coulomb, jr, br, jp, mp, r, length, bp, ks = (
+            getattr(self, name) for name in PHYSICS
+        )
+        volts = math.copysign(max(abs(self.volts) - dead_band, 0), self.volts)
+        km *= self.motor_sign
+        conductance = 1 / resistance if self.enabled and km and self.t < self.dead_at else 0.0
+        pushed = 0 <= self.t - self.push_at < self.push_time
+        arm_push, swing_push, tilt, disk_inertia = (
+            self.arm_push * pushed,
+            self.swing_push * pushed,
+            self.tilt,
+            self.disk_inertia,
+        )
+        grip, goal = self._hand()
+        m, weight, grip_damping = mp * r * length, mp * 9.81 * length, math.sqrt(grip * jp)
+
+        def disk(arm, swing, v, w):
+            current = (volts - km * v) * conductance
+            return (km * current + arm_push - 1e-4 * math.tanh(v * 20)) / disk_inertia, 0.0, current
+
+        def pendulum(arm, swing, v, w):
+            current, s, c = (volts - km * v) * conductance, math.sin(swing), math.cos(swing)
+            torque = km * current + arm_push - br * v - coulomb * math.tanh(v * 50)
+            first = torque - ks * arm - 2 * jp * s * c * v * w - m * s * w * w
+            second = jp * s * c * v * v - weight * (s - c * tilt * math.sin(arm + 1)) - bp * w
+            second += swing_push + grip * (goal - swing) - grip_damping * w
+            inertia, coupling = jr + jp * s * s, -m * c
+            determinant = inertia * jp - coupling**2
             return (
-                arm_rate,
-                0.0,
-                (km * current - 1e-4 * math.tanh(arm_rate * 20)) / self.disk_inertia,
-                0.0,
+                (jp * first - coupling * second) / determinant,
+                (inertia * second - coupling * first) / determinant,
+                current,
             )
-        s, c, m = math.sin(swing), math.cos(swing), self.mp * self.r * self.l
-        torque = km * current - self.br * arm_rate - self.coulomb * math.tanh(arm_rate * 50)
-        first = torque - self.ks * arm - 2 * self.Jp * s * c * arm_rate * swing_rate - m * s * swing_rate**2
-        second = self.Jp * s * c * arm_rate**2 - self.mp * 9.81 * self.l * s - self.bp * swing_rate
-        inertia, coupling = self.Jr + self.Jp * s * s, -m * c
-        determinant = inertia * self.Jp - coupling**2
-        arm_acceleration = (self.Jp * first - coupling * second) / determinant
-        return arm_rate, swing_rate, arm_acceleration, (inertia * second - coupling * first) / determinant
+
+        return disk if self.disk else pendulum
+
+    def _hand(self):
+        """Its stiffness, and where it has got to."""
+        if not 0 <= (since := self.t - self.hand_at) < self.hand_time:
+            self.hand_from = self.swing
+            return 0.0, 0.0
+        way = math.remainder(self.hand_goal - self.hand_from, math.tau)
+        return self.hand_stiffness, self.hand_from + way * (
+            1 - math.cos(math.pi * min(since / LIFTING_TIME, 1))
+        ) / 2

@@ -34,6 +34,7 @@ struct __attribute__((packed)) Reply {
 };
 
 State state;
+bool checking;    // the host is checking the rig, so the LED stays yellow
 int16_t duty;
 Request request;  // the last bytes received. Any ten that make a frame count, so no lost byte shifts the next one
 Reply reply;
@@ -84,10 +85,10 @@ void putWord(uint8_t *at, uint16_t value) {
 
 // One packet each way: the state goes to the motor and the LED, and fresh readings come into `reply`.
 void talkToPanel() {
-  const bool waiting = state == RESTARTED;
+  const bool yellow = state == RESTARTED || (checking && (state == ON || state == OFF));
   uint8_t packet[17] = {1, 0, 0x1F};  // write the motor, its amplifier and the LED; preset no encoder
-  putWord(packet + 3, state == ON || state == TIMED_OUT ? 0 : 999);
-  putWord(packet + 5, state == ON || waiting ? 999 : 0);
+  putWord(packet + 3, (state == ON && !yellow) || state == TIMED_OUT ? 0 : 999);
+  putWord(packet + 5, state == ON || yellow ? 999 : 0);
   putWord(packet + 7, state == TIMED_OUT ? 999 : 0);
   putWord(packet + 15, state == ON ? 0x8000 | (duty & 0x7FFF) : 0);
 
@@ -128,6 +129,7 @@ void obey() {
   const bool newer = state == RESTARTED || (int16_t)(request.sequence - lastSequence) > 0;
   if (!newer && request.kind != DISABLE) return;
   lastSequence = request.sequence;
+  if (request.kind == DISABLE || request.kind == ENABLE) checking = request.duty == 1;
   switch (request.kind) {
     case DISABLE:
       become(OFF);

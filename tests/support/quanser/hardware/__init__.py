@@ -93,6 +93,16 @@ class HIL:
         assert size == MAX_STRING_LENGTH
         self._options_set = "deadband_compensation=" in options and "pwm_en=0" in options
 
+    def set_encoder_counts(self, channels, num_channels, counts):
+        qube = self._device()
+        if qube.cannot_preset:
+            raise HILError(-6)
+        for channel, count in zip(
+            known(channels, num_channels, [0, 1], -124), checked(counts, "i", num_channels), strict=True
+        ):
+            name = ("arm_offset", "swing_offset")[channel]
+            setattr(qube, name, getattr(qube, name) + count - qube.counts()[channel])
+
     def write_analog(self, channels, num_channels, buffer):
         qube = self._device()
         known(channels, num_channels, [0], -133)

@@ -1,25 +1,44 @@
 """Short, gentle movements through the ordinary loop, on a rig that is not yet trusted."""
 
 import math
-from collections.abc import Callable, Collection, Sequence
-from contextlib import suppress
+from collections.abc import Callable, Collection, Iterator, Sequence
+from contextlib import contextmanager, suppress
 from dataclasses import dataclass, replace
+from typing import Protocol, cast
 
 import msgspec
 
-from qube_rt.drivers.doctor.findings import Unfit
+from qube_rt.drivers.startup.checks import Unfit
+from qube_rt.rt_core.causes import Cause
 from qube_rt.rt_core.connection import Connection
 from qube_rt.rt_core.episode import Episode, Outputs
 from qube_rt.rt_core.estimator import RateFilter
 from qube_rt.rt_core.loop import Loop
-from qube_rt.rt_core.protocols import Reading
+from qube_rt.rt_core.protocols import Driver, Reading
 from qube_rt.rt_core.record import Header, tick_columns
 from qube_rt.rt_core.reference import make_reference
 from qube_rt.rt_core.result import Run
-from qube_rt.rt_core.safety import Cause, Mode
+from qube_rt.rt_core.safety import Mode
 
-VOLTS = 1.5  # the most that any check applies
+VOLTS = 1.5  # the most that a check applies, unless a cable needs more
 DAMPING_RATE = 16.0  # 1/s: slow enough to stay stable with several periods of latency
+
+
+class Checkable(Driver, Protocol):
+    """A Qube's driver, real or simulated."""
+
+    checking: bool  # keeps the LED yellow
+
+    @property
+    def swing(self) -> float:
+        """The pendulum's angle from hanging at the last reading, even if the rig says that the disk is on."""
+
+    def move_zero(self, angle: float) -> None:
+        """From now on the first joint reads 0 where it has read `angle`."""
+
+
+class CalledOff(Exception):
+    """The job was told to stop."""
 
 
 @dataclass
@@ -43,13 +62,18 @@ class _Stopped(Exception):
 class Hand:
     """What a movement drives the motor with. `now` is the latest observation."""
 
-    def __init__(self, loop: Loop, connection: Connection) -> None:
-        self._loop, self._guard = loop, connection.guard
+    def __init__(self, loop: Loop, connection: Connection, called_off: Callable[[], object]) -> None:
+        self._loop, self._guard, self._called_off = loop, connection.guard, called_off
+        self._driver = cast(Checkable, connection.driver)
         self.now = loop.sense()
+
+    @property
+    def swing(self) -> float:
+        return self._driver.swing
 
     def apply(self, u: float) -> None:
         """For one tick."""
-        if self._loop.safety.mode is not Mode.CONTROL:
+        if self._loop.safety.mode is not Mode.CONTROL or self._called_off():
             raise _Stopped
         self._loop.act(float(u))
         self.now = self._loop.sense()
@@ -73,9 +97,13 @@ class Hand:
 class Mover:
     """Until `trust_signs`, a movement ends by coasting: with a reversed sign, braking would be a runaway."""
 
-    def __init__(self, connection: Connection, input_gain: float) -> None:
-        self._connection, self._damper = connection, _Damper()
-        self.volts = min(VOLTS, connection.setup.limits.voltage)
+    def __init__(
+        self, connection: Connection, input_gain: float, called_off: Callable[[], object] = lambda: False
+    ) -> None:
+        self._connection, self._damper, self._called_off = connection, _Damper(), called_off
+        self.parameters, self.limits = connection.setup.parameters, connection.setup.limits
+        self.volts = min(VOLTS, self.limits.voltage)
+        self.angle = 0.0  # where the last movement left the first joint
         self.input_gain = input_gain  # rad/s² per V, as the rig's parameters have it
         self.damping = DAMPING_RATE / input_gain  # V per rad/s
 
@@ -88,27 +116,46 @@ class Mover:
         movement: Callable[[Hand], object],
         arm: float = math.inf,
         expected: Collection[Cause] = (),
+        volts: float | None = None,
     ) -> Run:
         """The amplifier is on only within this call. A stop that is not `expected` fails the `check`."""
         setup = self._connection.setup
-        limits = msgspec.structs.replace(setup.limits, voltage=self.volts, arm=arm, hard_stop=math.inf)
-        rig = replace(self._connection, setup=replace(setup, limits=limits), brake=self._damper)
+        limits = msgspec.structs.replace(
+            setup.limits, voltage=volts or self.volts, arm=arm, hard_stop=math.inf
+        )
+        rig = replace(
+            self._connection, setup=replace(setup, limits=limits), brake=self._damper, tests_off=None
+        )
         columns, clock = tick_columns(setup.plant), rig.pacer.name
         header = Header(
             plant=setup.plant.name, period=setup.period, duration=None, columns=columns, clock=clock
         )
+        if self._called_off():
+            raise CalledOff
         episode = Episode(rig, header, RateFilter[float](), make_reference(0.0), Outputs())
         with episode as loop:
             if loop.safety.mode is Mode.CONTROL:
-                with loop.surviving_the_device(), loop.powered():
+                with self._yellow(), loop.surviving_the_device(), loop.powered():
                     with suppress(_Stopped):
-                        movement(Hand(loop, rig))
+                        movement(Hand(loop, rig, self._called_off))
                     loop.safety.stop(Cause.FINISHED, "")
                     loop.act(math.nan)
         self._connection.guard = rig.guard  # a lost rig has been handed over to it
         if loop.interrupted_by:
             raise KeyboardInterrupt
+        if self._called_off():
+            raise CalledOff
         for stop in loop.safety.stops:
             if stop.cause not in (Cause.FINISHED, *expected):
                 raise Unfit.because(check, f"stopped because {stop.detail}")
+        self.angle = loop.safety.x[0]
         return episode.result
+
+    @contextmanager
+    def _yellow(self) -> Iterator[None]:
+        driver = cast(Checkable, self._connection.driver)
+        driver.checking = True
+        try:
+            yield
+        finally:
+            driver.checking = False

@@ -1,0 +1,74 @@
+"""A card's centre, remembered from one program to the next for as long as its counts vouch for it.
+
+Labs swap Qubes and modules, so nothing else about a rig is remembered.
+"""
+
+import math
+from contextlib import suppress
+from typing import NamedTuple
+
+import msgspec
+
+from qube_rt.drivers.encoders import RADIANS_PER_COUNT, Encoders, counts_apart
+from qube_rt.rt_core.files import note_path
+from qube_rt.rt_core.plant import COUNTS_PER_TURN
+
+SAME, FRESH, DRIFT = 8, 3, 100  # counts: of play; from 0, on a card just switched on; of drift after a run
+
+
+class Centre(NamedTuple):
+    """Where the centre is, as the arm's encoder reads now. `reach` and the cable's `rest` are from there."""
+
+    angle: float
+    reach: float
+    rest: float
+
+
+class _Note(msgspec.Struct):
+    """In the card's own counts, but for `reach`."""
+
+    centre: int
+    rest: int
+    left_at: int
+    hanging: int
+    reach: float
+
+
+class CentreMemory:
+    """The note is taken away while the card is open, so a program that is killed leaves none."""
+
+    def __init__(self, card: str, encoders: Encoders) -> None:
+        self._path, self._encoders, self._note = note_path("centre", card), encoders, None
+        self.centre: Centre | None = None  # set this once the arm reads 0 there
+        with suppress(OSError, msgspec.DecodeError):
+            self._note = msgspec.json.decode(self._path.read_bytes(), type=_Note)
+        self._path.unlink(missing_ok=True)
+
+    def recall(self) -> Centre | None:
+        """Switching a card off zeroes its counts, and so do other programs."""
+        note, encoders = self._note, self._encoders
+        if not note or abs(math.remainder(encoders.zero[1] - note.hanging, COUNTS_PER_TURN)) > SAME:
+            return None
+        moved = counts_apart(encoders.first[0], note.left_at)
+        if encoders.marked:  # then the arm may have swung on its cable since
+            swing = 2 * counts_apart(note.rest, note.left_at)
+            known = min(swing, 0) - DRIFT <= moved <= max(swing, 0) + DRIFT and encoders.first[0] != 0
+        else:
+            known = (
+                abs(moved) <= SAME and max(abs(counts_apart(count, 0)) for count in encoders.first) > FRESH
+            )
+        centre, rest = map(encoders.angle_of, (note.centre, note.rest))
+        if not known or abs(centre) > note.reach + DRIFT * RADIANS_PER_COUNT:
+            return None
+        # The cable may have been turned since, and the arm is at rest now.
+        return Centre(centre, note.reach, sorted([0.0, rest - centre, -centre])[1])
+
+    def keep(self) -> None:
+        """As the card is let go."""
+        if not (centre := self.centre):
+            return
+        encoders = self._encoders
+        rest, left_at = encoders.count_of(centre.rest), encoders.counts[0]
+        note = _Note(encoders.zero[0], rest, left_at, encoders.zero[1], centre.reach)
+        with suppress(OSError):
+            self._path.write_bytes(msgspec.json.encode(note))

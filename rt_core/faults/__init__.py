@@ -1,0 +1,1 @@
+"""Noticing that a Qube has failed, from its readings and the voltage alone."""

@@ -1,0 +1,58 @@
+"""The tests of the motor: that it draws current, and that braking slows it."""
+
+import math
+from collections.abc import Mapping
+
+from qube_rt.rt_core.causes import Cause, Stop
+from qube_rt.rt_core.faults.residuals import FAST, Residuals, Smoothed
+
+WEAK, STRONG = 0.05, 0.2  # A that the voltage and the speed imply
+WORKING, MISSING, MISSING_TIME = 0.45, 0.3, 0.055  # shares of the implied current and of the usual share; s
+LEARNING_TIME = 0.1  # s
+GAINED, THROW = 8.0, 0.5  # rad/s that a braked arm may gain, and more for each rad/s of the pendulum
+UNSEEN_WHIRL = 30.0  # rad/s
+
+
+class CurrentTest:
+    """The sensor's offset and scale are learned. One that has never followed the voltage is not believed."""
+
+    def __init__(self, residuals: Residuals, p: Mapping[str, float]) -> None:
+        self._residuals, self._resistance, self._back_emf = residuals, p["Rm"], p["km"]
+        self._measured, self._implied = Smoothed(), Smoothed()
+        self._offset = self._usual_share = self.missing_for = 0.0
+
+    def check(self, current: float, applied: float) -> Stop | None:
+        r = self._residuals
+        fast, learning = r.step / (r.step + FAST), r.step / LEARNING_TIME
+        self._measured.add(current, fast)
+        self._implied.add((applied - self._back_emf * r.rate) / self._resistance, fast)
+        measured, implied = self._measured.value - self._offset, abs(self._implied.value)
+        if implied < WEAK:
+            self._offset += learning * measured
+        if implied < STRONG:
+            self.missing_for = 0.0
+        elif self._usual_share > WORKING and abs(measured) < MISSING * self._usual_share * implied:
+            self.missing_for += r.step
+        else:
+            self._usual_share += learning * (abs(measured) / implied - self._usual_share)
+            self.missing_for = 0.0
+        if self.missing_for < MISSING_TIME:
+            return None
+        detail = "the motor draws no current: it has lost its power, or the current sensor has failed"
+        return Stop(Cause.NO_CURRENT, f"{detail}. Check the Qube's power supply")
+
+
+class BrakingTest:
+    def __init__(self, residuals: Residuals) -> None:
+        self._residuals, self._slowest, self._whirl = residuals, math.inf, 0.0
+
+    def check(self, pendulum_trusted: bool) -> Stop | None:
+        r = self._residuals
+        self._slowest = min(self._slowest, abs(r.rate))
+        self._whirl = max(self._whirl, abs(r.pendulum_rate) if pendulum_trusted else UNSEEN_WHIRL)
+        if abs(r.rate) < self._slowest + GAINED + THROW * self._whirl:
+            return None
+        detail = (
+            "braking made the arm faster: a sign is reversed, or the module is not the rig's or has come off"
+        )
+        return Stop(Cause.BRAKING_FAILED, f"{detail}. Run `qube doctor`")

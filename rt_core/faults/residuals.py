@@ -1,0 +1,101 @@
+"""What the equations leave unexplained of the measured motion: one residual for each joint.
+
+An arm that moves unseen shows in both. One that is blocked shows only in the arm's, and a hand on the
+pendulum only in the pendulum's.
+"""
+
+import math
+from collections.abc import Mapping
+
+from qube_rt.rt_core.plant import GRAVITY
+
+SHORTEST_STEP = 0.0075  # s. Shorter ticks are taken together, or one count would be a huge acceleration
+LONGEST_STEP = 0.035  # s. Across a longer gap, differences say nothing
+FAST, SLOW, FADING = 0.012, 0.06, 0.06  # s: time constants of the two filters, and of the voltage's peak
+
+# How far a sound rig may be from its parameters, modified or not.
+FRICTION = 1.0  # V that the dead band and friction may hold
+CABLE, CABLE_REST = 2.4, 0.5  # V/rad of the stiffest cable; rad by which its rest angle may be off
+PULL_ERROR, GRAVITY_ERROR = 1.2, 0.35  # shares, with a weight at the tip and a weak motor
+
+
+class Smoothed:
+    """A signal, and its `value` after two first-order lags."""
+
+    __slots__ = ("_first", "raw", "value")
+
+    def __init__(self) -> None:
+        self.raw = self._first = self.value = 0.0
+
+    def add(self, raw: float, share: float) -> None:
+        self.raw = raw
+        self._first = first = self._first + share * (raw - self._first)
+        self.value += share * (first - self.value)
+
+
+class Residuals:
+    """Torques on the arm are given as the voltages that would make them. The disk is an arm with no pendulum.
+
+    `load` is the voltage that the arm's motion does not account for: the cable, friction, the dead band or a stop.
+    `pull` is the pendulum's part in that account. `swing` is the pendulum's unexplained acceleration, in rad/s²;
+    `gravity` and `shaking` are the parts that its weight and the arm do explain. `arm_silent` and
+    `pendulum_silent` are the seconds since each encoder last counted.
+    """
+
+    def __init__(self, p: Mapping[str, float], rest: float) -> None:
+        volts = p["Rm"] / p["km"]  # for each N m
+        weight_moment, pivot_inertia = p.get("mp", 0.0) * p.get("l", 0.0), p.get("Jp", math.inf)
+        self.has_pendulum, self._rest = "Jp" in p, rest
+        self.arm_inertia = volts * p.get("Jr", p.get("J", 0.0))
+        self.pendulum_inertia = volts * p.get("Jp", 0.0)
+        self.damping = p["km"] + volts * p.get("br", p.get("b", 0.0))
+        self.lever = weight_moment * p.get("r", 0.0) / pivot_inertia  # α'' for each θ'', when upright
+        self._frequency_squared = GRAVITY * weight_moment / pivot_inertia
+        self.load, self.pull, self.swing, self.gravity, self.shaking = (Smoothed() for _ in range(5))
+        self.slow_swing, self.slow_gravity = Smoothed(), Smoothed()
+        self.step = self.rate = self.pendulum_rate = self.u = self.peak_u = self.sin = self.cos = 0.0
+        self.arm_silent = self.pendulum_silent = self._elapsed = self._impulse = self._last_span = 0.0
+        self.theta = self._alpha = math.nan
+
+    def update(self, theta: float, alpha: float, u: float, dt: float) -> bool:
+        """Take a reading, and the voltage that led up to it. Returns whether the residuals have moved on."""
+        span, impulse = self._elapsed + dt, self._impulse + u * dt
+        if span < SHORTEST_STEP:
+            self._elapsed, self._impulse = span, impulse
+            return False
+        self._elapsed = self._impulse = 0.0
+        rate, pendulum_rate, u = (theta - self.theta) / span, (alpha - self._alpha) / span, impulse / span
+        self.arm_silent = 0.0 if rate else self.arm_silent + span
+        self.pendulum_silent = 0.0 if pendulum_rate else self.pendulum_silent + span
+        if span > LONGEST_STEP or math.isnan(rate):
+            span = self.arm_silent = self.pendulum_silent = 0.0
+        if usable := bool(span and self._last_span):
+            self._explain(rate, pendulum_rate, u, (span + self._last_span) / 2)
+        self.theta, self._alpha, self._last_span = theta, alpha, span
+        self.rate, self.pendulum_rate, self.u = rate, pendulum_rate, u
+        return usable
+
+    def most_held(self, side: float) -> float:
+        """The most load, on this side, that friction and a cable could be."""
+        return FRICTION + CABLE * max(0.0, side * (self.theta - self._rest) * self.has_pendulum + CABLE_REST)
+
+    def _explain(self, rate: float, pendulum_rate: float, u: float, step: float) -> None:
+        """At the last reading but one, which has a mean rate on each side."""
+        self.step = step
+        self.sin, self.cos = s, c = math.sin(self._alpha), math.cos(self._alpha)
+        v, w = (rate + self.rate) / 2, (pendulum_rate + self.pendulum_rate) / 2
+        arm, pendulum = (rate - self.rate) / step, (pendulum_rate - self.pendulum_rate) / step
+        pull = self.pendulum_inertia * (
+            self.lever * (c * pendulum - s * w * w) - s * (s * arm + 2 * c * v * w)
+        )
+        gravity, shaking = self._frequency_squared * s, c * (self.lever * arm + s * v * v)
+        swing = pendulum - gravity - shaking
+        fast, slow = step / (step + FAST), step / (step + SLOW)
+        self.load.add((u + self.u) / 2 + pull - self.arm_inertia * arm - self.damping * v, fast)
+        self.pull.add(pull, fast)
+        self.swing.add(swing, fast)
+        self.gravity.add(gravity, fast)
+        self.shaking.add(shaking, fast)
+        self.slow_swing.add(swing, slow)
+        self.slow_gravity.add(gravity, slow)
+        self.peak_u = max(abs(u), self.peak_u * (1 - step / FADING))

@@ -1,0 +1,46 @@
+"""The faults that a simulated rig can be given, between its true motion and its driver."""
+
+import math
+
+from qube_rt.rt_core.errors import DeviceError
+from qube_rt.rt_core.plant import COUNTS_PER_TURN
+from qube_rt.rt_core.protocols import Reading, Status
+from qube_rt.rt_core.rig import Fault
+
+_FLAGS = {"amplifier": Status.AMPLIFIER_FAULT, "stall": Status.STALL}
+_MOTOR_GAINS = {"reversed_motor": -1.0, "dead_motor": 0.0}
+_JOINTS = {"frozen_encoder": 0, "reversed_arm": 0, "frozen_pendulum": 1, "reversed_pendulum": 1}
+
+
+class Faults:
+    """`motor_gain` is what the motor gets of each volt, as of the last reading."""
+
+    def __init__(self, faults: tuple[Fault, ...]) -> None:
+        self._faults = faults
+        self._onsets: dict[Fault, tuple[float, ...]] = {}  # the angles from which each has acted
+        self._last: tuple[float, ...] = ()
+        self.motor_gain = 1.0
+
+    def apply(self, reading: Reading, t: float) -> Reading:
+        """What the rig reports at time `t`, in place of this true reading."""
+        angles, current, status = list(reading.angles), reading.current, reading.status
+        self.motor_gain = 1.0
+        for fault in self._faults:
+            kind, since = fault.kind, t - (fault.at or 0.0)
+            if since < -1e-9:
+                continue
+            onset = self._onsets.setdefault(fault, self._last or reading.angles)
+            if kind == "lost_device":
+                raise DeviceError("the simulated rig was unplugged")
+            if kind in _FLAGS:
+                status |= _FLAGS[kind]
+            elif kind in _MOTOR_GAINS:
+                self.motor_gain *= _MOTOR_GAINS[kind]
+                current *= _MOTOR_GAINS[kind]
+            elif kind == "slipping_encoder":
+                angles[0] += round((fault.size or 0.0) * since) * math.tau / COUNTS_PER_TURN
+            elif (joint := _JOINTS.get(kind)) is not None:
+                backwards = 2 * onset[joint] - angles[joint]
+                angles[joint] = onset[joint] if kind.startswith("frozen") else backwards
+        self._last = tuple(angles)
+        return Reading(self._last, current, reading.dt, status)
