@@ -80,7 +80,8 @@ def make_estimator(spec: str | Estimator, period: float) -> Estimator:
         spec = RateFilter[float](CUTOFFS[spec])
     if isinstance(spec, type) or not all(callable(getattr(spec, name, None)) for name in ("reset", "update")):
         raise InputError("an estimator is an object with the methods reset() and update(reading)")
-    if type(spec) is RateFilter and spec.cutoff * period > 2 + 1e-9:
+    ours = type(spec).__module__ == __name__  # a subclass may filter in its own way
+    if ours and isinstance(spec, RateFilter) and spec.cutoff * period > 2 + 1e-9:
         logger.warning(
             "At a period of %g ms the estimator's cutoff is %g rad/s, the plain difference, and not %g.",
             *(period * 1e3, 2 / period, spec.cutoff),
