@@ -67,14 +67,18 @@ class QuanserQube:
         return self.encoders.swing
 
     def mark(self) -> None:
-        """At rest: shift the pendulum's count at random, so that the next program can tell if the card was reset."""
-        encoders, before = self.encoders, self._sample()[1]
-        shift = 2 * MARK + secrets.randbelow(COUNTS_PER_TURN - 4 * MARK)
+        """At rest: shift both counts at random, so that the next program can tell if the card has been reset."""
+        before = self._sample()
+        shifts = [
+            2 * COUNTS_PER_TURN + 2 * MARK + secrets.randbelow(COUNTS_PER_TURN - 4 * MARK) for _ in before
+        ]
+        shifts[1] -= before[1] % COUNTS_PER_TURN
         with suppress(AttributeError):
-            attempt(self._sdk, self._card.set_encoder_counts, channels(1), 1, int32s(self._raw[1] + shift))
+            shifted = int32s(*(raw % 0x10000 + shift for raw, shift in zip(self._raw, shifts, strict=True)))
+            attempt(self._sdk, self._card.set_encoder_counts, channels(0, 1), 2, shifted)
         self._sample()  # it may date from before the shift
-        if abs(self._sample()[1] - before - shift) < MARK:
-            encoders.zero[1] += shift
+        for joint, (now, then, shift) in enumerate(zip(self._sample(), before, shifts, strict=True)):
+            self.encoders.zero[joint] += shift * (abs(now - then - shift) < MARK)
 
     def enable(self) -> bool:
         self._outputs.checking = self.checking

@@ -141,7 +141,8 @@ class Safety:
 
     def _respond(self, fault: Stop) -> None:
         """A fault is named even if it comes while braking, and braking then starts afresh."""
-        if fault.cause is Cause.BRAKING_FAILED:
+        blind_disk = fault.cause is Cause.FROZEN_ENCODER and self._limits.hard_stop == math.inf
+        if fault.cause is Cause.BRAKING_FAILED or blind_disk:  # the disk may as well coast
             self.cut(*fault)
         else:
             self.mode, self._braking_for, self._quiet_for = Mode.BRAKING, 0.0, 0.0

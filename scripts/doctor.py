@@ -14,6 +14,7 @@ from typing import TYPE_CHECKING, Annotated
 from typer import Exit, Option
 
 import qube_rt
+from qube_rt.rt_core.shell import shell_words
 from qube_rt.scripts import options
 from qube_rt.scripts.run import INTERRUPTED, STOPPED
 
@@ -83,7 +84,7 @@ def doctor(
         if found.path and failed:
             print(f"Wrote {found.path} as a record, without the values that failed.")
         elif found.path:
-            print(f"Wrote {found.path}. Use it as in: qube run --rig {found.path}")
+            print(f"Wrote {found.path}. Use it as in: qube run --rig {shell_words(found.path)}")
         else:
             print("The checks ended there, and no rig file was written.")
         if failed:

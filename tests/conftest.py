@@ -7,7 +7,7 @@ import matplotlib
 import pytest
 import serial
 from fake_bridge import FakeBridge
-from fake_qube import FakeQube
+from fake_qube import FakeQube, NotingGuard
 from parts import QUBE
 
 import qube_rt.connecting
@@ -56,26 +56,6 @@ def recordings():
     if not os.environ.get("QUBE_RECORDINGS"):
         pytest.skip("set QUBE_RECORDINGS to the folder of public recordings (docs/development.md)")
     return Path(os.environ["QUBE_RECORDINGS"])
-
-
-class NotingGuard:
-    """The real guard would kill pytest."""
-
-    def __init__(self, switch, arguments):
-        self.armed = False
-
-    def arm(self):
-        assert not FakeQube.attach().enabled, "the guard must be armed before the amplifier"
-        self.armed = True
-
-    def beat(self):
-        return self.armed
-
-    def disarm(self):
-        assert FakeQube.attach().is_off
-
-    def close(self):
-        pass
 
 
 @pytest.fixture

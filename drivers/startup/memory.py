@@ -49,14 +49,14 @@ class CentreMemory:
         note, encoders = self._note, self._encoders
         if not note or abs(math.remainder(encoders.zero[1] - note.hanging, COUNTS_PER_TURN)) > SAME:
             return None
-        moved = counts_apart(encoders.first[0], note.left_at)
-        if encoders.marked:  # then the arm may have swung on its cable since
-            swing = 2 * counts_apart(note.rest, note.left_at)
-            known = min(swing, 0) - DRIFT <= moved <= max(swing, 0) + DRIFT and encoders.first[0] != 0
+        swing = counts_apart(note.rest, note.left_at)  # its cable takes the arm up to twice as far
+        opened, still = (counts_apart(counts[0], note.left_at) for counts in (encoders.first, encoders.zero))
+        arm, pendulum = (abs(counts_apart(count, 0)) for count in encoders.first)
+        if encoders.marked:  # even so, a program for the disk zeroes the arm's encoder alone
+            known = abs(opened - swing) <= abs(swing) + DRIFT and arm > 0
         else:
-            known = (
-                abs(moved) <= SAME and max(abs(counts_apart(count, 0)) for count in encoders.first) > FRESH
-            )
+            known = abs(opened) <= SAME and max(arm, pendulum) > FRESH
+        known &= abs(still - swing) <= abs(swing) + 3 * DRIFT  # or the encoder has slipped
         centre, rest = map(encoders.angle_of, (note.centre, note.rest))
         if not known or abs(centre) > note.reach + DRIFT * RADIANS_PER_COUNT:
             return None

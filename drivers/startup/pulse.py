@@ -44,11 +44,13 @@ class _Pulse:
             self.arm = self.pendulum = 0
 
     def weigh(self, hand: Hand) -> None:
-        """A longer kick, since the disk's is over in a tick or two."""
-        self.volts, start = self._mover.volts, hand.now.reading.angles[0]
+        """Longer kicks, since the disk's is over in a tick or two. Two, so that friction leaves it in place."""
         seconds = round(WEIGHING_TIME / hand.now.period) * hand.now.period
-        hand.hold(self.volts, seconds)
-        self._put_back(hand, start, seconds)
+        for sign in (1, -1):
+            self.volts, start = sign * self._mover.volts, hand.now.reading.angles[0]
+            hand.hold(self.volts, seconds)
+            self._put_back(hand, start, seconds)
+            hand.hold(0.0, 2 * WEIGHING_TIME)
 
     def _put_back(self, hand: Hand, start: float, seconds: float) -> None:
         """The turning point is a t² from the start, whatever the latency."""

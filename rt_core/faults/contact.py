@@ -23,12 +23,14 @@ class ContactTest:
     def __init__(self, residuals: Residuals) -> None:
         self._residuals = residuals
         self.place = self.side = self._standing_for = self._pressing_for = 0.0
-        self._anchor = math.inf
+        self._anchor, self.struck = math.inf, False
         self._steps = deque([(0.0,) * 5] * 4, maxlen=4)
 
     def check(self, powered: bool) -> Stop | None:
         r = self._residuals
-        if not ((side := self._pressed() or self._struck()) and powered):
+        pressed, struck = self._pressed(), self._struck()
+        self.struck = bool(struck)
+        if not ((side := pressed or struck) and powered):
             return None
         if r.arm_silent > ARM_SILENCE:  # a frozen encoder looks the same, but would go with a swing
             swing = r.lever * abs(r.cos * r.load.value) / r.arm_inertia

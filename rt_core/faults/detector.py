@@ -9,7 +9,7 @@ from collections.abc import Collection
 from qube_rt.rt_core.causes import Cause, Stop
 from qube_rt.rt_core.faults.contact import ContactTest
 from qube_rt.rt_core.faults.encoders import ArmEncoderTest, PendulumEncoderTest
-from qube_rt.rt_core.faults.motor import BrakingTest, CurrentTest
+from qube_rt.rt_core.faults.motor import DRAWS_NO_CURRENT, BrakingTest, CurrentTest
 from qube_rt.rt_core.faults.residuals import Residuals
 from qube_rt.rt_core.protocols import Reading, Setup
 
@@ -67,5 +67,5 @@ class Detector:
             return fault
         # A motor with no power looks like one that presses against a stop.
         if "contact" not in off and (fault := self.contact.check(not self._current.missing_for)):
-            return fault
+            return DRAWS_NO_CURRENT if self._current.absent and not self.contact.struck else fault
         return self._braking.check(self.pendulum_trusted) if braking and "braking" not in off else None

@@ -11,6 +11,18 @@ WORKING, MISSING, MISSING_TIME = 0.45, 0.3, 0.055  # shares of the implied curre
 LEARNING_TIME = 0.1  # s
 GAINED, THROW = 8.0, 0.5  # rad/s that a braked arm may gain, and more for each rad/s of the pendulum
 UNSEEN_WHIRL = 30.0  # rad/s
+KNOCK_TIME, SLOWING = 0.15, 2.0  # s for which a knock may speed the disk up; rad/s lost, once it is over
+
+DRAWS_NO_CURRENT = Stop(
+    Cause.NO_CURRENT,
+    "the motor draws no current: it has lost its power, or the current sensor has failed. "
+    "Check the Qube's power supply",
+)
+BRAKING_SPEEDS_UP = Stop(
+    Cause.BRAKING_FAILED,
+    "braking made the arm faster: a sign is reversed, or the module is not the rig's or has come off. "
+    "Run `qube doctor`",
+)
 
 
 class CurrentTest:
@@ -20,6 +32,7 @@ class CurrentTest:
         self._residuals, self._resistance, self._back_emf = residuals, p["Rm"], p["km"]
         self._measured, self._implied = Smoothed(), Smoothed()
         self._offset = self._usual_share = self.missing_for = 0.0
+        self.absent = False  # at the last step, whether or not the sensor is believed
 
     def check(self, current: float, applied: float) -> Stop | None:
         r = self._residuals
@@ -36,23 +49,23 @@ class CurrentTest:
         else:
             self._usual_share += learning * (abs(measured) / implied - self._usual_share)
             self.missing_for = 0.0
-        if self.missing_for < MISSING_TIME:
-            return None
-        detail = "the motor draws no current: it has lost its power, or the current sensor has failed"
-        return Stop(Cause.NO_CURRENT, f"{detail}. Check the Qube's power supply")
+        self.absent = abs(measured) < MISSING * implied
+        return DRAWS_NO_CURRENT if self.missing_for > MISSING_TIME else None
 
 
 class BrakingTest:
     def __init__(self, residuals: Residuals) -> None:
         self._residuals, self._slowest, self._whirl = residuals, math.inf, 0.0
+        self._fastest = self._gaining_for = 0.0
 
     def check(self, pendulum_trusted: bool) -> Stop | None:
         r = self._residuals
-        self._slowest = min(self._slowest, abs(r.rate))
+        speed = abs(r.rate)
+        self._slowest, self._fastest = min(self._slowest, speed), max(self._fastest, speed)
         self._whirl = max(self._whirl, abs(r.pendulum_rate) if pendulum_trusted else UNSEEN_WHIRL)
-        if abs(r.rate) < self._slowest + GAINED + THROW * self._whirl:
-            return None
-        detail = (
-            "braking made the arm faster: a sign is reversed, or the module is not the rig's or has come off"
-        )
-        return Stop(Cause.BRAKING_FAILED, f"{detail}. Run `qube doctor`")
+        if not r.has_pendulum and speed < self._fastest - SLOWING:
+            self._slowest = self._fastest = speed
+        gaining = speed > self._slowest + GAINED + THROW * self._whirl
+        self._gaining_for = self._gaining_for + r.step if gaining else 0.0
+        patience = 0.0 if r.has_pendulum else KNOCK_TIME  # the disk has no stop to hit meanwhile
+        return BRAKING_SPEEDS_UP if self._gaining_for > patience else None

@@ -196,7 +196,7 @@ def test_a_fault_while_braking_from_a_limit_trip_keeps_the_rig_off(plug_in):
         "arm_limit",
         "amplifier_fault",
     ]
-    assert (result.stopped.cause, device.times_enabled) == ("amplifier_fault", 1)
+    assert (result.stopped.cause, device.times_green) == ("amplifier_fault", 1)
 
 
 def test_a_controller_that_draws_in_prepare_gets_its_seeds_numbers():

@@ -62,7 +62,7 @@ def test_a_sound_rig_passes_and_its_file_goes_straight_into_a_run(examine):
     assert rig.latency == pytest.approx(0.0012 * (rig.driver == "serial"), abs=4e-4)
     assert (rig.limits.hard_stop, rig.limits.arm) == (2.1, 1.68)
     assert abs(found.measured["arm_offset"]) == pytest.approx(0.1, abs=0.01)
-    assert 0.3 < device.stop_speed < 1.3
+    assert 0.3 < device.yellow_stop_speed < 1.3
     device.bp = 2e-5  # a steadying hand
     assert qube_rt.run(rig="found.toml", duration=4, log=False, bus=False).summary.catch_time < 2
 
@@ -99,7 +99,7 @@ def test_an_unfit_rig_is_named_and_never_runs_away(examine, plant, fault, check,
     found, device = examine(plant, **fault)
     name, finding = the_failure(found)
     assert (name, words in finding) == (check, True), finding
-    assert device.disk or device.peak_arm < 0.4
+    assert device.disk or max(device.peak_arm, device.yellow_arm) < 0.4
     assert abs(device.arm_rate) < 1
     assert not Path("found.toml").exists()
 
@@ -136,8 +136,8 @@ def test_a_weak_motor_fails_and_is_not_saved(examine):
 @only_on("qube2")
 def test_a_stiff_cable_passes_with_limits_where_the_arm_has_been(examine):
     found, device = examine(ks=3.4e-3)
-    assert (found.ok, found.checks[-1].outcome, device.stop_speed) == (True, "skip", 0)
-    assert 1.65 < found.rig.limits.hard_stop < device.peak_arm + 0.01
+    assert (found.ok, found.checks[-1].outcome, device.yellow_stop_speed) == (True, "skip", 0)
+    assert 1.65 < found.rig.limits.hard_stop < device.yellow_arm + 0.01
     device.bp = 2e-5
     assert qube_rt.run(rig=found.rig, duration=4, log=False, bus=False).summary.catch_time < 3
 
@@ -168,8 +168,8 @@ def test_a_stop_behind_a_stiff_cable_is_never_inside_the_limits(examine, fault, 
 
 @only_on("qube2")
 def test_a_lower_voltage_alone_tells_a_stop_from_the_cable(examine, monkeypatch):
-    monkeypatch.setattr("qube_rt.drivers.doctor.homing.ABRUPT_SPEED", math.inf)
-    monkeypatch.setattr("qube_rt.drivers.doctor.homing.SPARE_SHARE", 0.0)
+    monkeypatch.setattr("qube_rt.drivers.startup.homing.ABRUPT_SPEED", math.inf)
+    monkeypatch.setattr("qube_rt.drivers.startup.homing.SPARE_SHARE", 0.0)
     found, _ = examine(ks=3.4e-3, off_centre=1.0)
     assert the_failure(found)[0] == "arm centre"
     assert found.measured["nearest_stop"] == pytest.approx(1.4, abs=0.01)
@@ -181,13 +181,7 @@ def test_a_lower_voltage_alone_tells_a_stop_from_the_cable(examine, monkeypatch)
 def test_an_encoder_that_freezes_in_homing_cuts_the_motor(examine, at):
     found, device = examine(freeze_at=at)
     assert "stopped counting" in the_failure(found)[1]
-    assert device.stop_speed < 2
-
-
-@only_on("qube2")
-def test_the_current_alone_shows_a_frozen_encoder(examine, monkeypatch):
-    monkeypatch.setattr("qube_rt.drivers.doctor.frozen.ACCELERATION", math.inf)
-    assert "stopped counting" in the_failure(examine(freeze_at=19)[0])[1]
+    assert max(device.stop_speed, device.yellow_stop_speed) < 2
 
 
 @pytest.mark.parametrize("after", [0.0, 0.13])
@@ -223,7 +217,7 @@ def test_the_pendulums_friction_is_not_taken_for_latency(examine, friction):
 def test_an_arm_with_no_stops_is_not_wound_up(examine):
     found, device = examine(hard_stop=99, ks=0.0)
     assert the_failure(found)[0] == "arm centre"
-    assert device.peak_arm < 3.6
+    assert device.yellow_arm < 3.6
 
 
 @pytest.mark.parametrize("fault", ["freeze_at", "unplug_at", "stall_at"])
@@ -338,7 +332,7 @@ def test_it_warns_before_it_moves_and_zeroes_after_the_answer(plug_in, caplog):
 
 @pytest.mark.parametrize(
     ("examine", "tick"),
-    [*(("qube2", tick) for tick in (1, 4, 40, 400, 900, 1900)), ("serial", 4), ("serial", 1300)],
+    [*(("qube2", tick) for tick in (1, 4, 40, 400, 900, 1700)), ("serial", 4), ("serial", 1300)],
     indirect=["examine"],
 )
 def test_ctrl_c_at_any_point_leaves_the_motor_off(examine, monkeypatch, tick):

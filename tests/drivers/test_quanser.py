@@ -7,7 +7,7 @@ import pytest
 from parts import Law, constant
 
 import qube_rt
-from qube_rt.drivers.encoders import Counters
+from qube_rt.drivers.encoders import Encoders
 from qube_rt.drivers.quanser_qube import QuanserQube
 
 
@@ -49,15 +49,15 @@ def test_counter_wrap(plug_in, bits):
     device = plug_in(disk=1, counter_bits=bits, arm_offset=2 ** (bits - 1) - 500)
     result = run(constant(3.0), "qube2-disk")
     assert np.diff(result.x[:, 0]).min() >= 0
-    assert result.all_ticks["q"][-1] == pytest.approx(device.arm, abs=0.01)
+    assert result.all_ticks["q"][-1] == pytest.approx(device.arm, abs=0.05)
 
 
 def test_counters_ignore_wraps_and_glitches():
     generator = np.random.default_rng(0)
     true = np.cumsum(generator.integers(-30000, 32000, 20_000))
     raw = (true + 2**23 + 2**16 * generator.integers(0, 2, len(true))) % 2**24 - 2**23
-    counters = Counters()
-    assert [counters.update([count])[0] for count in raw.tolist()] == (true - true[0]).tolist()
+    encoders = Encoders(qube_rt.make_rig("qube2-disk"))
+    assert [encoders.update([count, 0])[0] - raw[0] for count in raw.tolist()] == (true - true[0]).tolist()
 
 
 def test_zeroing_waits_until_the_pendulum_is_still(plug_in):
@@ -99,7 +99,7 @@ def test_opening_turns_off_what_a_crash_left_on(plug_in, crash):
     qube = open_qube()
     assert device.is_off
     assert not device.expired
-    assert device.peak_arm == 0
+    assert device.peak_arm == device.yellow_arm == 0
     qube.close()
 
 

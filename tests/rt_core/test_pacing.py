@@ -3,7 +3,7 @@ import pytest
 from parts import FailsAt
 
 import qube_rt
-import qube_rt.sim.driver
+import qube_rt.connecting
 from qube_rt.rt_core.pacing import DeadlinePacer
 
 
@@ -39,7 +39,7 @@ def test_deadlines_do_not_drift_and_are_never_caught_up():
 def stalled_run(monkeypatch, at, seconds, **simulation):
     clock, inner = Clock(), qube_rt.make_controller("swingup")
     monkeypatch.setattr(
-        qube_rt.sim.driver, "DeadlinePacer", lambda period: DeadlinePacer(period, clock, clock.sleep)
+        qube_rt.connecting, "DeadlinePacer", lambda period: DeadlinePacer(period, clock, clock.sleep)
     )
 
     class Stalls(FailsAt):

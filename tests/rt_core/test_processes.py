@@ -37,11 +37,12 @@ def live(plug_in, start):
     def launch(*arguments, watchdog=0, **options):
         device = plug_in(real_time=1, has_watchdog=watchdog)
         Path("sway.py").write_text(SWAY)
+        Path("centred.toml").write_text('driver = "qube2"\nhoming = false')
         command = (
             "run",
             "sway.py:Sway",
             "--rig",
-            "qube2",
+            "centred.toml",
             "--duration",
             "60",
             "--log",
@@ -186,4 +187,4 @@ def test_after_a_kill_the_motor_is_taken_to_be_hot(live):
     process.kill()
     finish(process)
     device.real_time, device.bp = 0, 3e-4
-    assert 0.3 < qube_rt.run("lqr", "qube2", duration=0.1, log=False, bus=False)["heat"][0] <= 0.5
+    assert 0.3 < qube_rt.run("lqr", "centred.toml", duration=0.1, log=False, bus=False)["heat"][0] <= 0.5

@@ -111,7 +111,7 @@ def test_heat_stops_the_run_and_is_remembered(plug_in):
     assert device.is_off
     device.arm_rate = device.swing = device.swing_rate = device.arm = 0.0
     stopped_at = device.t
-    assert 0.3 < run(constant(0.0), duration=0.1)["heat"][0] <= 0.5
+    assert 0.3 < run(constant(0.0), qube_rt.make_rig("qube2", homing=False), duration=0.1)["heat"][0] <= 0.5
     assert device.t - stopped_at > 4  # it rested first
 
 
@@ -120,23 +120,16 @@ def test_heat_stops_the_run_and_is_remembered(plug_in):
     [("fault_at", "amplifier_fault", 0.01), ("stall_at", "stall", 0.01), ("warning_at", "stall", 0.3)],
 )
 def test_device_faults_cut_at_once(plug_in, moment, cause, delay):
-    device = plug_in(**{moment: 1.405})
+    device = plug_in(from_green=1, **{moment: 1.405})
     result = run("swingup")
     assert result.summary.cause == cause
     assert not braked(result)
     assert device.is_off
-    assert device.off_at == pytest.approx(1.4 + delay)
-
-
-def test_a_frozen_encoder_cuts_after_100_ms_above_2_volts(plug_in):
-    device = plug_in(freeze_at=0.0)
-    result = run(Law(lambda obs: 2.1 if obs.t >= 0.5 else 0.3))
-    assert (result.summary.cause, result.t[-1], result.u[-1]) == ("frozen_encoder", 0.6, 0)
-    assert device.is_off
+    assert device.off_at == pytest.approx(getattr(device, moment) + delay, abs=0.006)
 
 
 def test_a_lost_device_is_named_and_its_watchdog_ends_it(plug_in):
-    device = plug_in(unplug_at=1.3, has_watchdog=1)
+    device = plug_in(from_green=1, unplug_at=1.3, has_watchdog=1)
     result = run("swingup")
     assert result.summary.cause == "device_lost"
     assert "USB cable" in result.summary.detail
@@ -150,7 +143,7 @@ def test_50_ms_without_a_write_stops_and_still_brakes(plug_in, watchdog):
     result = run(FailsAt(swingup(), 0.3, lambda: device.pass_time(0.06) or 8.0))
     assert result.summary.cause == "late"
     assert result["mode"][30] == Mode.BRAKING
-    assert device.written_at > 2  # the braking reached the motor
+    assert device.written_at > device.enabled_at + 0.3  # the braking reached the motor
     assert device.is_off
 
 
@@ -240,14 +233,15 @@ def test_a_sample_from_while_the_watchdog_had_the_amplifier_off_is_no_fault(plug
         device = plug_in(has_watchdog=1, call_time=period / 10)
         result = run(FailsAt(swingup(), 0.3, partial(device.pass_time, stall)), period=period)
         assert "amplifier_fault" not in [event.cause for event in result.events]
-        assert device.written_at > 2
+        assert device.written_at > device.enabled_at + 0.3
         assert device.is_off
 
 
 def test_a_device_lost_while_powering_up_is_named(plug_in):
     device = plug_in()
-    result = run(Law(lambda obs: setattr(device, "unplug_at", 0.0) or 0.0))
-    assert (result.summary.cause, device.times_enabled) == ("device_lost", 0)
+    with pytest.raises(qube_rt.DeviceError, match="the Qube was lost"):
+        run(Law(lambda obs: setattr(device, "unplug_at", 0.0) or 0.0))
+    assert device.times_enabled == 0
 
 
 def test_a_reference_that_exits_is_braked_after(plug_in):

@@ -136,7 +136,7 @@ def test_a_training_loop_cannot_power_a_real_rig_again_after_a_fault_or_a_stop(p
             env.reset()
     finally:
         env.close()
-    assert device.times_enabled == 1 + (cause == "stall")
+    assert device.times_green == 1 + (cause == "stall")
     assert device.is_off
 
 
@@ -151,4 +151,4 @@ def test_a_fault_while_braking_between_calls_also_keeps_a_real_rig_off(plug_in):
             env.reset()
     finally:
         env.close()
-    assert (device.times_enabled, device.is_off) == (1, True)
+    assert (device.times_green, device.is_off) == (1, True)

@@ -39,7 +39,7 @@ def test_injected_faults(kind, cause):
     rig = qube_rt.make_rig(simulation={"faults": [{"at": 0.2, "kind": kind}]})
     run = qube_rt.run(rig=rig, fast=True)
     assert run.summary.cause == cause
-    assert 0.19 <= run.t[-1] < 0.4
+    assert 0.19 <= run.summary.duration < 0.3
 
 
 def test_a_push_delivers_its_impulse_even_between_ticks():

@@ -135,7 +135,8 @@ class FakeBridge:
         if on != qube.enabled:
             setattr(qube, "enabled_at" if on else "off_at", qube.t)
             qube.times_enabled += on
-        if on and (not self.duties or duty != self.duties[-1]):
+            qube.times_green += on and not leds[0]
+        if on and not leds[0] and (not self.duties or duty != self.duties[-1]):
             self.duties.append(duty)
         qube.enabled, qube.volts = on, duty * 0.024
         qube.peak_volts = max(qube.peak_volts, abs(qube.volts))

@@ -33,12 +33,12 @@ _NUMBERS = (
     "motor_sign", "arm_sign", "swing_sign", "disk_inertia", "hard_stop", "off_centre", "stop_speed", "stop_volts",
     "write_delay", "current_scale", "current_offset", "current_noise", "slip", "bounce", "tilt",
     "push_time", "arm_push", "swing_push", "hand_time", "hand_goal", "hand_stiffness", "hand_from",
-    "yellow_time", "yellow_stop_speed", "yellow_volts",
+    "yellow_time", "yellow_arm", "yellow_stop_speed", "yellow_volts", "sound_swing", "sound_swing_rate",
 )  # fmt: skip
 _WHOLE = (
     "enabled", "real_time", "disk", "servo3", "absent", "has_watchdog", "expired", "enabled_before_expiry",
     "writes", "times_enabled", "arm_offset", "swing_offset", "counter_bits", "frozen_count", "interrupts",
-    "deaf_watchdog", "frozen_swing", "from_green", "cannot_preset",
+    "deaf_watchdog", "frozen_swing", "from_green", "cannot_preset", "times_green",
 )  # fmt: skip
 LIFTING_TIME = 1.0
 
@@ -49,7 +49,7 @@ class FakeQube(ctypes.Structure):
     A `_sign` of -1 reverses a part, and 0 kills it. The stops are at `hard_stop` each side of `-off_centre`.
     `slip` is in counts a second. A hand is a damped spring that draws the pendulum to `hand_goal`.
 
-    What happens under a yellow LED, at start-up, is summed up in `yellow_*`, and left out of `stop_speed`.
+    What happens under a yellow LED, at start-up, is summed up in `yellow_*`, and not in `stop_speed` or `peak_arm`.
     With `from_green` the `TIMES` count from the first green one.
     """
 
@@ -125,15 +125,17 @@ class FakeQube(ctypes.Structure):
                 w -= (1 + self.bounce) * v * self.mp * self.r * self.l * math.cos(swing) / self.Jp
                 arm, v = centre + math.copysign(stop, arm - centre), -self.bounce * v
         self.t, self.arm, self.swing, self.arm_rate, self.swing_rate = t, arm, swing, v, w
-        self.peak_arm = max(self.peak_arm, abs(arm))
+        if t < min(self.freeze_at, self.swing_freeze_at, self.slip_at, self.dead_at):
+            self.sound_swing, self.sound_swing_rate = swing, w
         noise = self.current_noise and random.Random(t).gauss(0, self.current_noise)
         self.current = current * self.current_scale + self.current_offset + noise
         if yellow:
             self.yellow_time += span * self.enabled
+            self.yellow_arm = max(self.yellow_arm, abs(arm))
             self.yellow_stop_speed = max(self.yellow_stop_speed, blow)
             self.yellow_volts = max(self.yellow_volts, abs(self.volts))
         else:
-            self.stop_speed = max(self.stop_speed, blow)
+            self.stop_speed, self.peak_arm = max(self.stop_speed, blow), max(self.peak_arm, abs(arm))
 
     def _equations(self):
         """The two accelerations and the current, as a function of the state."""
@@ -182,3 +184,23 @@ class FakeQube(ctypes.Structure):
         return self.hand_stiffness, self.hand_from + way * (
             1 - math.cos(math.pi * min(since / LIFTING_TIME, 1))
         ) / 2
+
+
+class NotingGuard:
+    """The real guard would kill pytest."""
+
+    def __init__(self, switch, arguments):
+        self.armed = False
+
+    def arm(self):
+        assert not FakeQube.attach().enabled, "the guard must be armed before the amplifier"
+        self.armed = True
+
+    def beat(self):
+        return self.armed
+
+    def disarm(self):
+        assert FakeQube.attach().is_off
+
+    def close(self):
+        pass

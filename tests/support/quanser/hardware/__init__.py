@@ -131,7 +131,7 @@ class HIL:
             if qube.enabled and not on:
                 qube.off_at = qube.t
             if on and not qube.enabled:
-                qube.enabled_at = qube.t
+                qube.enabled_at, qube.times_green = qube.t, qube.times_green + (not qube.red)
             qube.enabled, qube.times_enabled = on, qube.times_enabled + on
 
     def write_other(self, channels, num_channels, buffer):
