@@ -26,7 +26,7 @@ logger = logging.getLogger("qube_rt")
 Source: TypeAlias = PathLike | Dataset | Run
 DataSpec: TypeAlias = Source | Iterable[Source]
 
-DATA_SUFFIXES = (".mcap", ".npz", ".mat", ".csv", ".tsv")
+DATA_SUFFIXES = (".mcap", ".npz", ".mat", ".tdms", ".csv", ".tsv")
 
 
 def collect(
@@ -45,7 +45,7 @@ def collect(
 def import_data(
     files: PathLike | Iterable[PathLike], *, join: bool = False, check: bool = True, **options: Any
 ) -> Dataset:
-    """Other programs' CSV, MAT or npz files as one data set. docs/twin.md explains the `options`."""
+    """Other programs' CSV, MAT, TDMS or npz files as one data set. docs/twin.md explains the `options`."""
     if isinstance(negate := options.get("negate"), str):
         options["negate"] = [name.strip() for name in negate.split(",")]
     settings = ImportOptions(**options)

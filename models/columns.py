@@ -4,17 +4,19 @@ from collections.abc import Mapping, Sequence
 from typing import TypeAlias
 
 from qube_rt.rt_core.errors import InputError, unknown
-from qube_rt.rt_core.tables import Table, bare_name
+from qube_rt.rt_core.headings import ANGLE_UNIT_HEADINGS, TIME_HEADINGS, bare_name
+from qube_rt.rt_core.tables import Table
 
 ColumnSpec: TypeAlias = str | Sequence[str] | Mapping[str, str | int]
 
+WAVEFORM_TIME = "waveform time"  # the column made from the time base of a TDMS channel
 # Each role's usual headings, best first. Case, spacing and a unit in brackets do not matter.
 HEADINGS = {
-    "t": ("t", "time", "tout", "timestamp", "seconds"),
-    "u": ("u", "V", "Vm", "volts", "voltage", "motor_voltage", "torque"),
+    "t": (*TIME_HEADINGS, WAVEFORM_TIME),
+    "u": ("u", "V", "Vm", "volts", "voltage", "motor_voltage", "torque", "mV"),
     "theta": ("theta", "θ", "arm", "arm_angle"),
     "alpha": ("alpha", "α", "pendulum", "pendulum_angle"),
-    "q": ("q", "angle", "position"),
+    "q": ("q", "angle", "position", *ANGLE_UNIT_HEADINGS),
     **{
         f"{part}_{joint}": (f"{part}_{joint}",)
         for joint in ("theta", "alpha", "q")
@@ -39,7 +41,7 @@ def assign(tables: Sequence[Table], spec: ColumnSpec | None) -> dict[str, tuple[
             raise unknown("signal in --columns:", name, [*HEADINGS, "theta_dot", "alpha_dot", "q_dot", "_"])
         if role in roles:
             raise InputError(f"--columns names {role} twice")
-        if column.isdigit():
+        if column.isdecimal() and len(column) < 10:
             place = places[int(column) - 1] if 0 < int(column) <= len(places) else None
         else:
             place = _find(tables, [column])

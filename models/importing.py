@@ -12,10 +12,11 @@ from qube_rt.models.dataset import MAX_ROWS, MIN_EPISODE_ROWS, Dataset, combine,
 from qube_rt.rt_core.errors import InputError, number, unknown
 from qube_rt.rt_core.plant import PLANTS, Array, wrap
 from qube_rt.rt_core.rig import AMPLIFIER_VOLTS
-from qube_rt.rt_core.tables import SCALES, Table
+from qube_rt.rt_core.headings import UNITS
+from qube_rt.rt_core.tables import Table
 
-ANGLE_UNITS = {unit: SCALES[unit] for unit in ("rad", "deg", "counts")}
-TIME_UNITS = {unit: SCALES[unit] for unit in ("s", "ms", "us", "ns")}
+ANGLE_UNITS = {unit: UNITS[unit].scale for unit in ("rad", "deg", "counts")}
+TIME_UNITS = {unit: UNITS[unit].scale for unit in ("s", "ms", "us", "ns")}
 USUAL_PERIOD = 0.01
 SAMPLE_TIMES = (1e-5, 0.1)  # s: the shortest and the longest that are believed
 MAX_BAD_SHARE = 0.2  # of a column's rows. More is a misread format, not a few dropouts

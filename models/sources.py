@@ -1,16 +1,15 @@
-"""Other programs' recordings, as tables: CSV and other text, MAT and npz."""
+"""Other programs' recordings, as tables: CSV and other text, MAT, TDMS and npz."""
 
-import zlib
 from collections.abc import Iterator, Mapping
 from pathlib import Path
 from typing import Any
 
 import numpy as np
 
+from qube_rt.models.lab_formats import read_mat, read_tdms
 from qube_rt.rt_core.errors import InputError
-from qube_rt.rt_core.files import check_readable
 from qube_rt.rt_core.plant import Array
-from qube_rt.rt_core.store import MAX_BYTES, read_npz
+from qube_rt.rt_core.store import SizeLimit, read_npz
 from qube_rt.rt_core.tables import Table, read_table
 
 MAX_COLUMNS = 1000
@@ -23,30 +22,18 @@ def read_source(path: Path) -> Table:
     if suffix == ".npy":
         raise InputError(f"{path} is a bare array. Save it again with numpy.savez")
     if suffix == ".mat":
-        return _table(path, _read_mat(path))
+        return _table(path, read_mat(path))
+    if suffix == ".tdms":
+        return _table(path, read_tdms(path))
     if suffix in (".xlsx", ".xls", ".ods"):
         raise InputError(f"{path} is a workbook. Save the sheet as CSV")
     return read_table(path)
 
 
-def _read_mat(path: Path) -> dict[str, Any]:
-    from scipy.io.matlab import MatReadError, loadmat
-
-    check_readable(path, MAX_BYTES)
-    try:
-        variables = loadmat(path, appendmat=False, simplify_cells=True)
-    except NotImplementedError:
-        raise InputError(
-            f"{path} is a MAT file of version 7.3. Save it again with save(..., '-v7')"
-        ) from None
-    except (MatReadError, ValueError, TypeError, IndexError, OSError, zlib.error) as error:
-        raise InputError(f"{path} is damaged, or is not a MAT file: {error}") from None
-    return {name: value for name, value in variables.items() if not name.startswith("__")}
-
-
 def _table(path: Path, variables: Mapping[str, Any]) -> Table:
     """All the signals of the commonest length. Repeats of one signal, such as each scope's time, count once."""
-    signals = [signal for name, value in variables.items() for signal in _signals(name, value)]
+    limit = SizeLimit(path)
+    signals = [signal for name, value in variables.items() for signal in _signals(name, value, limit)]
     if not signals:
         raise InputError(
             f"{path} holds no arrays of numbers. MATLAB's timeseries and tables must be saved as arrays"
@@ -69,20 +56,21 @@ def _table(path: Path, variables: Mapping[str, Any]) -> Table:
     return Table(str(path), names, np.column_stack(columns), left_out=tuple(left_out))
 
 
-def _signals(name: str, value: Any) -> Iterator[tuple[str, Array]]:
+def _signals(name: str, value: Any, limit: SizeLimit) -> Iterator[tuple[str, Array]]:
     if isinstance(value, dict):
         if "values" in value:  # one signal of Simulink's "structure with time"
             label = value.get("label")
-            yield from _signals(label if isinstance(label, str) and label else name, value["values"])
+            yield from _signals(label if isinstance(label, str) and label else name, value["values"], limit)
             return
         for key, inner in value.items():
-            yield from _signals(name if key == "signals" else key, inner)
+            yield from _signals(name if key == "signals" else key, inner, limit)
     elif isinstance(value, list):
         for inner in value:
-            yield from _signals(name, inner)
+            yield from _signals(name, inner, limit)
     elif isinstance(value, np.ndarray) and value.dtype.names:
-        yield from _signals(name, {field: value[field] for field in value.dtype.names})
+        yield from _signals(name, {field: value[field] for field in value.dtype.names}, limit)
     elif isinstance(value, np.ndarray) and value.dtype.kind in "biuf" and value.size > 1:
+        limit.add_array(value.shape)  # small integers grow eightfold
         array = np.squeeze(value).astype(np.float64, copy=False)
         if array.ndim == 1:
             yield name, array

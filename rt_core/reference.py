@@ -11,7 +11,8 @@ from typing import Any, TypeAlias
 import numpy as np
 
 from qube_rt.rt_core.errors import InputError, number
-from qube_rt.rt_core.files import PathLike, as_path
+from qube_rt.rt_core.files import PathLike, as_path, check_readable
+from qube_rt.rt_core.headings import ANGLE_UNIT_HEADINGS, TIME_HEADINGS
 from qube_rt.rt_core.plant import Array
 from qube_rt.rt_core.tables import read_table
 from qube_rt.rt_core.user_code import describe, is_code_spec, load_object, source_of
@@ -20,6 +21,7 @@ ReferenceSpec: TypeAlias = "float | PathLike | Callable[[float], float] | Refere
 SHAPES = "a number, step:RAD[,AT], square:RAD[,HZ], sine:RAD[,HZ]"
 USAGE = f"{SHAPES}, FILE.csv or FILE.py:function"
 DIFFERENCE_STEP = 1e-3
+MAX_BYTES = 100_000_000
 
 
 @dataclass(frozen=True)
@@ -129,15 +131,17 @@ def _function(function: Callable[[float], float], name: str) -> Reference:
 
 
 def _from_file(path: Path) -> Reference:
+    check_readable(path, MAX_BYTES)
     table = read_table(path)
-    time = table.find("t", "time", "seconds")
-    angle = table.find("reference", "ref", "r", "setpoint", "angle", "value")
+    time = table.find(*TIME_HEADINGS)
+    angle = table.find("reference", "ref", "r", "setpoint", "angle", "value", *ANGLE_UNIT_HEADINGS)
     if len(table.names) == 2:
-        time = time if time is not None else 1 if angle == 0 else 0
+        angle_first = angle == 0 or table.quantity(0) == "angle" or table.quantity(1) == "time"
+        time = time if time is not None else int(angle_first)
         angle = 1 - time
     if time is None or angle is None:
         raise InputError(f"{path} needs two columns, time then angle, or columns named t and reference")
-    times, angles = table.complete(time).tolist(), table.complete(angle).tolist()
+    times, angles = table.complete(time, "time").tolist(), table.complete(angle, "angle").tolist()
     if (backwards := np.flatnonzero(np.diff(times) < 0)).size:
         raise InputError(f"{path}: time runs backwards after t = {times[backwards[0]]:g}")
     return lines_through(times, angles, path.name)

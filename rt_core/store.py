@@ -4,6 +4,7 @@ import json
 import math
 import zipfile
 from abc import ABC, abstractmethod
+from collections.abc import Sequence
 from contextlib import nullcontext, suppress
 from dataclasses import dataclass, field
 from importlib.metadata import version
@@ -12,6 +13,7 @@ from typing import Any, BinaryIO
 
 import msgspec
 import numpy as np
+from numpy.lib import format as npy
 from numpy.typing import NDArray
 
 from qube_rt.rt_core.errors import InputError
@@ -20,6 +22,9 @@ from qube_rt.rt_core.plant import PLANTS
 
 FORMAT = 1
 MAX_BYTES = 4_000_000_000
+MAX_LENGTH = 50_000_000  # of an array, along any axis
+# A compressed file may unpack to this many bytes, or to this many times its size. Measurements give under 10.
+FREELY_UNPACKED, MAX_EXPANSION = 128_000_000, 30
 METADATA = "qube_rt"
 
 
@@ -67,12 +72,48 @@ def is_stored(path: Path) -> bool:
     return start.startswith(b"PK") and f"{METADATA}.npy".encode() in start
 
 
+class SizeLimit:
+    """Adds up what a file declares, to refuse it before that is unpacked."""
+
+    def __init__(self, path: Path) -> None:
+        check_readable(path, MAX_BYTES)
+        self._path, self._total = path, 0
+        self._most = min(max(FREELY_UNPACKED, MAX_EXPANSION * path.stat().st_size), MAX_BYTES)
+
+    def add_array(self, shape: Sequence[int], item_size: int = 8) -> None:
+        """Each number counts as the 8 bytes that it is converted to."""
+        shape = [abs(int(length)) for length in shape]
+        if (rows := max(shape, default=0)) > MAX_LENGTH:
+            raise InputError(f"{self._path} declares {rows:,} rows, over the limit of {MAX_LENGTH:,}")
+        self.add_bytes(math.prod(shape) * max(item_size, 8))
+
+    def add_bytes(self, count: int) -> None:
+        self._total += count
+        if self._total > self._most:
+            raise InputError(
+                f"{self._path} unpacks to over {self._most / 1e6:,.0f} MB, the limit for a file of its size. "
+                "Save only the signals that are needed, or save it without compression"
+            )
+
+
+def _check_npz_size(path: Path, limit: SizeLimit) -> None:
+    with zipfile.ZipFile(path) as archive:
+        for entry in archive.infolist():
+            with archive.open(entry) as file:
+                if not file.peek(8).startswith(npy.MAGIC_PREFIX):  # type: ignore[attr-defined]
+                    limit.add_bytes(entry.file_size)
+                    continue
+                first_version = npy.read_magic(file) == (1, 0)
+                shape, _, dtype = (npy.read_array_header_1_0 if first_version else npy.read_array_header_2_0)(
+                    file
+                )
+                limit.add_array(shape, dtype.itemsize)
+
+
 def read_npz(path: Path, numbers_only: bool = False) -> dict[str, NDArray[Any]]:
-    check_readable(path, MAX_BYTES)
+    limit = SizeLimit(path)
     try:
-        with zipfile.ZipFile(path) as archive:
-            if sum(entry.file_size for entry in archive.infolist()) > MAX_BYTES:
-                raise ValueError(f"it unpacks to more than {MAX_BYTES / 1e9:g} GB")
+        _check_npz_size(path, limit)
         with np.load(path, allow_pickle=False) as arrays:
             found = {}
             for name in arrays:
@@ -81,7 +122,7 @@ def read_npz(path: Path, numbers_only: bool = False) -> dict[str, NDArray[Any]]:
                 ):  # a pickled object, such as a dict
                     found[name] = arrays[name]
             return found
-    except PermissionError:
+    except (PermissionError, InputError):
         raise
     except Exception as error:  # a flipped bit makes zipfile and numpy raise nearly anything
         raise InputError(f"{path} is damaged, or is not an npz file of numbers: {error}") from None
@@ -96,7 +137,7 @@ def load_stored(path: Path) -> Stored:
         metadata = msgspec.json.decode(str(arrays.pop(METADATA)), type=dict[str, Any])
         check_format(path, metadata.get("format"), FORMAT)
         about = msgspec.convert(metadata, About)
-    except msgspec.DecodeError as error:
+    except (msgspec.DecodeError, RecursionError) as error:
         raise InputError(f"{path} is damaged: {error}") from None
     if about.plant not in PLANTS or not about.period > 0 or not all(map(_finite, arrays.values())):
         raise InputError(f"{path} is damaged: its plant, period or numbers make no sense")

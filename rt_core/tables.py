@@ -9,31 +9,21 @@ from collections.abc import Iterable, Iterator
 from contextlib import suppress
 from dataclasses import dataclass, field
 from pathlib import Path
+from typing import TextIO
 
 import numpy as np
 
 from qube_rt.rt_core.errors import InputError
 from qube_rt.rt_core.files import check_readable
-from qube_rt.rt_core.plant import COUNTS_PER_TURN, Array
+from qube_rt.rt_core.headings import UNITS, bare_name, name_and_unit
+from qube_rt.rt_core.plant import Array
 
 MAX_BYTES = 4_000_000_000
 HEAD_LINES = 300
+MAX_LINE = 100_000  # characters
 BLOCK_ROWS = 2000
 SEPARATORS = ("\t", ";", "|", ",", " ")
-# What turns each unit into SI.
-SCALES = {
-    **dict.fromkeys(("", "-", "s", "sec", "secs", "seconds", "v", "volt", "volts", "a", "nm", "n m"), 1.0),
-    **dict.fromkeys(("rad", "radian", "radians", "rad/s", "deg/s"), 1.0),  # rates are never read
-    **dict.fromkeys(("ms", "msec", "mv", "mrad"), 1e-3),
-    **dict.fromkeys(("us", "µs", "usec"), 1e-6),
-    **dict.fromkeys(("deg", "degree", "degrees", "°"), math.pi / 180),
-    **dict.fromkeys(("count", "counts"), math.tau / COUNTS_PER_TURN),
-    "ns": 1e-9,
-    "min": 60.0,
-    "rev": math.tau,
-}
-_BRACKETED = re.compile(r"(?<!sin)(?<!cos)\s*[(\[]([^)\]\d]*)[)\]]\s*$", re.IGNORECASE)
-_SUFFIXED = re.compile(r"(?<=\w)[_ /](s|ms|us|ns|v|mv|rad|mrad|deg|degrees|counts)$", re.IGNORECASE)
+_NUMBER_AND_REST = re.compile(r"[\s'+−-]*[.,]?\d[\d.,]*\s*(.*?)\s*")
 _THOUSANDS = re.compile(r"[\s'+−-]*[1-9]\d{0,2}[,.]\d{3}\s*")
 _SPREADSHEET_ERROR = re.compile(r"#[A-Z/0]+[!?]?$")
 
@@ -50,54 +40,64 @@ class Table:
 
     def find(self, *aliases: str) -> int | None:
         """The column with the first of these names, whatever its case, spacing and unit."""
-        names = [bare_name(name) for name in self.names]
-        for alias in map(bare_name, aliases):
-            if names.count(alias) > 1:
+        for alias in aliases:
+            same = [i for i, name in enumerate(self.names) if name.lower() == alias.lower()]
+            same = same or [i for i, name in enumerate(self.names) if bare_name(name) == bare_name(alias)]
+            if len(same) > 1:
                 raise InputError(
-                    f"several columns are named {alias!r}. Pick by number, as in --columns t=1,u=2"
+                    f"several columns are named {bare_name(alias)!r}. Pick by number, as in --columns t=1,u=2"
                 )
-            if alias in names:
-                return names.index(alias)
+            if same:
+                return same[0]
         return None
 
-    def column(self, index: int) -> Array:
-        """The column in SI units, if its heading names others, as in `angle (deg)`."""
-        unit = _name_and_unit(self.names[index])[1]
-        if unit not in SCALES:
-            raise InputError(
-                f"{self.origin}: the unit in {self.names[index]!r} is not known. Use s, rad or V"
-            )
-        return self.values[:, index] * SCALES[unit]
+    def quantity(self, index: int) -> str | None:
+        """What the heading's unit measures, such as "time" or "angle"."""
+        return UNITS.get(name_and_unit(self.names[index])[1], UNITS[""]).quantity
 
-    def complete(self, index: int) -> Array:
+    def column(self, index: int, quantity: str | None = None) -> Array:
+        """The column in SI units, if its heading names others, as in `angle (deg)`."""
+        heading = self.names[index]
+        if (unit := UNITS.get(name_and_unit(heading)[1])) is None:
+            raise InputError(
+                f"{self.origin}: the unit in {heading!r} is not known. Use s, ms, rad, deg or V, in UTF-8"
+            )
+        if quantity and unit.quantity not in (None, quantity):
+            raise InputError(
+                f"{self.origin}: {heading!r} is taken as the {quantity}, but its unit is of another kind"
+            )
+        return self.values[:, index] * unit.scale
+
+    def complete(self, index: int, quantity: str) -> Array:
         """A column that must have a number in every row."""
-        column = self.column(index)
+        column = self.column(index, quantity)
         if not np.isfinite(column).all():
             remark = self.remarks.get(index, "a value is not finite")
             raise InputError(f"{self.origin}, column {self.names[index] or index + 1}: {remark}")
         return column
 
 
-def _name_and_unit(heading: str) -> tuple[str, str]:
-    unit = _BRACKETED.search(heading) or _SUFFIXED.search(heading)
-    return (heading[: unit.start()], unit[1].strip().lower()) if unit else (heading, "")
-
-
-def bare_name(heading: str) -> str:
-    return "".join(filter(str.isalnum, _name_and_unit(heading)[0].replace("'", "dot").lower()))
-
-
 def read_table(path: Path) -> Table:
     check_readable(path, MAX_BYTES)
     with path.open(encoding="utf-8-sig", errors="replace") as file:
-        head = list(itertools.islice(file, HEAD_LINES))
+        lines = _lines(path, file)
+        head = list(itertools.islice(lines, HEAD_LINES))
         if any("\0" in line for line in head):
             raise InputError(f"{path} is not UTF-8 text. Save it as CSV, in UTF-8")
         try:
             separator = max(SEPARATORS, key=lambda candidate: _fit(head, candidate))
-            return _Parser(str(path), separator).parse(head, file)
+            return _Parser(str(path), separator).parse(head, lines)
         except csv.Error as error:
             raise InputError(f"{path} is not a table of numbers: {error}") from None
+
+
+def _lines(path: Path, file: TextIO) -> Iterator[str]:
+    while line := file.readline(MAX_LINE):
+        if len(line) == MAX_LINE:
+            raise InputError(
+                f"{path} is not a table with a row for each sample: a line is over {MAX_LINE:,} characters"
+            )
+        yield line
 
 
 def _split(lines: Iterable[str], separator: str) -> Iterator[list[str]]:
@@ -117,10 +117,15 @@ def _numbers_in(row: list[str]) -> int:
     return sum(_number(cell) is not None for cell in row)
 
 
-def _is_data(row: list[str]) -> bool:
+def _is_comment(row: list[str]) -> bool:
     first = row[0].strip() if row else ""
-    comment = first.startswith(("#", "%")) and not _SPREADSHEET_ERROR.match(first)
-    return not comment and any(_number(cell) is not None for cell in row)
+    return first.startswith(("#", "%")) and not _SPREADSHEET_ERROR.match(first)
+
+
+def _is_data(row: list[str]) -> bool:
+    """It has a number, if only one with a unit stuck to it."""
+    rests = (match[1] for cell in row if (match := _NUMBER_AND_REST.fullmatch(cell)))
+    return not _is_comment(row) and (_numbers_in(row) > 0 or any(map(_is_unit, rests)))
 
 
 def _fit(lines: list[str], separator: str) -> int:
@@ -134,6 +139,7 @@ class _Parser:
         self._origin, self._separator = origin, separator
         self._remarks: dict[int, str] = {}
         self._header: list[str] = []
+        self._preamble: list[list[str]] = []
         self._width = 0
         self._decimal_marks: dict[str, str] = {}
         # The mark that may group thousands in such a file, until some number shows that it does not.
@@ -142,6 +148,7 @@ class _Parser:
     def parse(self, head: list[str], rest: Iterable[str]) -> Table:
         top = list(_split(head, self._separator))
         first = self._find_body(top)
+        self._preamble = [_heading(row, self._separator) for row in top[:first]]
         rows = itertools.chain(top[first:], _split(rest, self._separator))
         blocks: list[Array] = []
         while block := list(itertools.islice(rows, BLOCK_ROWS)):
@@ -196,8 +203,8 @@ class _Parser:
         return np.array([row for row in tidy if row]).reshape(-1, self._width)
 
     def _tidy(self, row: list[str], line: int) -> list[float] | None:
-        """The row's numbers, or None for an empty row, a comment or a repeated header."""
-        if not _is_data(row):
+        """The row's numbers, or None for an empty row, a comment, a repeated header or a line of prose."""
+        if not _is_data(row) and not self._is_garbled(row):
             return None
         numbers = [_number(cell) for cell in row]
         if any(cell.strip() for cell in row[self._width :]):
@@ -216,6 +223,14 @@ class _Parser:
         numbers += [None] * (self._width - len(numbers))
         return [math.nan if value is None else value for value in numbers[: self._width]]
 
+    def _is_garbled(self, row: list[str]) -> bool:
+        """With no number to read, it still starts like a row of data, or fills every column as one does."""
+        if not row or _is_comment(row) or _heading(row, self._separator) in self._preamble:
+            return False
+        return (
+            bool(_NUMBER_AND_REST.fullmatch(row[0])) or sum(bool(cell.strip()) for cell in row) == self._width
+        )
+
 
 def _heading(row: list[str], separator: str) -> list[str]:
     """Without the comment mark that numpy and MATLAB put before it."""
@@ -224,4 +239,4 @@ def _heading(row: list[str], separator: str) -> list[str]:
 
 
 def _is_unit(cell: str) -> bool:
-    return cell.strip("()[]").lower() in SCALES
+    return cell.strip("()[]").lower() in UNITS

@@ -11,7 +11,7 @@ from qube_rt.scripts import options
 
 def import_data(
     files: Annotated[
-        list[Path], Argument(metavar="FILES...", help="CSV, MAT or npz files, or folders of them.")
+        list[Path], Argument(metavar="FILES...", help="CSV, MAT, TDMS or npz files, or folders of them.")
     ],
     out: Annotated[Path, Option(metavar="FILE", help="The data set.")] = Path("data.npz"),
     columns: Annotated[
