@@ -9,7 +9,8 @@ from typing import Any, TypeAlias
 
 from qube_rt.controllers.excitation import Excitation
 from qube_rt.models.dataset import Dataset, combine
-from qube_rt.models.importing import ImportOptions, read_recording, to_dataset
+from qube_rt.models.episodes import to_dataset
+from qube_rt.models.importing import ImportOptions, read_recording
 from qube_rt.models.plausibility import check_physics
 from qube_rt.models.sources import read_source
 from qube_rt.rigs import RigSpec

@@ -1,6 +1,7 @@
 """Which column of a recording is which signal."""
 
-from collections.abc import Mapping, Sequence
+import itertools
+from collections.abc import Iterator, Mapping, Sequence
 from typing import TypeAlias
 
 from qube_rt.rt_core.errors import InputError, unknown
@@ -8,6 +9,7 @@ from qube_rt.rt_core.headings import ANGLE_UNIT_HEADINGS, TIME_HEADINGS, bare_na
 from qube_rt.rt_core.tables import Table
 
 ColumnSpec: TypeAlias = str | Sequence[str] | Mapping[str, str | int]
+Roles: TypeAlias = dict[str, tuple[Table, int]]  # each role's table and column
 
 WAVEFORM_TIME = "waveform time"  # the column made from the time base of a TDMS channel
 # Each role's usual headings, best first. Case, spacing and a unit in brackets do not matter.
@@ -29,11 +31,11 @@ IGNORED = {"", "skip", "thetadot", "alphadot", "qdot"}
 _ROLES = {bare_name(heading): role for role, headings in HEADINGS.items() for heading in headings}
 
 
-def assign(tables: Sequence[Table], spec: ColumnSpec | None) -> dict[str, tuple[Table, int]]:
-    """Each role's table and column. `spec` lists the roles in order, or pairs some with a heading or number."""
+def assign(tables: Sequence[Table], spec: ColumnSpec | None) -> Roles:
+    """`spec` lists the roles in order, or pairs some with a heading or number."""
     places = [(table, index) for table in tables for index in range(len(table.names))]
     pairs, by_position = _parse(spec)
-    roles: dict[str, tuple[Table, int]] = {}
+    roles: Roles = {}
     for name, column in pairs:
         if bare_name(name) in IGNORED:
             continue
@@ -53,6 +55,25 @@ def assign(tables: Sequence[Table], spec: ColumnSpec | None) -> dict[str, tuple[
         if place and not any(place[0] is table and place[1] == index for table, index in roles.values()):
             roles[role] = place
     return roles
+
+
+def reorderings(tables: Sequence[Table], roles: Roles) -> Iterator[tuple[str, str]]:
+    """Each other way to deal the same columns: as a value of --columns, and in words."""
+    places = [(id(table), index) for table in tables for index in range(len(table.names))]
+    numbers = {role: places.index((id(table), index)) + 1 for role, (table, index) in roles.items()}
+    plain = [role for role in ("t", "u", "theta", "alpha", "q") if role in roles]
+    deals = [dict(zip(plain, order, strict=True)) for order in itertools.permutations(plain)][1:]
+    if "sin_theta" in roles or "sin_alpha" in roles:
+        deals = [{"theta": "alpha", "alpha": "theta"}]
+    for deal in deals:
+        moved = {}
+        for role, number in numbers.items():
+            part, mark, signal = role.rpartition("_")
+            moved[part + mark + deal.get(signal, signal)] = number
+        names = [role for role in deal if deal[role] != role]
+        fault = "swapped" if len(names) == 2 else "in another order"
+        spec = ",".join(f"{role}={moved[role]}" for role in HEADINGS if role in moved)
+        yield spec, f"the columns of {', '.join(names[:-1])} and {names[-1]} seem to be {fault}"
 
 
 def listing(tables: Sequence[Table]) -> str:

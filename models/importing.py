@@ -1,27 +1,26 @@
-"""From another program's table to a data set: units, signs, gaps, resets and resampling."""
+"""From another program's table to a recording: its columns, units, signs and times."""
 
 import math
 from collections.abc import Sequence
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
+from functools import cached_property
 
 import numpy as np
-from numpy.typing import NDArray
 
-from qube_rt.models.columns import HEADINGS, ColumnSpec, assign, listing
-from qube_rt.models.dataset import MAX_ROWS, MIN_EPISODE_ROWS, Dataset, combine, unbroken
+from qube_rt.models.columns import HEADINGS, ColumnSpec, Roles, assign, listing
+from qube_rt.models.dataset import MIN_EPISODE_ROWS
+from qube_rt.models.timing import Clock, Mask, sampling_clock, usual_step
 from qube_rt.rt_core.errors import InputError, number, unknown
-from qube_rt.rt_core.plant import PLANTS, Array, wrap
+from qube_rt.rt_core.plant import PLANTS, Array
 from qube_rt.rt_core.rig import AMPLIFIER_VOLTS
 from qube_rt.rt_core.headings import UNITS
 from qube_rt.rt_core.tables import Table
 
 ANGLE_UNITS = {unit: UNITS[unit].scale for unit in ("rad", "deg", "counts")}
 TIME_UNITS = {unit: UNITS[unit].scale for unit in ("s", "ms", "us", "ns")}
-USUAL_PERIOD = 0.01
 SAMPLE_TIMES = (1e-5, 0.1)  # s: the shortest and the longest that are believed
 MAX_BAD_SHARE = 0.2  # of a column's rows. More is a misread format, not a few dropouts
-GAP = 1.75  # times the sample time, or the new period if that is longer
-RESET_JUMP, RESET_ACCELERATION = 0.03, 4000.0  # rad and rad/s²: a change beyond both together is no motion
+QUANTITIES = {"t": "time", "u": "input", "theta": "angle", "alpha": "angle", "q": "angle"}
 
 
 @dataclass(frozen=True)
@@ -59,37 +58,44 @@ class ImportOptions:
 
 @dataclass(frozen=True)
 class Recording:
-    """Signals in our units and signs, on the file's own rows."""
+    """Signals in our units and signs, on the file's own rows. Angles are unwrapped; `t` and `steady` are a `Clock`."""
 
     name: str
     plant: str
     t: Array
+    steady: Mask
     u: Array
     angles: Array
     episode: Array
     notes: tuple[str, ...] = ()
 
-    @property
+    @cached_property
     def elapsed(self) -> Array:
         """Time since the first row, through any restart of the clock."""
         return np.asarray(
             np.cumsum(np.nan_to_num(np.diff(self.t, prepend=self.t[0]), posinf=0.0).clip(min=0))
         )
 
-    @property
+    @cached_property
     def sample_time(self) -> float:
         steps = np.diff(self.t)
         return float(np.median(steps[steps > 0])) if (steps > 0).any() else 0.0
 
 
-def read_recording(tables: Sequence[Table], options: ImportOptions) -> Recording:
-    """Several tables are the signals of one recording."""
+def identify(tables: Sequence[Table], options: ImportOptions) -> tuple[str, str, Roles]:
+    """The recording's name and plant, and where its signals are. Several tables are the signals of one recording."""
     name = " + ".join(table.origin for table in tables)
     try:
         roles = assign(tables, options.columns)
         plant = _plant(roles, options, tables)
     except InputError as error:
         raise InputError(f"{name}: {error}") from None
+    needed = {"t", "u", "episode", *PLANTS[plant].joints}
+    return name, plant, {role: place for role, place in roles.items() if role.split("_")[-1] in needed}
+
+
+def read_recording(tables: Sequence[Table], options: ImportOptions) -> Recording:
+    name, plant, roles = identify(tables, options)
     home, _ = roles["u"]
     if len(tables) > 1 and any(len(table.values) != len(home.values) for table in tables):
         raise InputError(f"{name}: joined files must have the same number of rows")
@@ -104,7 +110,7 @@ def read_recording(tables: Sequence[Table], options: ImportOptions) -> Recording
 
     def signal(role: str, scale: float | None = None) -> Array:
         table, index = roles[role]
-        return table.column(index) if scale is None else table.values[:, index] * scale
+        return table.column(index, QUANTITIES.get(role)) if scale is None else table.values[:, index] * scale
 
     def angle(joint: str) -> Array:
         if joint in roles:
@@ -124,26 +130,65 @@ def read_recording(tables: Sequence[Table], options: ImportOptions) -> Recording
         signals[role] = -signals[role]
     if options.alpha_zero == "down" and "alpha" in signals:
         signals["alpha"] = signals["alpha"] + math.pi
-    t = signal("t", TIME_UNITS.get(options.time_unit or "")) if "t" in roles else np.zeros(len(home.values))
-    # A time column that agrees with the period still shows where rows are missing.
-    if options.period and not (len(t) > 1 and np.mean(np.abs(np.diff(t) / options.period - 1) < 0.02) > 0.5):
-        notes += ["its time column disagrees with --period, and is ignored"] if "t" in roles else []
-        t = np.arange(len(t), dtype=np.float64) * options.period
     if options.clip:
         signals["u"] = signals["u"].clip(-options.clip, options.clip)
-    episode = np.nan_to_num(signal("episode")) if "episode" in roles else np.zeros(len(t))
+    episode = np.nan_to_num(signal("episode")) if "episode" in roles else np.zeros(len(home.values))
     for role, (table, index) in roles.items():
         if role != "episode" and (bad := np.mean(~np.isfinite(table.values[:, index]))) > MAX_BAD_SHARE:
             first = table.remarks.get(index, "they are NaN")
             raise InputError(f"{name}: {bad:.0%} of the rows have no number for {role}: {first}")
-    recording = Recording(
-        name, plant, t, signals["u"], np.column_stack([signals[j] for j in joints]), episode, tuple(notes)
-    )
+    if len(episode) < MIN_EPISODE_ROWS:
+        raise InputError(f"{name} has {len(episode)} rows, and at least {MIN_EPISODE_ROWS} are needed")
+    angles = np.column_stack([_unwrapped(signals[joint]) for joint in joints])
+    stamps = signal("t", TIME_UNITS.get(options.time_unit or "")) if "t" in roles else None
+    clock, remarks = _clock(stamps, angles, options.period)
+    recording = Recording(name, plant, *clock, signals["u"], angles, episode, (*notes, *remarks))
     _check_scales(recording)
     return recording
 
 
-def _plant(roles: dict[str, tuple[Table, int]], options: ImportOptions, tables: Sequence[Table]) -> str:
+def _unwrapped(angle: Array) -> Array:
+    """An angle that was never wrapped keeps its steps, which on a fast disk can be over half a turn."""
+    from scipy.ndimage import median_filter
+
+    known = np.isfinite(angle)
+    steps = np.diff(angle[known])
+    turns = np.round(steps / math.tau)
+    if turns.any() and np.ptp(angle[known]) > 1.01 * math.tau:
+        usual = median_filter(steps, 5)
+        turns = np.round((steps - usual) / math.tau) * (np.abs(steps - usual) > math.pi + 6 * np.abs(usual))
+    unwrapped = np.full(len(angle), np.nan)
+    unwrapped[known] = angle[known] - math.tau * np.r_[0, np.cumsum(turns)]
+    return unwrapped
+
+
+def _clock(stamps: Array | None, angles: Array, period: float | None) -> tuple[Clock, list[str]]:
+    """With notes on what was done. Stamps that agree with the `period` still show where rows are missing."""
+    if period and (stamps is None or not _agrees(stamps, period)):
+        clock = Clock(np.arange(len(angles)) * period, np.ones(len(angles), bool))
+        return clock, [] if stamps is None else ["its time column disagrees with --period, and is ignored"]
+    assert stamps is not None
+    same_time = np.r_[False, np.diff(stamps) == 0]
+    repeated = same_time & np.r_[False, (np.diff(angles, axis=0) == 0).all(axis=1)]
+    coarse = np.count_nonzero(same_time & ~repeated) > 2  # then rows at rest only look repeated
+    timed = np.isfinite(stamps) & (coarse | ~repeated)
+    t, steady = np.full(len(stamps), np.nan), np.zeros(len(stamps), bool)
+    t[timed], steady[timed] = sampling_clock(stamps[timed], angles[timed])
+    moved = np.abs(t - stamps)[timed].max()
+    notes = [f"its time stamps jitter by up to {moved * 1e3:.2g} ms, and were evened out"]
+    copies = np.flatnonzero(np.isfinite(stamps) & ~timed)
+    originals = np.maximum.accumulate(np.arange(len(t)) * timed)[copies]
+    t[copies], steady[copies] = t[originals], steady[originals]
+    return Clock(t, steady), notes if moved > 0.05 * usual_step(t[timed]) else []
+
+
+def _agrees(stamps: Array, period: float) -> bool:
+    steps = np.diff(stamps) / period
+    near = np.abs(steps - 1) < 0.5
+    return bool(near.mean() > 0.5 and abs(steps[near].mean() - 1) < 0.02)
+
+
+def _plant(roles: Roles, options: ImportOptions, tables: Sequence[Table]) -> str:
     """Also says what the recording lacks. On a plant with one joint, theta may stand for q."""
 
     def has(joint: str) -> bool:
@@ -168,13 +213,13 @@ def _plant(roles: dict[str, tuple[Table, int]], options: ImportOptions, tables: 
 
 def _check_scales(recording: Recording) -> None:
     name, step = recording.name, recording.sample_time
-    if len(recording.t) < MIN_EPISODE_ROWS:
-        raise InputError(f"{name} has {len(recording.t)} rows, and at least {MIN_EPISODE_ROWS} are needed")
     if np.nanmedian(np.diff(recording.t)) <= 0:
-        raise InputError(f"{name}: its time does not rise from row to row. Sort it, or give --period")
+        raise InputError(
+            f"{name}: its time does not rise from row to row. Check --columns, and the order of the rows"
+        )
     if not SAMPLE_TIMES[0] <= step <= SAMPLE_TIMES[1] * 1.001:
         raise InputError(
-            f"{name}: its rows are {step:g} s apart. Give --time-unit, or --period for the true spacing"
+            f"{name}: its rows are {step:g} s apart. Give its time's unit with --time-unit, or the true spacing with --period"
         )
     peak = np.nanquantile(np.abs(recording.u), 0.99)
     if PLANTS[recording.plant].input_unit == "V" and peak > AMPLIFIER_VOLTS:
@@ -182,79 +227,3 @@ def _check_scales(recording: Recording) -> None:
             f"{name}: u reaches {peak:g}, so it is not the applied voltage in V. "
             "Check --columns; if it is the command before saturation, give --clip with the limit"
         )
-
-
-def to_dataset(recording: Recording, options: ImportOptions) -> Dataset:
-    name, t, step = recording.name, recording.t, recording.sample_time
-    period = options.resample or (USUAL_PERIOD if step < 1.05 * USUAL_PERIOD else float(f"{step:.2g}"))
-    if len(t) * step / period > MAX_ROWS:
-        raise InputError(f"{name}: at {period:g} s it would be over the limit of {MAX_ROWS:,} rows")
-    numeric = np.isfinite(t + recording.u + recording.angles.sum(axis=1))
-    if PLANTS[recording.plant].input_unit == "V":
-        numeric &= np.abs(recording.u) <= 2 * AMPLIFIER_VOLTS  # such as 9999, for a missing value
-    repeated = np.r_[False, (np.diff(t) == 0) & (np.diff(recording.angles, axis=0) == 0).all(axis=1)]
-    if options.skip > recording.elapsed[-1]:
-        raise InputError(f"{name} is shorter than --skip")
-    kept = numeric & ~repeated & (recording.elapsed >= options.skip - 1e-9)
-    t, u, angles = t[kept], recording.u[kept], recording.angles[kept]
-    steps = np.diff(t)
-    gaps = (steps > GAP * max(step, period)) | (steps <= 0) | (np.diff(recording.episode[kept]) != 0)
-    resets = _resets(t, angles, gaps)
-    pieces = unbroken(np.ones(len(t), bool), gaps | resets)
-    parts = [_resampled(recording.plant, t[s], u[s], angles[s], options.delay * step, period) for s in pieces]
-    parts = [part for part in parts if len(part) >= MIN_EPISODE_ROWS]
-    if not parts:
-        raise InputError(
-            f"{name} has no unbroken stretch of {MIN_EPISODE_ROWS} rows. If its time stamps are coarse, give --period"
-        )
-    first_bad = f", the first at data row {np.argmin(numeric) + 1}"
-    repairs = {
-        f"rows with a missing or unreadable value left out{first_bad}": np.count_nonzero(~numeric),
-        "repeated rows left out": np.count_nonzero(repeated),
-        "splits at gaps or restarts in time": np.count_nonzero(gaps),
-        "splits at jumps in an angle": np.count_nonzero(resets),
-        "rows in stretches too short to use left out": len(t) - sum(s.stop - s.start for s in pieces),
-    }
-    notes = [f"{name}: {count} {repair}" for repair, count in repairs.items() if count]
-    notes += [f"{name}: {note}" for note in recording.notes]
-    if not _on_grid(steps[~gaps], period):
-        notes.append(f"{name}: resampled from about {step * 1e3:.3g} ms to {period * 1e3:g} ms")
-    return replace(combine(parts), sources=(name,), notes=tuple(notes))
-
-
-def _resets(t: Array, angles: Array, gaps: NDArray[np.bool_]) -> NDArray[np.bool_]:
-    """Steps that differ from both of their neighbours by more than any motion can."""
-    steps = np.where(gaps, np.nan, np.diff(t))
-    padded = np.pad(wrap(np.diff(angles, axis=0)) / steps[:, None], ((1, 1), (0, 0)), constant_values=np.nan)
-    surprise = np.fmin(np.abs(padded[1:-1] - padded[:-2]), np.abs(padded[1:-1] - padded[2:]))
-    limit = RESET_JUMP / steps + RESET_ACCELERATION * steps
-    return np.asarray((surprise > limit[:, None]).any(axis=1))
-
-
-def _on_grid(steps: Array, period: float) -> bool:
-    """Time stamps jitter even when sampling does not."""
-    errors = np.abs(steps / period - 1)
-    return bool(len(steps) and abs(steps.mean() / period - 1) < 2e-3 and np.mean(errors > 0.05) < 0.01)
-
-
-def _resampled(plant: str, t: Array, u: Array, angles: Array, delay: float, period: float) -> Dataset:
-    """Angles are interpolated. The input keeps its integral over each new period."""
-    from scipy.interpolate import CubicSpline
-
-    angles = np.unwrap(angles, axis=0)
-    if plant == "furuta":  # whole turns, as from an angle kept within 0 to 2π
-        angles -= math.tau * np.round([np.median(angles[:, 0]) / math.tau, angles[0, 1] / math.tau])
-    t = t - t[0]
-    if as_is := _on_grid(np.diff(t), period):
-        t = np.arange(len(t), dtype=np.float64) * period
-    edges = np.append(t, 2 * t[-1] - t[-2]) + delay
-    ticks = np.arange(int(t[-1] / period + 1e-6) + 1)
-    ticks = ticks[(ticks * period > edges[0] - 1e-9) & (ticks * period < edges[-1] - 1e-9)]
-    grid = ticks * period
-    if as_is and abs(delay / period - round(delay / period)) < 0.02:
-        inputs = u[np.clip(ticks - round(delay / period), 0, len(u) - 1)]
-    else:
-        integral, ends = np.r_[0, np.cumsum(u * np.diff(edges))], np.minimum(grid + period, edges[-1])
-        inputs = (np.interp(ends, edges, integral) - np.interp(grid, edges, integral)) / (ends - grid)
-    sampled = angles[ticks] if as_is else CubicSpline(t, angles)(grid)
-    return Dataset(plant, period, sampled, inputs, np.array([0, len(ticks)]))

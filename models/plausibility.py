@@ -1,181 +1,216 @@
-"""Checking a recording against the physics, to catch wrong units, signs, zeros and timing.
+"""Checking a recording against the physics, to catch wrong units, signs, zeros, delays and columns.
 
-Each way of mending it is tried, and judged by how much of the measured acceleration the default
-rig's equations then leave unexplained. The motor's strength is left free, so that other rigs pass.
+Every likely way of reading it is judged by its misfit. Options are advised only if the recording fits well with
+them, and fits about as well in no way that contradicts them.
 """
 
 import itertools
 import math
 from collections.abc import Iterator, Sequence
-from dataclasses import replace
+from dataclasses import dataclass, field, replace
 
 import numpy as np
 
-from qube_rt.models import dynamics, smoothing
-from qube_rt.models.dataset import Dataset, around
-from qube_rt.models.importing import ANGLE_UNITS, ImportOptions, read_recording, to_dataset
-from qube_rt.models.parameters import default_rig, pack
+from qube_rt.models.columns import reorderings
+from qube_rt.models.dataset import Dataset
+from qube_rt.models.episodes import GAP, SLOW_ROW, USUAL_PERIOD, to_dataset
+from qube_rt.models.importing import ANGLE_UNITS, ImportOptions, Recording, identify, read_recording
+from qube_rt.models.misfit import USUAL_GRAVITY, MotorEquation, pendulum_misfit
 from qube_rt.rt_core.errors import InputError
-from qube_rt.rt_core.plant import Array
 from qube_rt.rt_core.tables import Table
 
 SAMPLE_ROWS = 12_000
-STRENGTHS = (0.2, 6.0)  # relative to the default rig's
-AVERAGING = {"furuta": 0.05, "disk": 0.05, "link": 0.25}  # s: enough to drown the encoder's counts
-STANDSTILL = 0.004  # rad: RMS acceleration times the averaging time squared
-MAX_SHIFT = 0.06  # s
-CLEARLY_BETTER = 0.75  # a mend must leave less than this share of what was unexplained
-HOPELESS = 0.6  # share unexplained
-GRAVITY_RANGE = (0.5, 1.9)
+GOOD, HOPELESS = 0.2, 0.4  # misfits
+CLEARLY_WORSE, MARGIN = 1.6, 0.0005  # a misfit is clearly worse than another beyond this factor and this sum
+ABOUT_AS_GOOD = 1.25
+DELAYS = [0.01 * count for count in range(-7, 13)]  # s
+# A delay that is the rig's own latency, and stays in the data: in rows, but within these seconds.
+LATENCY_ROWS, LATENCY_RANGE = 0.75, (0.0075, 0.025)
 WAY_OUT = "If you are sure of it as it is, pass --no-check"
 
 
+@dataclass(frozen=True)
+class _Reading:
+    """One way to read a recording. `changes` are its differences from the given one, as (what, value)."""
+
+    changes: frozenset[tuple[str, str]]
+    options: ImportOptions
+    misfits: tuple[float | None, float | None]  # of the pendulum's equation and the motor's
+    data: Dataset = field(repr=False)
+
+    @property
+    def known(self) -> list[float]:
+        return [misfit for misfit in self.misfits if misfit is not None]
+
+    def rivals(self, best: "_Reading") -> bool:
+        pairs = zip(self.misfits, best.misfits, strict=True)
+        return bool(self.known) and all(
+            (own or 0) <= CLEARLY_WORSE * (least or 0) + MARGIN for own, least in pairs
+        )
+
+
 def check_physics(tables: Sequence[Table], options: ImportOptions) -> None:
-    """Raise InputError, naming the options that mend it, if the recording contradicts the physics."""
-    tables = _liveliest(tables, options)
-    options = replace(options, skip=0.0)  # already done
-    recording = read_recording(tables, options)
-    best, evidence = options, _Evidence.of(tables, options)
-    if evidence and evidence.still:
-        return
-    least = evidence.unexplained() if evidence else math.inf
-    for mended in _mends(options, recording.plant):
-        other = _Evidence.of(tables, mended)
-        if other and (share := other.unexplained()) < min(CLEARLY_BETTER * least, HOPELESS):
-            best, evidence, least = mended, other, share
-    if not evidence:
-        return  # converting it will say what is wrong
+    """Raise InputError if the recording contradicts the physics. It names the options that mend it, if it can."""
+    name, plant, roles = identify(tables, options)
+    sample, unskipped = _liveliest(tables, options), replace(options, skip=0.0)
+    readings = list(_readings(sample, unskipped, frozenset()))
+    if not any(max(reading.known, default=1 if reading.changes else 0) < GOOD / 4 for reading in readings):
+        for columns, description in reorderings(tables, roles):
+            other = replace(unskipped, columns=columns)
+            readings += _readings(sample, other, frozenset({("columns", description)}))
+    given = next((reading for reading in readings if not reading.changes), None)
+    best = min((each for each in readings if each.known), key=lambda each: sum(each.known), default=None)
+    rivals = [reading for reading in readings if best and reading.rivals(best)]
+    good = best is not None and max(best.known) < GOOD
+    if good and (advice := _agreed(rivals)) and advice.changes:
+        faults, flags = zip(*_differences(unskipped, advice), strict=True)
+        raise InputError(f"{name}: {', and '.join(faults)}. Use {' '.join(flags)}. {WAY_OUT}")
+    if not given:
+        to_dataset(
+            read_recording(tables, options), options
+        )  # which says what is wrong, if it is not the physics
+    elif plant == "furuta":
+        _check_time_base(name, given)
     if (
-        not GRAVITY_RANGE[0] < (gravity := evidence.gravity()) < GRAVITY_RANGE[1]
-        and gravity > 0
-        and least < 0.9
+        given
+        and max(given.known, default=0) < HOPELESS
+        and (any(each is given for each in rivals) or not (given.known or good))
     ):
+        return
+    raise InputError(
+        f"{name} does not move like a {plant} as it is read, and the motion does not single out the cause. "
+        f"Compare its columns, units, signs and time between rows with the program that wrote it. {WAY_OUT}"
+    )
+
+
+def _agreed(rivals: list[_Reading]) -> _Reading | None:
+    """The changes that all of them need, if those are enough."""
+    return next((each for each in rivals if all(each.changes <= other.changes for other in rivals)), None)
+
+
+def _check_time_base(name: str, given: _Reading) -> None:
+    """Gravity's pull goes with the square of the time base."""
+    misfit, gravity = pendulum_misfit(given.data, (0.01, 100.0)) or (1.0, 1.0)
+    usual = USUAL_GRAVITY[0] < gravity < USUAL_GRAVITY[1]
+    if not usual and misfit < GOOD / 2 and (given.misfits[0] or 0) > CLEARLY_WORSE * misfit + MARGIN:
         raise InputError(
-            f"{recording.name}: the pendulum swings too {'fast' if gravity > 1 else 'slowly'} for its time base. "
-            f"Its rows seem to be about {recording.sample_time * gravity**0.5:.1g} s apart: check --period. {WAY_OUT}"
+            f"{name}: the pendulum swings too {'fast' if gravity > 1 else 'slowly'} for its time base. If it is the "
+            f"standard pendulum, its rows are about {gravity**0.5:.2g} times as far apart as they are read. {WAY_OUT}"
         )
-    if least > HOPELESS:
-        raise InputError(
-            f"{recording.name} does not move like a {recording.plant}, whatever its signs and units. "
-            f"Check --columns, --plant and the time between rows. {WAY_OUT}"
-        )
-    if shift := evidence.best_shift():
-        best = replace(best, delay=best.delay + round(shift * evidence.period / recording.sample_time))
-    if best != options:
-        faults, flags = zip(*_differences(options, best), strict=True)
-        raise InputError(f"{recording.name}: {', and '.join(faults)}. Use {' '.join(flags)}. {WAY_OUT}")
 
 
 def _liveliest(tables: Sequence[Table], options: ImportOptions) -> list[Table]:
-    """The stretch in which the angles change most."""
-    recording = read_recording(tables, options)
+    """The stretch in which the angles change most, or the start if they cannot be read."""
+    try:
+        recording = read_recording(tables, options)
+    except InputError:
+        return [replace(table, values=table.values[:SAMPLE_ROWS]) for table in tables]
     first = int(np.argmax(recording.elapsed >= options.skip))
-    motion = np.cumsum(np.minimum(np.nan_to_num(np.abs(np.diff(recording.angles[first:], axis=0))), 1).sum(1))
+    motion = np.cumsum(
+        np.nan_to_num(np.abs(np.diff(recording.angles[first:], n=2, axis=0))).clip(0, 1).sum(1)
+    )
     if len(motion) > SAMPLE_ROWS:
         first += int(np.argmax(motion[SAMPLE_ROWS:] - motion[:-SAMPLE_ROWS]))
     return [replace(table, values=table.values[first : first + SAMPLE_ROWS]) for table in tables]
 
 
-def _mends(options: ImportOptions, plant: str) -> Iterator[ImportOptions]:
-    """The simplest first. Negating all of u and the angles changes nothing, so one of them is enough."""
-    pendulum = plant == "furuta"
-    units = [options.angles, *(unit for unit in ANGLE_UNITS if unit != options.angles)]
-    zeros = [options.alpha_zero, *({"up", "down"} - {options.alpha_zero} if pendulum else ())]
-    flips = [set(), {"u"}, *(({"alpha"}, {"theta"}) if pendulum else ())]
-    everything = {"u", "theta", "alpha"} if pendulum else {"u", "q"}
-    for unit, zero, flip in itertools.product(units, zeros, flips):
-        negate = min(set(options.negate) ^ flip, set(options.negate) ^ flip ^ everything, key=len)
-        yield replace(
-            options, angles=unit, alpha_zero=zero, negate=sorted(negate) if flip else options.negate
+def _readings(
+    tables: Sequence[Table], options: ImportOptions, changes: frozenset[tuple[str, str]]
+) -> Iterator[_Reading]:
+    """In each unit that gives other angles, and in which the recording holds together."""
+    seen: list[Recording] = []
+    for unit in (options.angles, *ANGLE_UNITS):
+        mended = replace(options, angles=unit)
+        try:
+            recording = read_recording(tables, mended)
+            if any(np.array_equal(recording.angles, other.angles, equal_nan=True) for other in seen):
+                continue
+            seen.append(recording)
+            bridged = max(SLOW_ROW, GAP * (options.resample or 0))
+            data = to_dataset(recording, replace(mended, resample=USUAL_PERIOD), bridged)
+        except InputError:
+            continue
+        own = changes | ({("angles", str(unit))} if unit != options.angles else set())
+        if ("angles", "counts") in own and not _whole_counts(recording):
+            continue
+        for reading in _poses(_Reading(own, mended, (None, None), data)):
+            yield from _drives(reading, recording.sample_time)
+
+
+def _whole_counts(recording: Recording) -> bool:
+    counts = np.diff(recording.angles, axis=0) / ANGLE_UNITS["counts"]
+    return bool(np.mean(np.abs(counts - np.round(counts)) > 0.01) < 0.01)
+
+
+def _poses(reading: _Reading) -> Iterator[_Reading]:
+    """With each zero and sign of α."""
+    if reading.data.plant != "furuta":
+        yield reading
+        return
+    for turned, mirrored in itertools.product((False, True), repeat=2):
+        changes, options = set(reading.changes), reading.options
+        if turned:
+            changes.add(("alpha_zero", ""))
+            options = replace(options, alpha_zero="up" if options.alpha_zero == "down" else "down")
+        if mirrored:
+            changes.add(("negate", "alpha"))
+            options = _negating(options, "alpha", "furuta")
+        data = replace(
+            reading.data, angles=reading.data.angles * [1, -1 if mirrored else 1] + [0, math.pi * turned]
         )
+        misfit, _ = pendulum_misfit(data) or (None, None)
+        if not changes or (misfit is not None and misfit < HOPELESS):
+            yield _Reading(frozenset(changes), options, (misfit, None), data)
 
 
-def _differences(given: ImportOptions, best: ImportOptions) -> Iterator[tuple[str, str]]:
-    if best.angles != given.angles:
+def _drives(reading: _Reading, step: float) -> Iterator[_Reading]:
+    """With each sign of the input: as it is timed, and with the delay that fits best if that is no mere latency."""
+    motor = MotorEquation(reading.data, DELAYS[-1])
+    longest = float(np.clip(LATENCY_ROWS * step, *LATENCY_RANGE))
+    negated = replace(
+        reading,
+        changes=reading.changes | {("negate", "u")},
+        options=_negating(reading.options, "u", reading.data.plant),
+    )
+    for sign, signed in ((1, reading), (-1, negated)):
+        if not motor.informative:
+            yield signed
+            continue
+        # The link is too slow to show a delay of a few rows.
+        misfit, delay = motor.best_delay(sign, [0.0] if reading.data.plant == "link" else DELAYS)
+        delayed = replace(signed, misfits=(signed.misfits[0], misfit))
+        if -longest / 2 < delay <= longest:
+            yield delayed
+            continue
+        yield replace(signed, misfits=(signed.misfits[0], motor.misfit(sign, longest / 3)))
+        if DELAYS[0] < delay < DELAYS[-1]:
+            # In doubt, advise too little: a fit takes the rest as latency, which cannot be negative.
+            if motor.misfit(sign, delay - longest / 2) < ABOUT_AS_GOOD * misfit:
+                delay -= longest / 2
+            rows: float = math.floor((delay + longest / 3) / step)  # what is left is the latency
+            rows = rows if delay - rows * step <= longest else round(delay / step, 1)
+            options = replace(signed.options, delay=signed.options.delay + rows)
+            yield replace(delayed, changes=signed.changes | {("delay", "")}, options=options)
+
+
+def _negating(options: ImportOptions, signal: str, plant: str) -> ImportOptions:
+    """Negating u and all the angles changes nothing, so the shorter of two lists will do."""
+    negate = set(options.negate) ^ {signal}
+    others = negate ^ ({"u", "theta", "alpha"} if plant == "furuta" else {"u", "q"})
+    return replace(options, negate=sorted(min(negate, others, key=len)))
+
+
+def _differences(given: ImportOptions, reading: _Reading) -> Iterator[tuple[str, str]]:
+    """Each fault, and the option that mends it."""
+    best, changes = reading.options, dict(reading.changes)
+    if "columns" in changes:
+        yield changes["columns"], f"--columns {best.columns}"
+    if "angles" in changes:
         yield f"the angles seem to be in {best.angles}", f"--angles {best.angles}"
-    if best.alpha_zero != given.alpha_zero:
+    if "alpha_zero" in changes:
         yield f"α seems to be 0 with the pendulum {best.alpha_zero}", f"--alpha-zero {best.alpha_zero}"
-    if best.negate != given.negate:
+    if "negate" in changes:
         yield "a sign is mirrored", f"--negate {','.join(best.negate)}" if best.negate else "no --negate"
-    if best.delay != given.delay:
+    if "delay" in changes:
         when = "later" if best.delay > given.delay else "earlier"
         yield f"the voltage acts {when} than its row says", f"--delay {best.delay:g}"
-
-
-class _Evidence:
-    """Measured accelerations beside the equations' drift and input gain, each [row, joint]."""
-
-    def __init__(self, data: Dataset) -> None:
-        self.period, self._pendulum = data.period, data.plant == "furuta"
-        self._width = max(1, round(AVERAGING[data.plant] / data.period))
-        self._shifts = max(1, round(MAX_SHIFT / data.period))
-        reach = self._width + self._shifts + smoothing.margin(data.period)
-        self._rows = data.starts(reach, reach)
-        rig = default_rig(data.plant)
-        kind, p = pack(data.plant, {**rig.parameters, "dead_band": 0.0, "coulomb": 0.0})
-        drift = dynamics.accelerations_along(kind, p, data.x, 0.0)
-        self._gain = dynamics.accelerations_along(kind, p, data.x, 1.0) - drift
-        self._drift = smoothing.like_accelerations(drift, data.period)
-        self._u = smoothing.like_accelerations(data.u, data.period, held=True)[:, None]
-        self._x = data.x
-        self._measured = smoothing.accelerations(data.angles, data.period)
-
-    @classmethod
-    def of(cls, tables: Sequence[Table], options: ImportOptions) -> "_Evidence | None":
-        """None if, read this way, too little of the recording holds together."""
-        try:
-            recording = read_recording(tables, options)
-            data = to_dataset(recording, options)
-        except InputError:
-            return None
-        evidence = cls(data)
-        return (
-            evidence
-            if len(evidence._rows) * data.period > len(recording.t) * recording.sample_time / 4
-            else None
-        )
-
-    @property
-    def still(self) -> bool:
-        return bool(
-            np.sqrt(np.mean(self._slow(self._measured) ** 2)) * (self._width * self.period) ** 2 < STANDSTILL
-        )
-
-    def unexplained(self) -> float:
-        """Slow motion only, which a voltage that is a row or two off does not upset."""
-        return self._share(*(self._slow(part) for part in self._parts(0)))
-
-    def gravity(self) -> float:
-        """The pendulum's own pull, relative to the default rig's. It goes with the square of the time base."""
-        if not self._pendulum:
-            return 1.0
-        _, alpha, theta_rate, _ = self._x.T
-        s, c, (arm, pendulum) = np.sin(alpha), np.cos(alpha), self._measured.T
-        pull, *terms = self._slow(np.column_stack([pendulum - s * c * theta_rate**2, s, c * arm])).T
-        p = default_rig("furuta").parameters
-        usual = p["mp"] * dynamics.GRAVITY * p["l"] / p["Jp"]
-        return float(np.linalg.lstsq(np.column_stack(terms), pull, rcond=None)[0][0] / usual)
-
-    def best_shift(self) -> int:
-        """Rows by which the input should be delayed. Fast motion only, which wrong parameters do not upset."""
-        shares = {
-            shift: self._share(*(part[self._rows] - self._slow(part) for part in self._parts(shift)))
-            for shift in sorted(range(-self._shifts, self._shifts + 1), key=abs)
-        }
-        best = min(shares, key=shares.__getitem__)
-        return best if shares[best] < CLEARLY_BETTER * shares[0] else 0
-
-    def _parts(self, shift: int) -> tuple[Array, Array, Array]:
-        return self._measured, self._drift, self._gain * np.roll(self._u, shift, axis=0)
-
-    def _slow(self, values: Array) -> Array:
-        near = values[around(self._rows, 1 - self._width, self._width - 1)]
-        return np.asarray(smoothing.triangle(self._width) @ near)
-
-    def _share(self, measured: Array, drift: Array, driven: Array) -> float:
-        # A pendulum's drift is gravity, which is known. Elsewhere it depends on the load.
-        left = measured - drift * self._pendulum
-        terms = [driven] if self._pendulum else [driven, drift]
-        columns = np.column_stack([term.ravel() for term in terms])
-        strengths = np.clip(np.linalg.lstsq(columns, left.ravel(), rcond=None)[0], *STRENGTHS)
-        return float(np.sum((left.ravel() - columns @ strengths) ** 2) / (np.sum(measured**2) + 1e-12))
