@@ -22,6 +22,7 @@ CROWDED = 0.25  # of the steps nearby: a row that the next follows so soon was s
 JUMP, JUMP_ACCELERATION = 0.03, 4000.0  # rad and rad/s²: a change beyond both together is no motion
 TIMING_ERROR = 0.35  # of a step, which even stamps may hide
 LEAST_KEPT = 0.6  # share of the motion
+MAX_UNKNOWN_INPUT = 0.05  # share of the input's power, as the error of holding it over missing rows
 LEAST_MOTION = 0.1  # rad
 PAUSE = 0.5  # s: what moves during a longer gap was never recorded
 COARSER_PERIODS = (0.02, 0.03, 0.05, 0.1)
@@ -36,7 +37,7 @@ def to_dataset(recording: Recording, options: ImportOptions, bridged: float = 0.
     if options.skip > recording.elapsed[-1]:
         raise InputError(f"{name} is shorter than --skip")
     split = _Split(recording, options.skip, period, bridged)
-    if split.kept_share < LEAST_KEPT or not split.pieces:
+    if split.fault and not (bridged and split.pieces and split.kept_share >= LEAST_KEPT):
         raise InputError(_too_broken(recording, options.skip, period, split))
     parts, contacts = [], []
     for rows in split.pieces:
@@ -94,15 +95,29 @@ class _Split:
         between_used = used[1:] & used[:-1]
         motion = _motion(self.angles) * ~(restarts | (np.diff(self.t) > PAUSE) | (jumps & between_used))
         self.kept_share = 1 - motion[gaps | ~between_used].sum() / max(motion.sum(), LEAST_MOTION)
+        spanned = missing & ~gaps & between_used
+        lost = spanned * (np.diff(self.t) / recording.sample_time - 1).round().clip(0)
+        self.unknown_input = float(lost @ np.diff(self.u) ** 2 / (self.u @ self.u + 1e-9))
         first_bad = f", the first at data row {np.argmin(numeric) + 1}"
         counts = {
             f"rows with a missing or unreadable value left out{first_bad}": np.count_nonzero(~numeric),
             "rows with a repeated time left out": np.count_nonzero(crowded),
+            "missing rows filled in": int(lost.sum()),
             "splits at gaps or restarts in time": np.count_nonzero(gaps),
             "splits at jumps in an angle": np.count_nonzero(jumps),
             "rows in stretches too short to use left out": np.count_nonzero(~used),
         }
         self.repairs = [f"{count} {repair}" for repair, count in counts.items() if count]
+
+    @property
+    def fault(self) -> str | None:
+        """Why the pieces are not a fair account of the recording."""
+        if not self.pieces or self.kept_share < LEAST_KEPT:
+            share = f"only {self.kept_share:.0%} of its motion" if self.pieces else "nothing"
+            return f"{share} lies in unbroken stretches of {MIN_EPISODE_ROWS} rows"
+        if self.unknown_input > MAX_UNKNOWN_INPUT:
+            return "too many rows are missing to tell what its fast-changing voltage was"
+        return None
 
     def _gaps(self, missing: Mask, period: float, bridged: float) -> Mask:
         steps = np.diff(self.t)
@@ -142,11 +157,10 @@ def _travel(data: Dataset) -> float:
 
 
 def _too_broken(recording: Recording, skip: float, period: float, split: _Split) -> str:
-    loss = f"only {split.kept_share:.0%} of its motion" if split.kept_share < LEAST_KEPT else "nothing"
     causes = f" ({'; '.join(split.repairs)})" if split.repairs else ""
-    message = f"{recording.name}: {loss} lies in unbroken stretches of {MIN_EPISODE_ROWS} rows{causes}"
+    message = f"{recording.name}: {split.fault}{causes}"
     for coarser in (each for each in COARSER_PERIODS if each > period):
-        if (other := _Split(recording, skip, coarser)).pieces and other.kept_share > (1 + LEAST_KEPT) / 2:
+        if not (other := _Split(recording, skip, coarser)).fault and other.kept_share > (1 + LEAST_KEPT) / 2:
             return f"{message}. A longer period spans the gaps. Use --resample {coarser:g}"
     return message
 

@@ -13,6 +13,7 @@ from msgspec.structs import replace
 
 from qube_rt.models import dynamics, smoothing
 from qube_rt.models.dataset import Dataset, Rows, around
+from qube_rt.models.jackknife import standard_errors
 from qube_rt.models.parameters import NAMES, POSITIVE, check_parameters, pack
 from qube_rt.models.physics import simulate
 from qube_rt.rt_core.errors import InputError, unknown
@@ -81,6 +82,7 @@ class PhysicsFit:
 class _Windows:
     """Windows of one length. `correction` turns early errors into a better start `x`."""
 
+    rows: Rows
     x: Array
     earlier: Array
     u: Array
@@ -130,7 +132,7 @@ class _Problem:
 
         def windows(rows: Rows, ticks: int) -> _Windows:
             earlier, u = data.u[around(rows, -1, -memory)], data.u[around(rows, 0, ticks - 1)]
-            return _Windows(data.x[rows], earlier, u, data.angles[around(rows, 0, ticks)], short)
+            return _Windows(rows, data.x[rows], earlier, u, data.angles[around(rows, 0, ticks)], short)
 
         if length == short or not len(starts):
             return [windows(starts, short)] if len(starts) else []
@@ -210,21 +212,10 @@ def _descend(problem: _Problem, groups: list[_Windows], free: list[int]) -> Arra
         problem.z[free] = found.x - 1
         if np.abs(found.x - begin).max() < SETTLED:
             break
-    both = np.column_stack([found.fun / (1 + (found.fun / usual) ** 2) ** 0.25, found.jac])
+    both = np.column_stack([found.fun * (1 + (found.fun / usual) ** 2) ** 0.25, found.jac])
     edges = np.cumsum([window.size for group in groups for window in group.angles])[:-1]
-    return np.array([window.T @ window for window in np.split(both, edges)])
-
-
-def _standard_errors(products: Array) -> Array:
-    """A sandwich estimate with each window as one sample, since errors within a window are not independent."""
-    total, gradients = products.sum(axis=0), products[:, 1:, 0]
-    inverse = np.linalg.inv(total[1:, 1:] + (1e-9 * total[0, 0] + 1e-15) * np.eye(len(total) - 1))
-    spread = (
-        len(products) / max(len(products) - len(inverse), 1) * inverse @ gradients.T @ gradients @ inverse
-    )
-    # Where the data says nothing the gradients are zero too, so the plain estimate is a floor.
-    plain = np.diag(inverse) * total[0, 0] / (10 * len(products))
-    return np.asarray(np.sqrt(np.maximum(np.diag(spread), plain)))
+    products = np.array([window.T @ window for window in np.split(both, edges)])
+    return np.asarray(products[np.argsort(np.concatenate([group.rows for group in groups]))])
 
 
 def fit_physics(data: Dataset, start: Rig, hold: Collection[str] = ()) -> PhysicsFit:
@@ -244,7 +235,7 @@ def fit_physics(data: Dataset, start: Rig, hold: Collection[str] = ()) -> Physic
         for stage in STAGES:
             groups = problem.cut(*stage)
             products = _descend(problem, groups, free)
-        errors = dict(zip(free, _standard_errors(products).tolist(), strict=True))
+        errors = dict(zip(free, standard_errors(products).tolist(), strict=True))
         if max(errors.values()) < UNIDENTIFIED:
             break
         # Hold the worst, and then whatever is still not identified without it.
@@ -252,7 +243,7 @@ def fit_physics(data: Dataset, start: Rig, hold: Collection[str] = ()) -> Physic
             held[problem.names[worst]], problem.z[worst] = "the data does not show it", 0.0
             del errors[worst]
             keep = [0, *(1 + free.index(index) for index in errors)]
-            errors = dict(zip(errors, _standard_errors(products[:, keep][:, :, keep]).tolist(), strict=True))
+            errors = dict(zip(errors, standard_errors(products[:, keep][:, :, keep]).tolist(), strict=True))
     return _result(problem, start, groups, errors, held)
 
 
@@ -260,7 +251,7 @@ def _result(
     problem: _Problem, start: Rig, groups: list[_Windows], errors: dict[int, float], held: dict[str, str]
 ) -> PhysicsFit:
     values = {
-        name: float(f"{value:.5g}") if abs(value) > 1e-4 * SCALES.get(name, 0.0) else 0.0
+        name: float(f"{value:.7g}") if abs(value) > 1e-4 * SCALES.get(name, 0.0) else 0.0
         for name, value in problem.values(problem.z).items()
     }
     scaled = {problem.names[index]: error for index, error in errors.items()}

@@ -11,9 +11,9 @@ from qube_rt.models.columns import HEADINGS, ColumnSpec, Roles, assign, listing
 from qube_rt.models.dataset import MIN_EPISODE_ROWS
 from qube_rt.models.timing import Clock, Mask, sampling_clock, usual_step
 from qube_rt.rt_core.errors import InputError, number, unknown
+from qube_rt.rt_core.headings import UNITS
 from qube_rt.rt_core.plant import PLANTS, Array
 from qube_rt.rt_core.rig import AMPLIFIER_VOLTS
-from qube_rt.rt_core.headings import UNITS
 from qube_rt.rt_core.tables import Table
 
 ANGLE_UNITS = {unit: UNITS[unit].scale for unit in ("rad", "deg", "counts")}

@@ -23,7 +23,7 @@ WINDOW = {"furuta": 0.2, "disk": 0.2, "link": 1.0}  # s
 MAX_WINDOWS = 300
 LEAST_ACCELERATION = 4.0  # rad/s²: less is mostly counts
 LEAST_INPUT, LEAST_INPUT_SHARE = 0.15, 0.1  # V, and of the largest: less is mostly friction
-DEAD_BANDS = (0.2, 0.7)  # V. A part of the input within each may be lost
+DEAD_BANDS = {0.12: 0.65, 0.3: 0.15, 0.7: 0.15}  # V, and the share of the input within each that may be lost
 MAX_SPEED = 450.0  # rad/s, beyond the motor at any voltage
 USUAL_GRAVITY = (0.6, 1.5)  # times the default rig's pull on the pendulum
 WEAK = 0.3  # of a lively window's energy: one with less counts less, since friction and counts blur it
@@ -103,10 +103,18 @@ class MotorEquation:
         """With the input times `sign`, acting `delay` seconds later."""
         if self._too_fast:
             return 1.0
-        limits = [math.inf, *(DEAD_BANDS if self._data.plant != "link" else ())]
-        inputs = [sign * self._input(delay, limit) for limit in limits]
-        columns = np.concatenate([_integrated(self._data, self._starts, inputs), self._motion], axis=2)
-        return _fit(columns, [*(Term(lost, 0.0, 0.3) for lost in inputs[1:]), *self._terms], self._power)[0]
+        bands = DEAD_BANDS if self._data.plant != "link" else {}
+        inputs = [sign * self._input(delay, limit) for limit in (math.inf, *bands)]
+        lost = [Term(values, 0.0, share) for values, share in zip(inputs[1:], bands.values(), strict=True)]
+        columns = _integrated(self._data, self._starts, inputs)
+        misfit, factors = _fit(
+            np.concatenate([columns, self._motion], axis=2), [*lost, *self._terms], self._power
+        )
+        # Relative to the input that is left, or a dead band would explain any small input.
+        left = np.square(columns @ np.r_[1, -factors[: len(lost)]]).sum() / (
+            np.square(columns[..., 0]).sum() + 1e-12
+        )
+        return min(1.0, misfit / (float(left) + 1e-12))
 
     def _input(self, delay: float, limit: float = math.inf) -> Array:
         """At the time of each row's acceleration, which is half a row after the middle of the last input."""

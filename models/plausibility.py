@@ -7,6 +7,7 @@ them, and fits about as well in no way that contradicts them.
 import itertools
 import math
 from collections.abc import Iterator, Sequence
+from contextlib import suppress
 from dataclasses import dataclass, field, replace
 
 import numpy as np
@@ -15,7 +16,7 @@ from qube_rt.models.columns import reorderings
 from qube_rt.models.dataset import Dataset
 from qube_rt.models.episodes import GAP, SLOW_ROW, USUAL_PERIOD, to_dataset
 from qube_rt.models.importing import ANGLE_UNITS, ImportOptions, Recording, identify, read_recording
-from qube_rt.models.misfit import USUAL_GRAVITY, MotorEquation, pendulum_misfit
+from qube_rt.models.misfit import USUAL_GRAVITY, WINDOW, MotorEquation, pendulum_misfit
 from qube_rt.rt_core.errors import InputError
 from qube_rt.rt_core.tables import Table
 
@@ -63,13 +64,12 @@ def check_physics(tables: Sequence[Table], options: ImportOptions) -> None:
     rivals = [reading for reading in readings if best and reading.rivals(best)]
     good = best is not None and max(best.known) < GOOD
     if good and (advice := _agreed(rivals)) and advice.changes:
+        mended = replace(advice.options, skip=options.skip)
+        to_dataset(read_recording(tables, mended), mended)  # no advice for a file that is lost anyway
         faults, flags = zip(*_differences(unskipped, advice), strict=True)
         raise InputError(f"{name}: {', and '.join(faults)}. Use {' '.join(flags)}. {WAY_OUT}")
-    if not given:
-        to_dataset(
-            read_recording(tables, options), options
-        )  # which says what is wrong, if it is not the physics
-    elif plant == "furuta":
+    to_dataset(read_recording(tables, options), options)  # which names any fault that is not in the physics
+    if given and plant == "furuta":
         _check_time_base(name, given)
     if (
         given
@@ -126,8 +126,7 @@ def _readings(
             if any(np.array_equal(recording.angles, other.angles, equal_nan=True) for other in seen):
                 continue
             seen.append(recording)
-            bridged = max(SLOW_ROW, GAP * (options.resample or 0))
-            data = to_dataset(recording, replace(mended, resample=USUAL_PERIOD), bridged)
+            data = _evidence(recording, mended)
         except InputError:
             continue
         own = changes | ({("angles", str(unit))} if unit != options.angles else set())
@@ -135,6 +134,16 @@ def _readings(
             continue
         for reading in _poses(_Reading(own, mended, (None, None), data)):
             yield from _drives(reading, recording.sample_time)
+
+
+def _evidence(recording: Recording, options: ImportOptions) -> Dataset:
+    """At one period for all files. Lost rows are spanned only if too little is left between them."""
+    usual, width = replace(options, resample=USUAL_PERIOD), round(WINDOW[recording.plant] / USUAL_PERIOD)
+    with suppress(InputError):
+        data = to_dataset(recording, usual)
+        if len(data.starts(1, width)) > len(data) / 4:
+            return data
+    return to_dataset(recording, usual, bridged=max(SLOW_ROW, GAP * (options.resample or 0)))
 
 
 def _whole_counts(recording: Recording) -> bool:
@@ -179,14 +188,14 @@ def _drives(reading: _Reading, step: float) -> Iterator[_Reading]:
         # The link is too slow to show a delay of a few rows.
         misfit, delay = motor.best_delay(sign, [0.0] if reading.data.plant == "link" else DELAYS)
         delayed = replace(signed, misfits=(signed.misfits[0], misfit))
+        # In doubt, advise too little: a fit takes the rest as latency, which cannot be negative.
+        if delay > longest and motor.misfit(sign, delay - longest / 3) < ABOUT_AS_GOOD * misfit:
+            delay -= longest / 3
         if -longest / 2 < delay <= longest:
             yield delayed
             continue
         yield replace(signed, misfits=(signed.misfits[0], motor.misfit(sign, longest / 3)))
-        if DELAYS[0] < delay < DELAYS[-1]:
-            # In doubt, advise too little: a fit takes the rest as latency, which cannot be negative.
-            if motor.misfit(sign, delay - longest / 2) < ABOUT_AS_GOOD * misfit:
-                delay -= longest / 2
+        if DELAYS[0] < delay < DELAYS[-2]:
             rows: float = math.floor((delay + longest / 3) / step)  # what is left is the latency
             rows = rows if delay - rows * step <= longest else round(delay / step, 1)
             options = replace(signed.options, delay=signed.options.delay + rows)
