@@ -7,7 +7,9 @@ from typing import Annotated, Any
 
 from typer import Argument, Option
 
-from qube_rt.rt_core.errors import InputError
+from qube_rt.rt_core.errors import InputError, brief, number
+
+MAX_NESTING = 8
 
 Log = Annotated[Path, Argument(metavar="LOG", help="A run's .mcap log.")]
 Address = Annotated[
@@ -53,8 +55,21 @@ def parse_value(text: str) -> Any:
             value = ast.literal_eval(candidate)
         except (ValueError, SyntaxError, TypeError):
             continue
+        except (RecursionError, MemoryError, OverflowError):
+            raise InputError(f"the value {brief(text)} is too long, or too deeply nested") from None
+        _check_size(value)
         return list(value) if isinstance(value, tuple) else value
     return text
+
+
+def _check_size(value: object, depth: int = 0) -> None:
+    if depth > MAX_NESTING:
+        raise InputError(f"a value is too deeply nested: the limit is {MAX_NESTING} levels")
+    if isinstance(value, list | tuple | set | dict):
+        for entry in value.items() if isinstance(value, dict) else value:
+            _check_size(entry, depth + 1)
+    elif type(value) is int:
+        number("a value", value)
 
 
 def parse_settings(pairs: list[str] | None) -> dict[str, Any]:
@@ -62,7 +77,7 @@ def parse_settings(pairs: list[str] | None) -> dict[str, Any]:
     for pair in pairs or ():
         name, equals, value = pair.partition("=")
         if not equals or not name.strip():
-            raise InputError(f"a setting is NAME=VALUE, not {pair!r}")
+            raise InputError(f"a setting is NAME=VALUE, not {brief(pair)}")
         settings[name.strip()] = parse_value(value)
     return settings
 
