@@ -46,7 +46,22 @@ def collect(
 def import_data(
     files: PathLike | Iterable[PathLike], *, join: bool = False, check: bool = True, **options: Any
 ) -> Dataset:
-    """Other programs' CSV, MAT, TDMS or npz files as one data set. docs/twin.md explains the `options`."""
+    """Read other programs' recordings as one data set.
+
+    Args:
+        files: CSV, MAT, TDMS or npz files, or folders of them.
+        join: The files hold the signals of one recording, row for row.
+        check: Check each recording against the physics.
+        options: `columns`, `plant`, `angles`, `alpha_zero`, `negate`, `delay`, `period`, `time_unit`,
+            `resample`, `skip` and `clip`, as for `qube import` in docs/twin.md.
+
+    Returns:
+        The data set. Its `notes` tell of each repair.
+
+    Raises:
+        InputError: If a file is unreadable, would lose much of its motion, or contradicts the physics. The
+            message names the options that mend it, if the motion shows them.
+    """
     if isinstance(negate := options.get("negate"), str):
         options["negate"] = [name.strip() for name in negate.split(",")]
     settings = ImportOptions(**options)

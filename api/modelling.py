@@ -13,11 +13,18 @@ import numpy as np
 from qube_rt.data import DataSpec, load_data
 from qube_rt.models import fitting, scoring
 from qube_rt.models.dataset import Dataset
+from qube_rt.models.fit_faults import fit_faults
 from qube_rt.models.fitting import PhysicsFit
 from qube_rt.models.gp.arm import learn_arm
 from qube_rt.models.gp.rig_model import GpModel
 from qube_rt.models.koopman.estimator import choose_koopman
-from qube_rt.models.koopman.rig_model import KoopmanModel, episodes_of, usual_koopman, variants
+from qube_rt.models.koopman.rig_model import (
+    KoopmanModel,
+    episodes_of,
+    usual_koopman,
+    variants,
+    with_best_ridge,
+)
 from qube_rt.models.loading import load_learned
 from qube_rt.models.network import NetworkModel
 from qube_rt.models.physics import PhysicsModel
@@ -40,7 +47,6 @@ MAX_LAYERS, MAX_WIDTH, MAX_MEMBERS, MAX_HORIZON = 6, 1024, 16, 10_000
 HELD_OUT = 0.1
 CHECK_TIME, CHECK_ROWS = 0.25, 20_000  # of the held-out check; longer would mostly measure an upright fall
 CHOICE_TIME = 1.0  # s, for data that mostly hangs
-POOR_FIT = 0.15  # rad RMS; real recordings give under half of it
 USUAL_ROWS = 60_000  # more data than this earns more training
 
 
@@ -50,16 +56,41 @@ def require_torch() -> None:
 
 
 def fit_physics(data: DataSpec, rig: RigSpec | None = None, *, hold: Collection[str] = ()) -> PhysicsFit:
-    """Fit the equations' parameters. `rig` gives the starting values, the held ones, and the limits."""
-    data = load_data(data)
-    start = make_rig(rig or f"sim:{data.plant}")
-    check_fits("the rig", (start.plant, None), data.plant, data.period)
-    fit = fitting.fit_physics(data, start, [hold] if isinstance(hold, str) else hold)
-    if max(fit.residual.values()) > POOR_FIT:
-        logger.warning(
-            "The equations fit this data poorly. Check its voltage, times and signs before you use the result."
+    """Fit the equations' parameters and the latency to data.
+
+    Args:
+        data: Logs, runs, data sets, or folders of them.
+        rig: Gives the starting values, the held ones and the limits. By default, the plant's simulated rig.
+        hold: Parameters that keep their starting values.
+
+    Returns:
+        The fitted `rig`, with its `values`, their standard `errors`, and why others were `held`.
+
+    Raises:
+        InputError: If the equations fit poorly, or only with values far from those of `rig`.
+    """
+    fit, faults = _judged_fit(load_data(data), rig, [hold] if isinstance(hold, str) else hold)
+    if faults:
+        raise InputError(
+            f"this fit gives no rig: {faults}. Check the data's units, signs and delay, and that nothing touched "
+            "the rig. If yours is far from a standard one, give rough values for it with --rig FILE"
         )
     return fit
+
+
+def _judged_fit(data: Dataset, rig: RigSpec | None, hold: Collection[str] = ()) -> tuple[PhysicsFit, str]:
+    start = make_rig(rig or f"sim:{data.plant}")
+    check_fits("the rig", (start.plant, None), data.plant, data.period)
+    fit = fitting.fit_physics(data, start, hold)
+    return fit, "; ".join(fit_faults(fit, start))
+
+
+def _equations(data: Dataset, rig: RigSpec | None = None) -> Rig:
+    """To go with a learned model, which may well describe what they cannot."""
+    fit, faults = _judged_fit(data, rig)
+    if faults:
+        logger.warning("The equations that go with this model fit badly: %s. Check the data.", faults)
+    return fit.rig
 
 
 def fit_dnn(
@@ -78,14 +109,14 @@ def fit_dnn(
     whole_number("the number of layers", len(widths), 1, MAX_LAYERS)
     members = whole_number("the ensemble's size", ensemble, 1, MAX_MEMBERS)
     seed, effort = whole_number("the seed", seed, 0, MAX_SEED), number("the effort", effort, 0.001, 100)
-    data = load_data(data)
+    data, rig = load_data(data), make_rig(rig) if rig else None
     data.require(MIN_NETWORK_TIME, "training a network")
     require_torch()
     from qube_rt.models.network_training import train_network
 
     training, held_out = data.split(HELD_OUT, seed)
     effort *= min(max(len(data) / USUAL_ROWS, 1.0) ** 0.4, 4.0)
-    equations = fit_physics(training, rig).rig
+    equations = _equations(training, rig)
     model = train_network(training, equations, widths, members, residual, effort, seed, progress)
     horizon = max(1, round(CHECK_TIME / data.period))
     held_out = held_out.take([rows for rows in held_out.episodes if rows.start < CHECK_ROWS])
@@ -98,7 +129,18 @@ def fit_dnn(
 def fit_koopman(
     data: DataSpec, form: str = "bilinear", *, auto: bool = False, **settings: Any
 ) -> KoopmanModel:
-    """`settings` are those of `Koopman` and its `Dictionary`. `auto` chooses degree, harmonics and ridge."""
+    """Fit a Koopman model of the rig.
+
+    Args:
+        data: Logs, runs, data sets, or folders of them.
+        form: "linear", "bilinear" or "nonlinear".
+        auto: Also choose the degree and the harmonics, by the error on held-out data.
+        settings: Those of `Koopman` and its `Dictionary`. Without `ridge` or `l1`, the ridge is the one that
+            predicts held-out data best.
+
+    Returns:
+        A model to `save`, `score` or use as a rig. Its `koopman.ranking` lists what was tried.
+    """
     data = load_data(data)
     data.require(MIN_KOOPMAN_TIME, "fitting a Koopman model")
     if auto and (chosen := sorted(settings.keys() & {"degree", "ridge"})):
@@ -108,15 +150,20 @@ def fit_koopman(
     centre = math.pi if hangs and form == "linear" else 0.0  # only that form is tied to one pose
     x, u = episodes_of(data, centre, math.pi if form == "linear" else math.inf)
     horizon = max(1, round((CHOICE_TIME if hangs else CHECK_TIME) / data.period))
-    koopman = choose_koopman(variants(koopman), x, u, horizon) if auto else koopman.fit(x, u)
-    return KoopmanModel(fit_physics(data).rig, data.period, koopman, centre, data.sources)
+    if auto:
+        koopman = choose_koopman(variants(koopman), x, u, horizon)
+    elif settings.keys() & {"ridge", "l1"}:
+        koopman.fit(x, u)
+    else:
+        koopman = with_best_ridge(koopman, x, u, horizon)
+    return KoopmanModel(_equations(data), data.period, koopman, centre, data.sources)
 
 
 def fit_gp(data: DataSpec, *, points: int = 400, seed: int = 0) -> GpModel:
     """Learn the first joint's acceleration, f + g u, from this many well-spread points."""
     data = load_data(data)
     arm = learn_arm(data, points, whole_number("the seed", seed, 0, MAX_SEED))
-    return GpModel(fit_physics(data).rig, arm)
+    return GpModel(_equations(data), arm)
 
 
 def load_model(spec: ModelSpec) -> Model:

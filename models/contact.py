@@ -14,10 +14,21 @@ STILL_TIME, STILL_ANGLE = 0.2, 0.012  # s and rad
 PUSH_TIME = 0.05  # s over which the voltage is averaged, since a faster one moves nothing
 PUSH = 1.2  # V: more than dead band and friction take
 CABLE = 0.5  # V more for each rad that a stiff cable is wound
+SWING = 0.04  # V more for each rad/s² of the pendulum, which at one frequency holds the arm still by itself
 FAR = 1.2  # rad. A stop is at least this far from the start, or from the other end of the travel
 ON_STOP = 0.03  # rad
 IMPACT_TIME = 0.01  # s
 IMPACT, PER_VOLT = 80.0, 60.0  # rad/s² that nothing else explains, and the most that a volt gives
+LEAST_SWING, HELD_ARM = 0.2, 0.02  # rad, and the share of it that the arm moves. A free one moves about half
+
+
+def arm_held(data: Dataset) -> Mask:
+    """The rows of episodes in which the pendulum swings from an arm that is clamped."""
+    rows = np.zeros(len(data), bool)
+    for episode in data.episodes if data.plant == "furuta" else ():
+        arm, swing = np.ptp(data.angles[episode], axis=0)
+        rows[episode] = swing > LEAST_SWING and arm < max(STILL_ANGLE, HELD_ARM * min(swing, np.pi))
+    return rows
 
 
 def blocked(data: Dataset) -> Mask:
@@ -31,7 +42,10 @@ def blocked(data: Dataset) -> Mask:
     still = maximum_filter1d(angle, width) - minimum_filter1d(angle, width) < STILL_ANGLE
     still[: width // 2] = still[-(width // 2) :] = False
     push = np.abs(uniform_filter1d(data.u, smoothing.margin(data.period, PUSH_TIME)))
-    needed = PUSH + CABLE * np.abs(angle) * (data.plant == "furuta")
+    needed = np.full(len(data), PUSH)
+    if data.plant == "furuta":
+        swing = np.abs(smoothing.accelerations(data.angles[:, 1], data.period, PUSH_TIME))
+        needed += CABLE * np.abs(angle) + SWING * swing * (np.abs(angle) < FAR)
     rows |= maximum_filter1d(still & (uniform_filter1d(1.0 * (push > needed), width) > 0.5), width)
     if data.plant == "furuta" and np.ptp(angle) > FAR:
         hit = rows | _impacts(data)

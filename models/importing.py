@@ -219,7 +219,8 @@ def _check_scales(recording: Recording) -> None:
         )
     if not SAMPLE_TIMES[0] <= step <= SAMPLE_TIMES[1] * 1.001:
         raise InputError(
-            f"{name}: its rows are {step:g} s apart. Give its time's unit with --time-unit, or the true spacing with --period"
+            f"{name}: its rows are {step:g} s apart. "
+            "Give its time's unit with --time-unit, or the true spacing with --period"
         )
     peak = np.nanquantile(np.abs(recording.u), 0.99)
     if PLANTS[recording.plant].input_unit == "V" and peak > AMPLIFIER_VOLTS:

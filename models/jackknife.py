@@ -1,6 +1,7 @@
 """Standard errors of a least-squares fit to windows of data, by leaving out one part of it at a time.
 
-The input is `products[window]`: the Gram matrix of that window's errors, in column 0, and their slopes.
+`products[window]` is the Gram matrix of that window's errors, in column 0, and their slopes by each parameter.
+The windows are in order of time. Errors within one are far from independent, so no row counts as a sample.
 """
 
 import numpy as np
@@ -8,27 +9,48 @@ import numpy as np
 from qube_rt.rt_core.plant import Array
 
 BLOCKS = 8
-FLOOR = 100
+WINDOW_ROWS = 100
 
 
-def standard_errors(products: Array) -> Array:
-    """The windows are in order of time.
+def standard_errors(products: Array, free: list[int]) -> Array:
+    """Of the parameters with these indices.
 
-    Neighbours share whatever drifts, such as the cable's creep, so long blocks are left out as well as single windows.
+    Neighbours share whatever drifts, such as the cable's creep, so long blocks are left out as well as windows.
     """
+    columns = [0, *(1 + index for index in free)]
+    products, count = products[:, columns][:, :, columns], len(products)
+    total, squares = products.sum(axis=0), products[:, 0, 0]
+    ridge = _ridge(total, len(free))
+    inverse = np.linalg.inv(total[1:, 1:] + ridge)
+    # A single step cannot be left out. At worst, each window's whole error imitates a parameter.
+    worst = np.tensordot(np.maximum(squares, squares.mean()), products[:, 1:, 1:] + ridge / count, 1)
+    ceiling = np.sqrt(np.abs(np.diag(inverse @ worst @ inverse)))
+    if count == 1:
+        return np.asarray(ceiling)
+    blocks = np.array([block.sum(axis=0) for block in np.array_split(products, min(BLOCKS, count))])
+    errors = [_left_out(parts, ridge, squares.mean() / WINDOW_ROWS) for parts in (products, blocks)]
+    return np.asarray(np.minimum(np.maximum(*errors), ceiling))
+
+
+def dependence(products: Array, free: list[int], held: list[int]) -> Array:
+    """[free, held]: how far each free parameter would move if a held one were 1 less."""
     total = products.sum(axis=0)
-    ridge = (1e-9 * total[0, 0] + 1e-15) * np.eye(len(total) - 1)
-    blocks = np.array([block.sum(axis=0) for block in np.array_split(products, min(BLOCKS, len(products)))])
-    errors = [_left_out(parts, ridge) for parts in (products, blocks)] if len(products) > 1 else []
-    # Where the data says nothing the gradients are zero too, so the plain estimate is a floor.
-    plain = np.sqrt(np.diag(np.linalg.inv(total[1:, 1:] + ridge)) * total[0, 0] / (FLOOR * len(products)))
-    return np.asarray(np.max([plain, *errors], axis=0))
+    slopes = total[1:, 1:][free]
+    return np.asarray(np.linalg.solve(slopes[:, free] + _ridge(total, len(free)), slopes[:, held]))
 
 
-def _left_out(parts: Array, ridge: Array) -> Array:
+def _ridge(total: Array, size: int) -> Array:
+    return np.asarray((1e-9 * total[0, 0] + 1e-15) * np.eye(size))
+
+
+def _left_out(parts: Array, ridge: Array, row_variance: float) -> Array:
     """The spread of one Gauss-Newton step on the rest, widened for few parts as Student's t is."""
     from scipy.special import stdtrit
 
-    rests, count = parts.sum(axis=0) - parts, len(parts)
-    steps = np.linalg.solve(rests[:, 1:, 1:] + ridge, rests[:, 1:, :1])[..., 0]
-    return np.asarray(steps.std(axis=0) * np.sqrt(count - 1) * stdtrit(count - 1, 0.975) / 2)
+    total, count = parts.sum(axis=0), len(parts)
+    rests = total - parts
+    inverses = np.linalg.inv(rests[:, 1:, 1:] + ridge)
+    spread = (inverses @ rests[:, 1:, :1])[..., 0].std(axis=0) * np.sqrt(count - 1)
+    # Where the rest says nothing its step is zero too, so the error for independent rows is a floor.
+    floor = np.sqrt(np.diagonal(inverses, axis1=1, axis2=2).max(axis=0).clip(0) * row_variance)
+    return np.asarray(np.maximum(spread * stdtrit(count - 1, 0.975) / 2, floor))

@@ -66,7 +66,7 @@ def _best_clock(stamps: Array, angles: Array) -> tuple[Array, bool]:
 
 
 def _tick_counts(stamps: Array) -> Iterator[Array]:
-    """Each row's tick, if none is missing, and then if some are. Unlike a late row, a missing one delays all after it."""
+    """Each row's tick if none is missing, and then if some are. Only a missing row delays all after it."""
     from scipy.ndimage import minimum_filter1d
 
     steps, rows = np.diff(stamps), np.arange(len(stamps), dtype=np.float64)

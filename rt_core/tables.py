@@ -22,6 +22,7 @@ MAX_BYTES = 4_000_000_000
 HEAD_LINES = 300
 MAX_LINE = 100_000  # characters
 BLOCK_ROWS = 2000
+MAX_PADDING = 10  # times the cells that are there. Filling out short rows must not exhaust the memory
 SEPARATORS = ("\t", ";", "|", ",", " ")
 _NUMBER_AND_REST = re.compile(r"[\s'+−-]*[.,]?\d[\d.,]*\s*(.*?)\s*")
 _THOUSANDS = re.compile(r"[\s'+−-]*[1-9]\d{0,2}[,.]\d{3}\s*")
@@ -199,6 +200,11 @@ class _Parser:
         if self._doubtful != ".":
             with suppress(ValueError):
                 return np.array(rows, dtype=np.float64).reshape(len(rows), self._width)
+        if sum(self._width - MAX_PADDING * len(row) for row in rows if row) > BLOCK_ROWS:
+            raise InputError(
+                f"{self._origin}: from line {first_line} on, its rows have far fewer values than its "
+                f"{self._width:,} columns"
+            )
         tidy = [self._tidy(row, line) for line, row in enumerate(rows, first_line)]
         return np.array([row for row in tidy if row]).reshape(-1, self._width)
 

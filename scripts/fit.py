@@ -7,7 +7,7 @@ from typing import Annotated
 from typer import Option, Typer
 
 import qube_rt
-from qube_rt.rt_core.destinations import check_apart
+from qube_rt.rt_core.destinations import check_apart, kept_apart
 from qube_rt.rt_core.files import check_writable
 from qube_rt.scripts import options
 
@@ -30,9 +30,9 @@ def physics(
     """Fit the equations' parameters, and write a rig file."""
     from qube_rt.scripts.report import errors_text, table
 
-    check_apart({"--out": out}, data)
-    check_writable(out, yes)
-    fit = qube_rt.fit_physics(data, rig, hold=options.split_commas(hold))
+    with kept_apart({"--out": out}, data):
+        check_writable(out, yes)
+        fit = qube_rt.fit_physics(data, rig, hold=options.split_commas(hold))
     fit.save(out, overwrite=yes)
     if as_json:
         print(
@@ -64,10 +64,9 @@ def dnn(
     """Train a neural network that predicts the rig. Needs torch."""
     from qube_rt.scripts.report import errors_text, progress_bar
 
-    check_apart({"--out": out}, data)
-    check_writable(out, yes)
     widths = options.parse_value(hidden)
-    with progress_bar("Training") as progress:
+    with kept_apart({"--out": out}, data), progress_bar("Training") as progress:
+        check_writable(out, yes)
         model = qube_rt.fit_dnn(
             data,
             hidden=widths if isinstance(widths, list) else [widths],
@@ -97,7 +96,10 @@ def koopman(
     harmonics: Annotated[int | None, Option(metavar="N", help="Sines and cosines of multiples of α.")] = None,
     centres: Annotated[int | None, Option(metavar="N", help="Radial functions.")] = None,
     delays: Annotated[int | None, Option(metavar="N", help="Past states in the dictionary.")] = None,
-    ridge: Annotated[float | None, Option(metavar="SIZE", help="The squared penalty.")] = None,
+    ridge: Annotated[
+        float | None,
+        Option(metavar="SIZE", help="The squared penalty. By default, the best on held-out data."),
+    ] = None,
     l1: Annotated[
         float | None, Option(metavar="SIZE", help="The absolute penalty, for a sparse model.")
     ] = None,
@@ -125,7 +127,7 @@ def koopman(
     model = qube_rt.fit_koopman(data, form, auto=auto, project=project, seed=seed, **settings)
     model.save(out, overwrite=yes)
     fitted = model.koopman
-    if auto:
+    if fitted.ranking:
         rows = [
             (str(each.dictionary.degree), str(each.dictionary.harmonics), f"{each.ridge:g}", f"{error:.3g}")
             for each, error in fitted.ranking

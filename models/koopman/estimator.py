@@ -1,5 +1,6 @@
 """Extended dynamic mode decomposition, for any number of states and inputs."""
 
+import itertools
 from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass, field, replace
 from typing import Self, TypeAlias
@@ -14,6 +15,7 @@ from qube_rt.rt_core.errors import InputError, number, unknown, whole_number
 from qube_rt.rt_core.plant import Array
 
 Episodes: TypeAlias = ArrayLike | Sequence[ArrayLike]
+Pairs: TypeAlias = list[tuple[Array, Array]]  # each episode's states and inputs
 
 BLOCK_NUMBERS = 400_000
 MAX_DELAYS = 100
@@ -59,8 +61,19 @@ class Koopman:
     def fit(self, x: Episodes, u: Episodes | None = None) -> Self:
         """`x[row, state]` and `u[row, input]`, or a list of each for several episodes. u[k] leads to x[k + 1]."""
         episodes = _episodes(x, u)
+        self._arrange_for(episodes)
+        return self._solve(*self._products(episodes))
+
+    def _arrange_for(self, episodes: Pairs) -> None:
         self.arrange(episodes[0][0].shape[1], episodes[0][1].shape[1], *self._place_centres(episodes))
-        gram, cross, power = self._products(episodes)
+        unpaired, width = self.layout.history + 1 + 2 * self.smoothing, len(self.basis.shape)
+        if (count := sum(max(len(states) - unpaired, 0) for states, _ in episodes)) < width:
+            raise InputError(f"{count} pairs of rows are too few for {width} functions")
+
+    def _solve(self, gram: Array, cross: Array, power: Array, count: Array) -> Self:
+        if not count:
+            raise InputError("the episodes are too short to hold any data out")
+        gram, cross, power = gram / count, cross / count, power / count
         used = np.arange(len(gram))
         if self.form != "linear":  # a whole turn changes nothing
             used = np.delete(used, periodic_variables(self.dictionary, self.layout))
@@ -144,7 +157,7 @@ class Koopman:
             misses = (self.predict(states[:, :known], inputs) - states[:, known:]) / spread
             return float(np.sqrt(np.mean(np.where(np.isfinite(misses), misses, np.inf) ** 2)))
 
-    def _place_centres(self, episodes: list[tuple[Array, Array]]) -> tuple[Array, Array]:
+    def _place_centres(self, episodes: Pairs) -> tuple[Array, Array]:
         """On rows of the data, each as wide as the data's spread."""
         if not self.dictionary.centres:
             return np.zeros((0, 0)), np.zeros(0)
@@ -152,8 +165,8 @@ class Koopman:
         rows = np.random.default_rng(self.seed).integers(len(states), size=self.dictionary.centres)
         return states[rows], states.std(axis=0) + 1e-12
 
-    def _products(self, episodes: list[tuple[Array, Array]]) -> tuple[Array, Array, Array]:
-        """Means over all pairs of rows: XᵀX, XᵀY and Y², for regressors X and changes Y."""
+    def _products(self, episodes: Pairs) -> tuple[Array, ...]:
+        """Sums over all pairs of rows: XᵀX, XᵀY, Y² and 1, for regressors X and changes Y."""
         width = len(self.basis.shape)
         targets = self.size if self.form == "linear" else self.layout.states
         gram, cross, power, count = np.zeros((width, width)), np.zeros((width, targets)), np.zeros(targets), 0
@@ -169,13 +182,11 @@ class Koopman:
             cross += now.T @ change
             power += np.einsum("ij,ij->j", change, change)
             count += len(now)
-        if count < width:
-            raise InputError(f"{count} pairs of rows are too few for {width} functions")
         if not np.isfinite(gram).all():
             raise InputError("the dictionary overflows on this data. Lower its degree, or scale the data")
-        return gram / count, cross / count, power / count
+        return gram, cross, power, np.array(count)
 
-    def _blocks(self, episodes: list[tuple[Array, Array]], rows: int) -> Iterator[Array]:
+    def _blocks(self, episodes: Pairs, rows: int) -> Iterator[Array]:
         """They overlap, so that every pair within an episode counts once, and none across two."""
         history, overlap = self.layout.history, 1 + 2 * self.smoothing
         for states, inputs in episodes:
@@ -189,23 +200,16 @@ def choose_koopman(
 ) -> Koopman:
     """The candidate that best predicts held-out data `horizon` steps ahead, fitted to all of it.
 
-    Every fifth block or episode is held out. The result's `ranking` lists each candidate with its error, best first.
+    Each fifth of the blocks or episodes is held out in turn, and the error is the geometric mean over those.
+    The result's `ranking` lists each candidate with its error, best first.
     """
     episodes = _episodes(x, u)
-    kept: list[tuple[Array, Array]] = []
-    held: list[tuple[Array, Array]] = []
-    for index, (states, inputs) in enumerate(episodes):
-        blocks = max(FOLDS, len(states) // (BLOCK_HORIZONS * horizon))
-        if len(states) < 2 * FOLDS * horizon and len(episodes) >= FOLDS:
-            blocks = 1
-        pieces = zip(np.array_split(states, blocks), np.array_split(inputs, blocks), strict=True)
-        for place, piece in enumerate(pieces, index):
-            (kept if place % FOLDS else held).append(piece)
-    (kept_x, kept_u), (held_x, held_u) = zip(*kept, strict=True), zip(*held, strict=True)
+    folds = _folds(episodes, horizon)
     errors, refusal = [], InputError("there are no candidates to choose from")
-    for each in candidates:
+    for _, group in itertools.groupby(candidates, lambda each: replace(each, ridge=0.0, l1=0.0)):
+        alike = list(group)
         try:
-            errors.append((each, replace(each).fit(kept_x, kept_u).error(held_x, held_u, horizon)))
+            errors += zip(alike, _held_out_errors(alike, episodes, folds, horizon), strict=True)
         except InputError as error:  # too large, or too large for this data
             refusal = error
     if not errors:
@@ -216,7 +220,35 @@ def choose_koopman(
     return best
 
 
-def _episodes(x: Episodes, u: Episodes | None) -> list[tuple[Array, Array]]:
+def _folds(episodes: Pairs, horizon: int) -> list[Pairs]:
+    folds: list[Pairs] = [[] for _ in range(FOLDS)]
+    for index, (states, inputs) in enumerate(episodes):
+        blocks = max(FOLDS, len(states) // (BLOCK_HORIZONS * horizon))
+        if len(states) < 2 * FOLDS * horizon and len(episodes) >= FOLDS:
+            blocks = 1
+        pieces = zip(np.array_split(states, blocks), np.array_split(inputs, blocks), strict=True)
+        for place, piece in enumerate(pieces, index):
+            folds[place % FOLDS].append(piece)
+    return folds
+
+
+def _held_out_errors(alike: list[Koopman], episodes: Pairs, folds: list[Pairs], horizon: int) -> list[float]:
+    """Of candidates that differ only in their penalties, and so can share the costly lifting."""
+    trial = replace(alike[0])
+    trial._arrange_for(episodes)
+    totals = trial._products([piece for fold in folds for piece in fold])
+    testable = [fold for fold in folds if any(len(x) > trial.layout.history + horizon for x, _ in fold)]
+    errors = []
+    for fold in testable or folds:  # with none, `error` says why
+        rest = [total - own for total, own in zip(totals, trial._products(fold), strict=True)]
+        for each in alike:
+            trial.ridge, trial.l1 = each.ridge, each.l1
+            errors.append(trial._solve(*rest).error([x for x, _ in fold], [u for _, u in fold], horizon))
+    logs = np.log(np.reshape(errors, (-1, len(alike))) + 1e-300)
+    return [float(error) for error in np.exp(logs.mean(axis=0))]
+
+
+def _episodes(x: Episodes, u: Episodes | None) -> Pairs:
     several = isinstance(x, list | tuple) and len(x) > 0 and np.ndim(x[0]) == 2
     states = [np.asarray(each, dtype=np.float64) for each in (x if several else [x])]  # type: ignore[union-attr]
     given = [np.zeros((len(each), 0)) for each in states] if u is None else u if several else [u]

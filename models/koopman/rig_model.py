@@ -9,7 +9,7 @@ import numpy as np
 
 from qube_rt.models.dataset import Dataset, unbroken
 from qube_rt.models.koopman.dictionary import Dictionary
-from qube_rt.models.koopman.estimator import Koopman
+from qube_rt.models.koopman.estimator import FOLDS, Koopman, choose_koopman
 from qube_rt.models.parameters import rig_from_text
 from qube_rt.models.prediction import LearnedModel, Past
 from qube_rt.rt_core.errors import InputError
@@ -22,6 +22,7 @@ KIND = "koopman"
 # A difference of angles spans the last period, and latency reaches into the one before.
 INPUT_DELAYS = 2
 SMOOTHING_TIME = 0.03  # s
+RIDGES = (1e-7, 1e-5, 1e-4, 1e-3, 3e-3, 1e-2)
 
 
 def usual_koopman(plant: str, form: str, period: float, **changes: Any) -> Koopman:
@@ -55,6 +56,15 @@ def variants(koopman: Koopman) -> list[Koopman]:
         for each in dictionaries
         for ridge in (1e-7, 1e-5, 1e-3)
     ]
+
+
+def with_best_ridge(koopman: Koopman, x: list[Array], u: list[Array], horizon: int) -> Koopman:
+    """Fitted with the ridge that predicts held-out data best, or with its own if nothing can be held out."""
+    horizon = max(1, min(horizon, max(map(len, x), default=0) // (2 * FOLDS)))
+    try:
+        return choose_koopman([replace(koopman, ridge=ridge) for ridge in RIDGES], x, u, horizon)
+    except InputError:
+        return koopman.fit(x, u)
 
 
 def with_rates(angles: Array, period: float) -> Array:

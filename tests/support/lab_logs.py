@@ -23,7 +23,7 @@ def law(name, generator):
     return {
         "step": lambda t, q, rate: 8 * size * (t > 0.06),
         "position": lambda t, q, rate: np.clip(1.2 * (5 * size * (t > 0.1) - q) - 0.04 * rate, -5, 5),
-        "square": lambda t, q, rate: np.clip(2 * (size * np.sign(math.sin(3 * hertz * t)) * 0.6 - q) - 0.1 * rate, -5, 5),
+        "square": lambda t, q, rate: np.clip(1.2 * size * np.sign(math.sin(3 * hertz * t)) - 2 * q - rate / 10, -5, 5),
         "chirp": lambda t, q, rate: 2.5 * size * math.sin(math.tau * (hertz * t + 0.4 * t * t)) - q,
         "sine": lambda t, q, rate: 2.5 * size * math.cos(math.tau * hertz * t),
         "noise": lambda t, q, rate: 4 * size * generator.uniform(-1, 1) - q,
@@ -37,7 +37,8 @@ def sampling(clock, generator, seconds):
     steps = {
         "uneven": generator.integers(12, 26, count),
         "slow start": np.where(np.arange(count) < 100, generator.integers(12, 31, count), 8),
-        "hiccups": generator.integers(9, 12, count) + (generator.random(count) < 0.04) * generator.integers(8, 35, count),
+        "hiccups": generator.integers(9, 12, count) + (generator.random(count) < 0.04)
+        * generator.integers(8, 35, count),
         "fast": np.full(count, 2),
         "slow": np.full(count, 20),
     }.get(clock, np.full(count, 10))  # fmt: skip
