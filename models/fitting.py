@@ -38,6 +38,7 @@ JOINT_WEIGHTS = (1.0, 2.5)  # the pendulum is the easier to predict, and would o
 # The equations give the same motion for many values of these, so something has to be taken as known.
 ALWAYS_HELD = {"furuta": ("km", "mp", "l"), "disk": ("km", "Rm"), "link": ("l",)}
 MOTOR = ("Rm", "dead_band", "latency")
+PENDULUM = ("Jp", "bp", "alpha_offset")
 # What counts as a large change in a parameter that may be zero. The others are fitted on a log scale.
 SCALES = {
     "dead_band": 0.2,
@@ -267,6 +268,8 @@ def fit_physics(data: Dataset, start: Rig, hold: Collection[str] = ()) -> Physic
     # With no voltage, the motor only adds to the arm's damping.
     if data.plant == "furuta" and not data.input_varies and abs(np.median(data.u)) < SCALES["dead_band"]:
         held = dict.fromkeys(MOTOR, "the input never changes") | held
+    if arm_held(data).all():
+        held = {name: "the arm is held" for name in problem.names if name not in PENDULUM} | held
     if not problem.cut(*STAGES[0]):
         raise InputError(f"fitting the physics needs episodes of over {2 * SHORT:g} s")
     free = [index for index, name in enumerate(problem.names) if name not in held]
@@ -298,7 +301,7 @@ def _unseen(problem: _Problem, products: Array, free: list[int]) -> list[int]:
     """
     left = list(free)
     while left:
-        vagueness = standard_errors(products, left) / np.maximum(problem.doubt, np.abs(problem.z) / 2)[left]
+        vagueness = standard_errors(products, left) / np.clip(np.abs(problem.z) / 2, problem.doubt, 1)[left]
         if vagueness.max() < 1:
             break
         del left[vagueness.argmax()]

@@ -1,10 +1,12 @@
 from dataclasses import replace
+from pathlib import Path
 
 import numpy as np
 import pytest
-from parts import constant, public
+from parts import constant, public, qube
 
 import qube_rt
+from qube_rt.models.fitting import ALWAYS_HELD
 from qube_rt.models.prediction import Model
 
 
@@ -52,6 +54,59 @@ def test_what_the_data_cannot_show_is_held():
         start[n] for n in fit.held if n in start
     ]
     assert fit.values["Jp"] == pytest.approx(1.35e-4, rel=0.01)
+
+
+@pytest.mark.parametrize(("plant", "signal", "rigs"), [("furuta", "noise", 10), ("disk", "chirp", 20)])
+def test_the_truth_is_within_two_standard_errors(plant, signal, rigs):
+    misses = []
+    for seed in range(rigs):
+        rig = qube_rt.make_rig(f"sim:{plant}", vary=seed)
+        true = {**rig.true_parameters, "latency": rig.true_latency}
+        start = qube_rt.make_rig(f"sim:{plant}", parameters={name: true[name] for name in ALWAYS_HELD[plant]})
+        fit = qube_rt.fit_physics(qube_rt.collect(rig, signal, duration=10, fast=True, seed=seed), start)
+        misses += [abs(fit.values[name] - true[name]) / error for name, error in fit.errors.items()]
+    assert len(misses) > 90
+    assert np.mean(np.less(misses, 2)) > 0.92
+    assert np.median(misses) > 0.3  # nor are the errors just wide: exact ones give 0.67
+
+
+def noise_data():
+    return qube_rt.load_data(qube_rt.collect(signal="noise", duration=8, fast=True))
+
+
+@pytest.mark.parametrize(
+    ("spoil", "message"),
+    [
+        (lambda data: replace(data, u=4 * data.u), r"Rm comes out as 39\.\d, outside"),
+        (lambda data: replace(data, period=0.02), "Jp comes out as 0.0005"),
+        (lambda data: replace(data, u=np.roll(data.u, -4)), "30 ms late or more"),
+        (lambda data: replace(data, u=data.u[::-1].copy()), "the equations miss theta"),
+    ],
+)
+def test_a_poor_or_implausible_fit_gives_no_rig(spoil, message):
+    with pytest.raises(qube_rt.InputError, match=message):
+        qube_rt.fit_physics(spoil(noise_data()))
+
+
+def test_an_unusual_rig_is_written_only_from_rough_values_for_it():
+    data = noise_data()
+    replace(data, u=3 * data.u).save("data.npz")
+    assert qube("fit", "physics", "data.npz").returncode == 2
+    assert not Path("rig.toml").exists()
+    fit = qube_rt.fit_physics("data.npz", qube_rt.make_rig(parameters={"Rm": 25}))
+    assert fit.values["Rm"] == pytest.approx(3 * qube_rt.make_rig().parameters["Rm"], rel=0.02)
+
+
+def test_a_learned_model_needs_no_plausible_equations(caplog):
+    data = noise_data()
+    assert qube_rt.fit_koopman(replace(data, u=3 * data.u), "linear").plant == "furuta"
+    assert "Rm comes out as" in caplog.text
+
+
+def test_each_public_balancing_recording_gives_a_plausible_rig(recordings):
+    for path in (recordings / "servo1-balance").glob("*.csv"):
+        fit = qube_rt.fit_physics(qube_rt.import_data(path, columns="u=plant_input", skip=1, negate="alpha"))
+        assert fit.values["Rm"] == pytest.approx(8.4, rel=0.25)  # the datasheet's
 
 
 @pytest.mark.parametrize("fit", [qube_rt.fit_physics, qube_rt.fit_dnn])

@@ -111,7 +111,7 @@ def test_one_joint(plant):
 
 def test_swapped_columns_are_refused_unless_unchecked():
     write(recorded()[:, [0, 1, 3, 2]])
-    with pytest.raises(qube_rt.InputError, match="does not move like"):
+    with pytest.raises(qube_rt.InputError, match="Use --columns t=1,u=2,theta=4,alpha=3"):
         qube_rt.import_data("a.csv")
     assert len(qube_rt.import_data("a.csv", check=False)) == 1500
 

@@ -156,6 +156,23 @@ def test_rig_models_are_saved_scored_and_run_on(plant, form, settings, error):
     assert qube_rt.run(rig="model", fast=True, duration=4, reference=0.3).ok
 
 
+def test_the_default_ridge_keeps_a_model_with_delays_from_overfitting_a_chirp():
+    rig = qube_rt.make_rig(vary=1)
+    train, test = (
+        qube_rt.collect(rig, "chirp", duration=duration, amplitude=volts, fast=True, seed=seed)
+        for seed, (duration, volts) in enumerate([(40, 1.5), (25, 1.2)])
+    )
+    fixed, chosen = (qube_rt.fit_koopman(train, delays=2, **given) for given in ({"ridge": 1e-4}, {}))
+    assert (fixed.koopman.ridge, fixed.koopman.ranking) == (1e-4, [])
+    overfitted, held_in = (sum(row.rmse.values()) for row in qube_rt.score([fixed, chosen], test).rows)
+    assert held_in < overfitted / 2.5
+
+
+def test_the_least_data_still_gives_a_default_fit():
+    model = qube_rt.fit_koopman(qube_rt.collect(signal="noise", duration=5.2, fast=True))
+    assert len(model.koopman.ranking) > 1
+
+
 def test_the_papers_comparison(recordings):
     compare = runpy.run_path(ROOT / "examples" / "koopman_comparison.py")["compare"]
     errors = compare(recordings / "servo2-fall-and-noise", effort=0.05)

@@ -46,6 +46,9 @@ def test_derivatives_and_preview(spec):
         'reference,t\n"0","0"\n"0,5","1"\n"0,25","2"\n',
         ",t,reference\n0,0,0\n1,1,0.5\n2,2,0.25\n",
         "note,t,reference,\nfirst,0,0,\n,1,0.5,\nlast,2,0.25,\n",
+        "millis,degrees\n0,0\n1000,28.64789\n2000,14.323945\n",
+        "Angle°,ms\n0,0\n28.64789,1000\n14.323945,2000\n",
+        "t,angleDeg\n0,0\n1,28.64789\n2,14.323945\n",
         "t,reference\nms,deg\n0,0\n1000,28.64789\n2000,14.323945\n",
     ],
 )
@@ -61,6 +64,9 @@ def test_files_as_people_save_them(text):
     [
         ("", "no rows of numbers"),
         ("t,reference\n0,0\n1,oops\n2,1\n", "line 3 holds 'oops'"),
+        ("t,reference\n0,0\n1s,0.5rad\n2,1\n", "line 3 holds '1s'"),
+        ("1s,0.5rad\n2,1\n3,0\n", "line 1 holds '1s'"),
+        ("t,reference\n0,0\n0.5,1\n1s,0.5rad\n", "line 4 holds '1s'"),
         ("t,reference\n0,\n1,0\n2,1\n", "line 2"),
         ("t,reference\n0,oops\n1,0\n2,1\n", "line 2 holds 'oops'"),
         ("t,reference\n0,0\n#DIV/0!,1\n2,1\n", "line 3"),

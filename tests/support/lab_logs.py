@@ -27,6 +27,7 @@ def law(name, generator):
         "chirp": lambda t, q, rate: 2.5 * size * math.sin(math.tau * (hertz * t + 0.4 * t * t)) - q,
         "sine": lambda t, q, rate: 2.5 * size * math.cos(math.tau * hertz * t),
         "noise": lambda t, q, rate: 4 * size * generator.uniform(-1, 1) - q,
+        "push": lambda t, q, rate: -3.0 * (t > 0.5),
         "free": lambda t, q, rate: 0.0,
     }[name]  # fmt: skip
 
