@@ -14,6 +14,7 @@ from qube_rt.drivers.startup.checks import Check
 from qube_rt.models.dataset import Dataset
 from qube_rt.models.fitting import fit_physics
 from qube_rt.rigs import RigSpec, make_rig
+from qube_rt.rt_core.destinations import kept_apart
 from qube_rt.rt_core.errors import InputError, number
 from qube_rt.rt_core.files import PathLike, as_path, check_writable
 from qube_rt.rt_core.plant import PLANTS
@@ -78,7 +79,8 @@ def doctor(
     The motor moves only if `yes` is True, or a function that says so after the warning. `show` is given each
     check as it is made. `out` is the rig file, which is written if the checks get to their end.
     """
-    chosen = make_rig(rig)
+    with kept_apart({"--out": out}):
+        chosen = make_rig(rig)
     if chosen.plant not in CHECKS:
         raise InputError(f"the checks are for the pendulum and the disk; no Qube is a {chosen.plant}")
     number("for the checks, the period", check_timing(chosen, period, fast), 1e-3, LONGEST_PERIOD)

@@ -124,7 +124,8 @@ def _imported(paths: Sequence[Path], options: ImportOptions, check: bool) -> Dat
     ours = {path: _load(path) for path in paths if is_stored(path) or is_log(path)}
     tables = [ours[path].as_table() if path in ours else read_source(path) for path in paths]
     plant = options.plant or next((data.plant for data in ours.values()), None)
-    return _converted(tables, replace(options, plant=plant), check)
+    rigs = tuple(rig for data in ours.values() for rig in data.rigs)
+    return replace(_converted(tables, replace(options, plant=plant), check), rigs=rigs)
 
 
 def _converted(tables: Sequence[Table], options: ImportOptions, check: bool) -> Dataset:

@@ -17,6 +17,7 @@ from qube_rt.models.fit_faults import fit_faults
 from qube_rt.models.fitting import PhysicsFit
 from qube_rt.models.gp.arm import learn_arm
 from qube_rt.models.gp.rig_model import GpModel
+from qube_rt.models.inheritance import inherit
 from qube_rt.models.koopman.estimator import choose_koopman
 from qube_rt.models.koopman.rig_model import (
     KoopmanModel,
@@ -33,6 +34,7 @@ from qube_rt.rigs import MAX_SEED, RigSpec, make_rig
 from qube_rt.rt_core.errors import InputError, number, whole_number
 from qube_rt.rt_core.files import as_path
 from qube_rt.rt_core.rig import Rig
+from qube_rt.rt_core.rig_file import logged_rig
 from qube_rt.rt_core.store import check_fits
 
 if TYPE_CHECKING:
@@ -61,6 +63,7 @@ def fit_physics(data: DataSpec, rig: RigSpec | None = None, *, hold: Collection[
     Args:
         data: Logs, runs, data sets, or folders of them.
         rig: Gives the starting values, the held ones and the limits. By default, the plant's simulated rig.
+            The card, the signs and any narrower limits come from the logs.
         hold: Parameters that keep their starting values.
 
     Returns:
@@ -81,7 +84,7 @@ def fit_physics(data: DataSpec, rig: RigSpec | None = None, *, hold: Collection[
 def _judged_fit(data: Dataset, rig: RigSpec | None, hold: Collection[str] = ()) -> tuple[PhysicsFit, str]:
     start = make_rig(rig or f"sim:{data.plant}")
     check_fits("the rig", (start.plant, None), data.plant, data.period)
-    fit = fitting.fit_physics(data, start, hold)
+    fit = fitting.fit_physics(data, inherit(start, [logged_rig(text) for text in data.rigs]), hold)
     return fit, "; ".join(fit_faults(fit, start))
 
 

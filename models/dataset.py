@@ -32,6 +32,7 @@ class Dataset(Storable):
     """Episodes lie end to end: episode i is rows `bounds[i]` up to `bounds[i + 1]`.
 
     `angles` are unwrapped, and `u[k]` acts from row k until row k + 1. `notes` tell of repairs.
+    `rigs` are those on which any of it was logged, as rig files.
     """
 
     plant: str
@@ -41,6 +42,7 @@ class Dataset(Storable):
     bounds: Rows
     sources: tuple[str, ...] = ()
     notes: tuple[str, ...] = ()
+    rigs: tuple[str, ...] = ()
 
     def __len__(self) -> int:
         return len(self.u)
@@ -119,7 +121,8 @@ class Dataset(Storable):
         return Table(", ".join(self.sources), ["t", "u", "episode", *PLANTS[self.plant].joints], values)
 
     def stored(self) -> Stored:
-        about = About(KIND, self.plant, self.period, {"sources": self.sources, "notes": self.notes})
+        origin = {"sources": self.sources, "notes": self.notes, "rigs": self.rigs}
+        about = About(KIND, self.plant, self.period, origin)
         return Stored(about, {"angles": self.angles, "u": self.u, "bounds": self.bounds})
 
     @classmethod
@@ -133,7 +136,8 @@ class Dataset(Storable):
             shaped and len(bounds) > 1 and [bounds[0], bounds[-1]] == [0, len(u)] and min(np.diff(bounds)) > 0
         ):
             raise InputError(f"{name} is damaged: its arrays do not fit together")
-        return cls(about.plant, about.period, angles, u, bounds, (name,))
+        rigs = tuple(map(str, about.origin.get("rigs", ())))
+        return cls(about.plant, about.period, angles, u, bounds, (name,), rigs=rigs)
 
     @classmethod
     def from_run(cls, run: Run, name: str = "the run") -> "Dataset":
@@ -148,7 +152,8 @@ class Dataset(Storable):
                 good &= (t < event.t - DOUBTED_TIME) | (t > sound_from)
                 notes.append(f"{name}: left out the {DOUBTED_TIME:g} s before it stopped ({event.cause})")
         angles = np.column_stack([ticks[f"{joint}_raw"] for joint in run.plant.joints])
-        whole = cls(run.plant.name, period, angles, ticks["u"], np.array([0, len(t)]), (name,), tuple(notes))
+        bounds, rigs = np.array([0, len(t)]), (run.header.rig,) if run.header.rig else ()
+        whole = cls(run.plant.name, period, angles, ticks["u"], bounds, (name,), tuple(notes), rigs)
         return whole.take(unbroken(good, np.diff(t) > 1.5 * period))
 
 
@@ -181,6 +186,7 @@ def combine(parts: Sequence[Dataset]) -> Dataset:
         np.cumsum(np.concatenate([[0], *(np.diff(part.bounds) for part in parts)])),
         tuple(source for part in parts for source in part.sources),
         tuple(note for part in parts for note in part.notes),
+        tuple(dict.fromkeys(rig for part in parts for rig in part.rigs)),
     )
 
 

@@ -19,10 +19,10 @@ from qube_rt.models.jackknife import dependence, standard_errors
 from qube_rt.models.parameters import NAMES, POSITIVE, check_parameters, pack
 from qube_rt.models.physics import simulate
 from qube_rt.rt_core.errors import InputError, unknown
-from qube_rt.rt_core.files import PathLike, as_path, check_writable, replacing
+from qube_rt.rt_core.files import PathLike, as_path, check_writable
 from qube_rt.rt_core.plant import PLANTS, Array
 from qube_rt.rt_core.rig import Rig, Simulation
-from qube_rt.rt_core.rig_file import rig_toml
+from qube_rt.rt_core.rig_file import rig_toml, write_rig_file
 
 MIN_TIME = 2.0  # s
 SHORT = 0.2  # s
@@ -83,8 +83,7 @@ class PhysicsFit:
         for line in rig_toml(self.rig, portable=True).splitlines():
             remark = remarks.get(line.partition(" = ")[0])
             lines.append(f"{line:<24}# {remark}" if remark else line)
-        with replacing(as_path(path)) as scratch:
-            scratch.write_text("\n".join(lines) + "\n", encoding="utf-8")
+        write_rig_file(as_path(path), "\n".join(lines))
 
 
 @dataclass

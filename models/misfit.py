@@ -14,10 +14,9 @@ import numpy as np
 
 from qube_rt.models import smoothing
 from qube_rt.models.dataset import Dataset, Rows, around
-from qube_rt.models.dynamics import GRAVITY
 from qube_rt.models.parameters import default_rig
 from qube_rt.models.timing import Mask
-from qube_rt.rt_core.plant import Array
+from qube_rt.rt_core.plant import GRAVITY, Array
 
 WINDOW = {"furuta": 0.2, "disk": 0.2, "link": 1.0}  # s
 MAX_WINDOWS = 300

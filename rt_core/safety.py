@@ -18,7 +18,7 @@ HEAT_WINDOW = 10.0  # s
 LEAST_CURRENT = 0.75  # share of what the voltage implies, counted as heat even if the sensor reads less
 # The card warns of a stall whenever the arm is slow above 5 V, as at each reversal of a swing-up.
 STALL_WARNING_TIME = 0.3
-MAX_BRAKING_TIME = 2.0
+MAX_BRAKING_TIME, LETTING_GO_TIME = 2.0, 0.4  # s. In the last stretch, it ends when the arm would not drift
 QUIET_SPEED, QUIET_SWING, QUIET_TIME = 0.7, 0.5, 0.3  # rad/s, rad from hanging, s
 RETREAT, RETURN_RATE = 1.0, 6.0  # rad by which the arm backs away from what it has met; 1/s
 FARTHEST = 0.67  # share of the hard stop's angle, past which no retreat goes and no cable's rest is believed
@@ -77,6 +77,8 @@ class Safety:
         self._limits, self._brake, self._heat, self._detector = setup.limits, brake, heat, detector
         self._back_emf = setup.parameters.get("km", 0.0)
         self._least_conductance = LEAST_CURRENT / setup.parameters.get("Rm", math.inf)
+        p = setup.parameters
+        self._coupling = p["mp"] * p["r"] * p["l"] / p["Jr"] if "Jr" in p else 0.0
         self._release_range = release_range(rest, setup.limits.hard_stop)
         self._estimator = RateFilter[float]()
         self.x = list(setup.plant.rest)
@@ -189,8 +191,13 @@ class Safety:
         restless = raised or unsure or abs(self._rate) > QUIET_SPEED
         self._quiet_for = 0.0 if restless else self._quiet_for + reading.dt
         self._braking_for += reading.dt
-        if _reached(self._quiet_for, QUIET_TIME) or _reached(self._braking_for, MAX_BRAKING_TIME):
+        late = self._braking_for > MAX_BRAKING_TIME - LETTING_GO_TIME and abs(self._drift()) < QUIET_SPEED
+        if late or _reached(self._quiet_for, QUIET_TIME) or _reached(self._braking_for, MAX_BRAKING_TIME):
             self.mode = Mode.OFF
+
+    def _drift(self) -> float:
+        """The arm's mean speed if it were let go now: a swinging pendulum would share its momentum with it."""
+        return self._rate - self._coupling * math.cos(self.x[1]) * self.x[-1]
 
 
 def _reached(elapsed: float, limit: float) -> bool:

@@ -14,6 +14,7 @@ from typing import TYPE_CHECKING, Annotated
 from typer import Exit, Option
 
 import qube_rt
+from qube_rt.rt_core.destinations import kept_apart
 from qube_rt.rt_core.shell import shell_words
 from qube_rt.scripts import options
 from qube_rt.scripts.run import INTERRUPTED, STOPPED
@@ -51,7 +52,8 @@ def doctor(
         )
         return
     try:
-        chosen = qube_rt.make_rig(rig)
+        with kept_apart({"--out": out}):
+            chosen = qube_rt.make_rig(rig)
         found = qube_rt.doctor(
             chosen,
             yes=yes or (bool(sys.stdin and sys.stdin.isatty()) and _ask),

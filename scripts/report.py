@@ -9,6 +9,7 @@ from typing import TYPE_CHECKING
 
 from qube_rt.rt_core.files import check_writable
 from qube_rt.rt_core.result import Run
+from qube_rt.rt_core.rig_file import logged_rig
 from qube_rt.rt_core.summary import STEADY_TIME
 
 if TYPE_CHECKING:
@@ -102,4 +103,6 @@ def summary_lines(run: Run, figures: bool) -> dict[str, str]:
         lines["Granted"] = summary.granted or "no real-time priority, pinning or locked memory"
     if summary.protection:
         lines["Guarded"] = f"by {summary.protection}"
+    if header.rig and (off := logged_rig(header.rig).tests_off):
+        lines["Tests off"] = ", ".join(off)
     return lines

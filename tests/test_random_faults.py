@@ -12,7 +12,6 @@ from parts import FailsAt
 import qube_rt
 import qube_rt.connecting
 from qube_rt.catalog import BUILT_IN
-from qube_rt.rt_core.causes import Cause
 from qube_rt.sim.driver import SimulatedDriver
 
 RUNS = int(os.environ.get("QUBE_FAULT_RUNS", "60"))
@@ -37,11 +36,18 @@ CONTROLLER_FAULTS = {
     "interrupt": lambda: signal.raise_signal(signal.SIGINT),
     "terminate": lambda: signal.raise_signal(signal.SIGTERM),
 }
-MAY_GO_UNNOTICED = {
-    "frozen_encoder",
-    "runaway",
-    "noise",
-}  # under 2 V; on a rig that can take it; by checksums
+# The causes that name each fault, or that it may lead to first.
+CAUSES = {
+    "amplifier": {"amplifier_fault"},
+    "stall": {"stall"},
+    "frozen_encoder": {"frozen_encoder"},
+    "lost_device": {"device_lost"},
+    **dict.fromkeys(("nan", "text", "exception"), frozenset({"controller_error"})),
+    "runaway": {"arm_limit", "speed_limit"},
+    **dict.fromkeys(("interrupt", "terminate"), frozenset({"interrupted"})),
+    "hang": {"late"},
+    "noise": {"late", "device_lost", "finished"},  # checksums may ride it out
+}
 
 
 class Armed(FailsAt):
@@ -123,7 +129,13 @@ def test_it_ends_at_zero_volts_with_a_cause_and_a_log(seed, plug_in, plug_in_bri
         if "lost_device" in faults:  # only the card's own watchdog can act
             device.pass_time(0.06)
         assert device.is_off or (name == "qlabs" and "lost_device" in faults)
-    assert run.summary.cause in set(Cause) - {Cause.CUT_OFF, Cause.KILLED}
-    assert (run.summary.cause != "finished" and run.summary.detail) or faults.keys() <= MAY_GO_UNNOTICED
+    causes = set().union(*(CAUSES[kind] for kind in faults))
+    idle = law == "lqr" and plant == "furuta"  # it waits for a hand, so nothing moves
+    if plant == "link" or (idle and "frozen_encoder" in faults):  # the link has no fault detector
+        causes |= {"finished", "speed_limit"} if faults.keys() <= {"frozen_encoder", "runaway"} else set()
+    assert run.summary.cause in causes, (faults, run.summary.detail)
+    # A rig that can be braked is kept off its stops.
+    if plant == "furuta" and faults.keys() <= CONTROLLER_FAULTS.keys():
+        assert not (drivers[0].touched_hard_stop if simulated else device.stop_speed)
     logged = qube_rt.load("run.mcap")
     assert (logged.summary, len(logged.all_ticks["t"])) == (run.summary, len(run.all_ticks["t"]))

@@ -12,7 +12,7 @@ from qube_rt.rt_core.rig import Rig
 
 logger = logging.getLogger("qube_rt")
 
-FARTHEST = 4.2  # rad: past this the cable would wind up, if the arm has no stops
+FARTHEST = 5.0  # rad: from one stop to the other. If there are none, more would wind the cable up
 LEAST_REACH = 0.4  # share of the rig's hard_stop
 OFF_CENTRE = 0.5  # rad
 

@@ -7,6 +7,7 @@ from qube_rt.rt_core.faults.dead_reckoning import DeadReckoning
 from qube_rt.rt_core.faults.residuals import GRAVITY_ERROR, Residuals
 
 ARM_SILENCE, PENDULUM_SILENCE = 0.018, 0.045  # s without a count, before an encoder is judged
+ABRUPT, SLOW_SILENCE = 2.0, 0.035  # rad/s. A slower arm may well pause as it turns, for this many s
 UNSEEN_LOAD, UNSEEN_SWING = 1.8, 15.0  # V and rad/s²: both together are an arm that moves unseen
 DOUBTFUL_SWING, DOUBT_TIME = 1.2, 0.25  # rad/s², and s driven with no count: reason for a probe
 USUAL_TIME = 0.3  # s over which the residuals' usual sizes are learned
@@ -46,6 +47,7 @@ class ArmEncoderTest:
         self.probe: float | None = None  # the voltage, while there is one
         self._doubtful = self._probed = False
         self._usual_load = self._usual_swing = self._driven_for = self._probing_for = 0.0
+        self._speeds = (0.0, 0.0)  # of the last two steps with counts
 
     def follow(self, trusted: bool) -> None:
         """At every step, whether or not the test is on."""
@@ -57,6 +59,7 @@ class ArmEncoderTest:
             self._driven_for += r.step * (abs(r.u) > DRIVEN)
             return
         self.unseen.restart()
+        self._speeds = self._speeds[1], abs(r.rate)
         self._usual_load += r.step / USUAL_TIME * (r.load.value - self._usual_load)
         self._usual_swing += r.step / USUAL_TIME * (r.slow_swing.value - self._usual_swing)
         self.probe, self._driven_for = None, 0.0
@@ -64,7 +67,7 @@ class ArmEncoderTest:
 
     def check(self) -> Stop | None:
         r = self._residuals
-        if r.arm_silent < ARM_SILENCE:
+        if r.arm_silent < (ARM_SILENCE if max(self._speeds) > ABRUPT else SLOW_SILENCE):
             return None
         load, pendulum_counts = r.load.value - self._usual_load, r.pendulum_silent < DOUBT_TIME / 2
         if (

@@ -11,6 +11,11 @@ WORKING, MISSING, MISSING_TIME = 0.45, 0.3, 0.055  # shares of the implied curre
 LEARNING_TIME = 0.1  # s
 GAINED, THROW = 8.0, 0.5  # rad/s that a braked arm may gain, and more for each rad/s of the pendulum
 UNSEEN_WHIRL = 30.0  # rad/s
+PRESSING, STANDING, PRESSING_TIME = (
+    4.0,
+    0.5,
+    0.3,
+)  # V, rad/s; and s for which braking may fail to move the arm
 KNOCK_TIME, SLOWING = 0.15, 2.0  # s for which a knock may speed the disk up; rad/s lost, once it is over
 
 DRAWS_NO_CURRENT = Stop(
@@ -18,10 +23,10 @@ DRAWS_NO_CURRENT = Stop(
     "the motor draws no current: it has lost its power, or the current sensor has failed. "
     "Check the Qube's power supply",
 )
-BRAKING_SPEEDS_UP = Stop(
+BRAKING_FAILS = Stop(
     Cause.BRAKING_FAILED,
-    "braking made the arm faster: a sign is reversed, or the module is not the rig's or has come off. "
-    "Run `qube doctor`",
+    "braking made the arm faster, or pressed it against something: a sign is reversed, "
+    "or the module is not the rig's or has come off. Run `qube doctor`",
 )
 
 
@@ -56,7 +61,7 @@ class CurrentTest:
 class BrakingTest:
     def __init__(self, residuals: Residuals) -> None:
         self._residuals, self._slowest, self._whirl = residuals, math.inf, 0.0
-        self._fastest = self._gaining_for = 0.0
+        self._fastest = self._gaining_for = self._pressing_for = 0.0
 
     def check(self, pendulum_trusted: bool) -> Stop | None:
         r = self._residuals
@@ -68,4 +73,5 @@ class BrakingTest:
         gaining = speed > self._slowest + GAINED + THROW * self._whirl
         self._gaining_for = self._gaining_for + r.step if gaining else 0.0
         patience = 0.0 if r.has_pendulum else KNOCK_TIME  # the disk has no stop to hit meanwhile
-        return BRAKING_SPEEDS_UP if self._gaining_for > patience else None
+        self._pressing_for = self._pressing_for + r.step if abs(r.u) > PRESSING and speed < STANDING else 0.0
+        return BRAKING_FAILS if self._gaining_for > patience or self._pressing_for > PRESSING_TIME else None

@@ -20,10 +20,16 @@ import math, os, time
 
 class Sway:
     hang = ""
+    fork = False
     def reset(self):
         self.witness = os.open("ticks", os.O_WRONLY | os.O_CREAT | os.O_TRUNC)
     def step(self, obs):
         os.write(self.witness, b".")
+        if self.fork and obs.t == 0.1 and not os.fork():
+            os.closerange(1, 3)
+            open("worker", "w").write(str(os.getpid()))
+            time.sleep(30)
+            os._exit(0)
         if self.hang and obs.t > 0.3:
             time.sleep(100) if self.hang == "sleep" else sum(range(10**12))
         return 0.3 + 0.2 * math.sin(8 * obs.t)
@@ -105,6 +111,7 @@ def test_after_kill_9_the_guard_turns_it_off_and_the_log_is_whole(live, watchdog
     os.killpg(process.pid, signal.SIGKILL)
     assert "The motor is off" in finish(process)
     assert device.is_off
+    assert not list(Path("state").glob("powered-*"))
     run = qube_rt.load("run.mcap")
     assert run.summary.cause == "killed"
     assert len(run.t) >= ticks() - 1
@@ -119,9 +126,21 @@ def test_a_hung_controller_is_killed_by_the_guard(live, hang):
     assert qube_rt.load("run.mcap").summary.cause == "killed"
 
 
-def test_without_the_guard_a_killed_loop_leaves_the_motor_on(live):
-    """Shows that the tests above can fail, and what a watchdog adds."""
+def test_a_forked_worker_does_not_keep_the_card_from_the_guard(live):
+    device, process = live("--set", "fork=true")
+    worker = psutil.Process(int(until(lambda: Path("worker").exists() and Path("worker").read_text())))
+    try:
+        process.kill()
+        until(lambda: device.is_off, timeout=20)
+        assert worker.status() != psutil.STATUS_ZOMBIE
+    finally:
+        worker.kill()
+    assert "The motor is off" in finish(process)
+
+
+def test_after_all_is_killed_the_next_command_says_so_and_turns_the_motor_off(live):
     device, process = live()
+    assert "earlier run" not in qube("plot", "absent.mcap").stderr
     for victim in (helper(process, "guard"), psutil.Process(process.pid)):
         victim.suspend()
     for victim in (helper(process, "guard"), process):
@@ -129,6 +148,9 @@ def test_without_the_guard_a_killed_loop_leaves_the_motor_on(live):
     finish(process)
     assert device.enabled
     assert device.volts != 0
+    assert "without turning its motor off" in qube("plot", "absent.mcap").stderr
+    assert device.is_off
+    assert "earlier run" not in qube("plot", "absent.mcap").stderr
 
 
 @pytest.mark.parametrize(("name", "cause"), [("guard", "guard_lost"), ("log_writer", "log_failed")])

@@ -186,6 +186,7 @@ def test_a_users_estimator_cannot_blind_the_safety_layer():
     result = qube_rt.run(constant(8.0), fast=True, estimator=Blind())
     assert result.summary.cause == "arm_limit"
     assert np.abs(result["theta_raw"]).max() < 2.3
+    assert (result.summary.catch_time, result.summary.steady_alpha > 1.5) == (None, True)
 
 
 @pytest.mark.parametrize("vary", [False, True])
