@@ -12,6 +12,7 @@ from pathlib import Path
 from time import perf_counter
 
 import numpy as np
+import pytest
 from measure import run_parts
 
 import qube_rt
@@ -19,8 +20,9 @@ from qube_rt.rt_core.causes import RIG_FAULTS
 from qube_rt.rt_core.faults.detector import Detector
 from qube_rt.rt_core.protocols import Reading, Setup
 
-sys.path.insert(0, str(Path(__file__).resolve().parents[1] / "tests/support"))
-from fault_trials import GENTLE, OFF_CENTRE, changed_the_motion, fault_trial, sound_trial
+TESTS = Path(__file__).resolve().parents[1] / "tests"
+sys.path.insert(0, str(TESTS / "support"))
+from fault_trials import GENTLE, OFF_CENTRE, changed_the_motion, fault_trial, sound_trial  # noqa: E402
 
 FIRST_SEED, SOUND_TIME = int(os.environ.get("FIRST_SEED", "100000")), 30.0
 logging.disable(logging.WARNING)
@@ -64,12 +66,11 @@ def disturbed(seed):
 
 
 def false_stops():
-    results = trials(disturbed, 2900)
+    results = trials(disturbed, 2500)
     false = [(seed, *stop[:3]) for seed, (stops, _, _) in results for stop in stops[:1] if not stop[3]]
     true = sum(bool(stops and stops[0][3]) for _, (stops, _, _) in results)
-    print(
-        f"{sum(powered for _, (_, powered, _) in results) / 3600:.1f} h under power: {len(false)} false stops {false}"
-    )
+    hours = sum(powered for _, (_, powered, _) in results) / 3600
+    print(f"{hours:.1f} h under power: {len(false)} false stops {false}")
     print(f"{true} stops after a push or a hand really had put the arm on a hard stop")
     start_ups = np.array([start_up for _, (_, _, start_up) in results])
     for name, values in zip(("time, s", "contact, rad/s", "volts"), start_ups.T, strict=True):
@@ -95,5 +96,11 @@ def detector():
         )
 
 
+def drivers():
+    """Faults of the device, the line and the controller, on every driver."""
+    os.environ["QUBE_FAULT_RUNS"] = "1000"
+    assert not pytest.main(["-q", str(TESTS / "test_random_faults.py")])
+
+
 if __name__ == "__main__":
-    run_parts(faults, false_stops, detector)
+    run_parts(faults, false_stops, detector, drivers)

@@ -118,8 +118,8 @@ class Observation:
 class Controller(Protocol):
     """Plain arithmetic, with no I/O and no clock.
 
-    Optional: `prepare(setup)`, called once before the motor is on, and `signals`, a dict of
-    numbers that is recorded with each tick. Its keys are fixed once `reset` has returned.
+    Optional: `prepare(setup)`, called before the run and again if homing narrows the limits, and
+    `signals`, a dict of numbers that is recorded with each tick. Its keys are fixed once `reset` has returned.
     `live` names the attributes that may be changed between ticks.
     """
 

@@ -6,7 +6,7 @@ from qube_rt.drivers.startup.mover import VOLTS, Hand, Mover
 from qube_rt.rt_core.faults.encoders import USUAL_TIME
 from qube_rt.rt_core.faults.residuals import GRAVITY_ERROR, Residuals
 
-SLOW, FAST, ACCELERATION = 1.1, 2.5, 5.0  # rad/s where a stop may lie, and where none does; rad/s²
+SLOW, FAST, ACCELERATION = 1.1, 3.0, 6.0  # rad/s where a stop may lie, and where none does; rad/s²
 APPROACH_RATE, INTEGRAL_RATE = 3.0, 12.0  # 1/s
 STEADYING = 4.0  # rad/s for each rad of swing. The arm then goes with the pendulum, which damps it
 ARRIVED, SETTLING_TIME, PARKING_TIME = 0.1, 0.4, 4.0  # rad, s, s

@@ -12,7 +12,6 @@ from qube_rt.rt_core.rig import Rig
 
 logger = logging.getLogger("qube_rt")
 
-FARTHEST = 5.0  # rad: from one stop to the other. If there are none, more would wind the cable up
 LEAST_REACH = 0.4  # share of the rig's hard_stop
 OFF_CENTRE = 0.5  # rad
 
@@ -44,7 +43,9 @@ def _find_centre(rig: Rig, mover: Mover) -> Centre:
     logger.warning(
         "Homing: the arm slowly touches both its stops, for about 10 s. Keep clear of its whole circle."
     )
-    travel = home(mover, MOST_VOLTS, FARTHEST)
+    travel = home(
+        mover, MOST_VOLTS, 2 * rig.limits.hard_stop
+    )  # from stop to stop; more would wind the cable up
     if travel.reach < LEAST_REACH * rig.limits.hard_stop:
         finding = f"the arm turns through only {2 * travel.reach:.2f} rad"
         remedy = "Clear its way. If its travel really is so short, lower limits.hard_stop and limits.arm"

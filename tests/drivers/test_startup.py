@@ -15,7 +15,7 @@ from parts import Law, constant, until
 import qube_rt
 from qube_rt.drivers.startup.creep import Creep
 
-HOMED = 5.0  # s under a yellow LED, which no pulse takes
+PULSE, HOMED = 0.4, 5.0  # s under a yellow LED: the least that a pulse takes, and more than any does
 
 
 def run(controller=None, rig="qube2", **options):
@@ -112,7 +112,7 @@ def test_over_the_bridge(plug_in_bridge):
 def test_a_stop_that_cannot_be_reached_is_no_failure(plug_in, settings):
     device = plug_in(**settings)
     assert homes(device)
-    assert (device.yellow_stop_speed, device.yellow_time < 12, device.yellow_arm < 5.3) == (0, True, True)
+    assert (device.yellow_stop_speed, device.yellow_time < 12 + PULSE, device.yellow_arm < 5.3) == (0, True, True)
 
 
 def test_an_arm_that_is_blocked_in_is_refused(plug_in):
