@@ -4,6 +4,8 @@ import itertools
 from collections.abc import Iterator, Mapping, Sequence
 from typing import TypeAlias
 
+import numpy as np
+
 from qube_rt.rt_core.errors import InputError, unknown
 from qube_rt.rt_core.headings import ANGLE_UNIT_HEADINGS, TIME_HEADINGS, bare_name
 from qube_rt.rt_core.tables import Table
@@ -11,6 +13,7 @@ from qube_rt.rt_core.tables import Table
 ColumnSpec: TypeAlias = str | Sequence[str] | Mapping[str, str | int]
 Roles: TypeAlias = dict[str, tuple[Table, int]]  # each role's table and column
 
+MAX_FALLING = 0.1  # share of the rows, as when stamps come out of order
 WAVEFORM_TIME = "waveform time"  # the column made from the time base of a TDMS channel
 # Each role's usual headings, best first. Case, spacing and a unit in brackets do not matter.
 HEADINGS = {
@@ -65,7 +68,10 @@ def reorderings(tables: Sequence[Table], roles: Roles) -> Iterator[tuple[str, st
     deals = [dict(zip(plain, order, strict=True)) for order in itertools.permutations(plain)][1:]
     if "sin_theta" in roles or "sin_alpha" in roles:
         deals = [{"theta": "alpha", "alpha": "theta"}]
-    for deal in deals:
+    # Only a column that rises can be the time.
+    steps = {role: np.diff(roles[role][0].values[:, roles[role][1]]) for role in plain}
+    falling = [role for role in plain if np.mean(steps[role] < 0) > MAX_FALLING]
+    for deal in (deal for deal in deals if all(deal.get(role) != "t" for role in falling)):
         moved = {}
         for role, number in numbers.items():
             part, mark, signal = role.rpartition("_")

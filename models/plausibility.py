@@ -24,6 +24,7 @@ SAMPLE_ROWS = 12_000
 GOOD, HOPELESS = 0.2, 0.4  # misfits
 CLEARLY_WORSE, MARGIN = 1.6, 0.0005  # a misfit is clearly worse than another beyond this factor and this sum
 ABOUT_AS_GOOD = 1.25
+LEAST_SHARE = 0.25  # of the rows: a few of them can be fitted in any unit and order
 DELAYS = [0.01 * count for count in range(-7, 13)]  # s
 # A delay that is the rig's own latency, and stays in the data: in rows, but within these seconds.
 LATENCY_ROWS, LATENCY_RANGE = 0.75, (0.0075, 0.025)
@@ -43,6 +44,13 @@ class _Reading:
     def known(self) -> list[float]:
         return [misfit for misfit in self.misfits if misfit is not None]
 
+    @property
+    def convincing(self) -> bool:
+        """So that no other order of the columns need be tried. In a free swing, either angle may pass for α."""
+        if not self.known:
+            return not self.changes
+        return self.misfits[1] is not None and max(self.known) < GOOD / 4
+
     def rivals(self, best: "_Reading") -> bool:
         pairs = zip(self.misfits, best.misfits, strict=True)
         return bool(self.known) and all(
@@ -55,11 +63,13 @@ def check_physics(tables: Sequence[Table], options: ImportOptions) -> None:
     name, plant, roles = identify(tables, options)
     sample, unskipped = _liveliest(tables, options), replace(options, skip=0.0)
     readings = list(_readings(sample, unskipped, frozenset()))
-    if not any(max(reading.known, default=1 if reading.changes else 0) < GOOD / 4 for reading in readings):
+    if not any(reading.convincing for reading in readings):
         for columns, description in reorderings(tables, roles):
             other = replace(unskipped, columns=columns)
             readings += _readings(sample, other, frozenset({("columns", description)}))
     given = next((reading for reading in readings if not reading.changes), None)
+    if given and max(given.known, default=1) < GOOD / 2:  # then none may win by leaving rows out as blocked
+        readings = [reading for reading in readings if len(reading.data) > 0.95 * len(given.data)]
     best = min((each for each in readings if each.known), key=lambda each: sum(each.known), default=None)
     rivals = [reading for reading in readings if best and reading.rivals(best)]
     good = best is not None and max(best.known) < GOOD
@@ -131,6 +141,8 @@ def _readings(
             continue
         own = changes | ({("angles", str(unit))} if unit != options.angles else set())
         if ("angles", "counts") in own and not _whole_counts(recording):
+            continue
+        if own and len(data) * data.period < LEAST_SHARE * len(recording.t) * recording.sample_time:
             continue
         for reading in _poses(_Reading(own, mended, (None, None), data)):
             yield from _drives(reading, recording.sample_time)

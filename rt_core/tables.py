@@ -190,7 +190,7 @@ class _Parser:
         headings = [row for row in above if len(row) >= usual and sum(map(bool, row)) >= max(usual - 1, 2)]
         if len(headings) > 1 and all(_is_unit(cell) for cell in headings[-1]):
             pairs = itertools.zip_longest(headings[-2], headings[-1], fillvalue="")
-            self._header = [f"{name} ({unit.strip('()[]')})" if unit else name for name, unit in pairs]
+            self._header = [_with_unit(name, unit.strip("()[]")) for name, unit in pairs]
         elif headings:
             self._header = headings[-1]
         self._width = max(self._width, len(self._header))
@@ -242,6 +242,10 @@ def _heading(row: list[str], separator: str) -> list[str]:
     """Without the comment mark that numpy and MATLAB put before it."""
     cells = [cell.strip(" #%") for cell in row]
     return cells[1:] if separator == " " and cells and not cells[0] else cells
+
+
+def _with_unit(name: str, unit: str) -> str:
+    return name if not unit or name_and_unit(name)[1] == unit.lower() else f"{name} ({unit})"
 
 
 def _is_unit(cell: str) -> bool:

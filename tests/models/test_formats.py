@@ -83,6 +83,7 @@ def test_a_missing_library_names_the_extra(library, monkeypatch):
         ("timeMs,Vm,angleDeg", 1e-3, math.pi / 180),
         ("micros,u,position_counts", 1e-6, COUNT),
         ("Time in seconds,u,angle (rev)", 1, math.tau),
+        ("time (ms),u,angle\nms,V,deg", 1e-3, math.pi / 180),
         ("timestamp,voltage,radians", 1, 1),
     ],
 )
@@ -128,6 +129,7 @@ def huge_mat73():
 
 
 def huge_tdms():
+    """TDMS is never compressed, so only the rows that are there may be read."""
     content = Path(write_tdms(u=(np.zeros(77),))).read_bytes()
     content = content.replace(struct.pack("<Q", 77), struct.pack("<Q", HUGE))
     Path("a.tdms").write_bytes(content[:12] + struct.pack("<Q", 8 * HUGE + 200) + content[20:])
@@ -150,7 +152,7 @@ def huge_table():
         (huge_mat4, "declares 400,000,000 rows"),
         (huge_mat7, "unpacks to over"),
         (huge_mat73, "declares 400,000,000 rows"),
-        (huge_tdms, "a.tdms"),
+        (huge_tdms, "it lacks"),
         (huge_table, "far fewer values than its 40,001 columns"),
     ],
 )

@@ -18,7 +18,8 @@ def assert_true_to(log, data):
     assert voltage < 0.05 + 0.25 * np.sqrt(np.mean(log.u**2))
 
 
-@pytest.mark.parametrize("seed", range(60))
+# The last four also fit in a wrong way: with the arm as α, an angle as the time, or a disk that seems held.
+@pytest.mark.parametrize("seed", [*range(60), 985, 1905, 870, 1814])
 def test_any_clock_loss_unit_sign_delay_and_order(seed):
     log, rows, done = spoiled(seed)
     data, refusals = follow_advice(log.write(rows), plant=done["plant"])
