@@ -9,54 +9,54 @@ from typing import TYPE_CHECKING, Any
 __version__ = "0.1.0"
 
 if TYPE_CHECKING:
-    from qube_rt.analysis import check_controller as check_controller
-    from qube_rt.analysis import linearize as linearize
-    from qube_rt.building import make_controller as make_controller
-    from qube_rt.commissioning import doctor as doctor
-    from qube_rt.data import collect as collect
-    from qube_rt.data import import_data as import_data
-    from qube_rt.data import load_data as load_data
-    from qube_rt.environment import make_env as make_env
-    from qube_rt.environment import make_vector_env as make_vector_env
-    from qube_rt.evaluation import evaluate as evaluate
-    from qube_rt.modelling import fit_dnn as fit_dnn
-    from qube_rt.modelling import fit_gp as fit_gp
-    from qube_rt.modelling import fit_koopman as fit_koopman
-    from qube_rt.modelling import fit_physics as fit_physics
-    from qube_rt.modelling import load_model as load_model
-    from qube_rt.modelling import score as score
-    from qube_rt.models.dataset import Dataset as Dataset
+    from qube_rt.factory.controllers import make_controller as make_controller
+    from qube_rt.factory.offers import monitor as monitor
+    from qube_rt.models.data.dataset import Dataset as Dataset
     from qube_rt.models.gp.process import GaussianProcess as GaussianProcess
     from qube_rt.models.gp.process import Kernel as Kernel
     from qube_rt.models.koopman.dictionary import Dictionary as Dictionary
     from qube_rt.models.koopman.estimator import Koopman as Koopman
     from qube_rt.models.koopman.estimator import choose_koopman as choose_koopman
-    from qube_rt.replaying import replay as replay
     from qube_rt.rigs import make_rig as make_rig
-    from qube_rt.rt_core.client import Client as Client
-    from qube_rt.rt_core.contract import ContractError as ContractError
+    from qube_rt.rt_core.bus.client import Client as Client
+    from qube_rt.rt_core.bus.keys import make_keys as make_keys
+    from qube_rt.rt_core.control.contract import ContractError as ContractError
+    from qube_rt.rt_core.control.estimator import RateFilter as RateFilter
     from qube_rt.rt_core.errors import DeviceError as DeviceError
     from qube_rt.rt_core.errors import InputError as InputError
     from qube_rt.rt_core.errors import QubeError as QubeError
-    from qube_rt.rt_core.estimator import RateFilter as RateFilter
-    from qube_rt.rt_core.keys import make_keys as make_keys
-    from qube_rt.rt_core.log_reader import load as load
-    from qube_rt.rt_core.plots import plot_runs as plot_runs
+    from qube_rt.rt_core.log.plots import plot_runs as plot_runs
+    from qube_rt.rt_core.log.reader import load as load
+    from qube_rt.rt_core.log.run import Interrupted as Interrupted
+    from qube_rt.rt_core.log.run import Run as Run
     from qube_rt.rt_core.protocols import Observation as Observation
     from qube_rt.rt_core.protocols import Setup as Setup
-    from qube_rt.rt_core.result import Interrupted as Interrupted
-    from qube_rt.rt_core.result import Run as Run
-    from qube_rt.running import run as run
     from qube_rt.sim.batch import Batch as Batch
-    from qube_rt.steering import monitor as monitor
-    from qube_rt.training import train_ddpg as train_ddpg
-    from qube_rt.training import train_ddpg_seeds as train_ddpg_seeds
-    from qube_rt.training import train_et_irl as train_et_irl
-    from qube_rt.training import train_gp_fl as train_gp_fl
-    from qube_rt.training import train_koopman_mpc as train_koopman_mpc
-    from qube_rt.tuning import Study as Study
-    from qube_rt.tuning import load_study as load_study
-    from qube_rt.tuning import tune as tune
+    from qube_rt.verbs.analysis import check_controller as check_controller
+    from qube_rt.verbs.analysis import linearize as linearize
+    from qube_rt.verbs.data import collect as collect
+    from qube_rt.verbs.data import import_data as import_data
+    from qube_rt.verbs.data import load_data as load_data
+    from qube_rt.verbs.doctor import doctor as doctor
+    from qube_rt.verbs.evaluate import evaluate as evaluate
+    from qube_rt.verbs.fit import fit_dnn as fit_dnn
+    from qube_rt.verbs.fit import fit_gp as fit_gp
+    from qube_rt.verbs.fit import fit_koopman as fit_koopman
+    from qube_rt.verbs.fit import fit_physics as fit_physics
+    from qube_rt.verbs.fit import load_model as load_model
+    from qube_rt.verbs.fit import score as score
+    from qube_rt.verbs.make_env import make_env as make_env
+    from qube_rt.verbs.make_env import make_vector_env as make_vector_env
+    from qube_rt.verbs.replay import replay as replay
+    from qube_rt.verbs.run import run as run
+    from qube_rt.verbs.train import train_ddpg as train_ddpg
+    from qube_rt.verbs.train import train_ddpg_seeds as train_ddpg_seeds
+    from qube_rt.verbs.train import train_et_irl as train_et_irl
+    from qube_rt.verbs.train import train_gp_fl as train_gp_fl
+    from qube_rt.verbs.train import train_koopman_mpc as train_koopman_mpc
+    from qube_rt.verbs.tune import Study as Study
+    from qube_rt.verbs.tune import load_study as load_study
+    from qube_rt.verbs.tune import tune as tune
 
 _EXPORTS = {
     "analysis": ("check_controller", "linearize"),

@@ -7,14 +7,14 @@ from typing import Any, TypeAlias
 from qube_rt.drivers.bridge.driver import MAX_VOLTS
 from qube_rt.drivers.bridge.port import ports_found
 from qube_rt.models.loading import load_learned
-from qube_rt.models.parameters import check_parameters, default_rig
+from qube_rt.models.physics.parameters import check_parameters, default_rig
 from qube_rt.rt_core.errors import InputError, number, unknown, whole_number
-from qube_rt.rt_core.files import PathLike, as_path
-from qube_rt.rt_core.log_reader import is_log
+from qube_rt.rt_core.io.files import PathLike, as_path
+from qube_rt.rt_core.io.rig_file import amend, read_rig_file
+from qube_rt.rt_core.io.store import is_stored
+from qube_rt.rt_core.log.reader import is_log
 from qube_rt.rt_core.plant import PLANTS
 from qube_rt.rt_core.rig import MAX_TRAVEL, Rig
-from qube_rt.rt_core.rig_file import amend, read_rig_file
-from qube_rt.rt_core.store import is_stored
 from qube_rt.sim.variation import varied
 
 RigSpec: TypeAlias = Rig | PathLike

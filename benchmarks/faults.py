@@ -16,9 +16,9 @@ import pytest
 from measure import run_parts
 
 import qube_rt
-from qube_rt.rt_core.causes import RIG_FAULTS
-from qube_rt.rt_core.faults.detector import Detector
 from qube_rt.rt_core.protocols import Reading, Setup
+from qube_rt.rt_core.safety.causes import RIG_FAULTS
+from qube_rt.rt_core.safety.faults.detector import Detector
 
 TESTS = Path(__file__).resolve().parents[1] / "tests"
 sys.path.insert(0, str(TESTS / "support"))

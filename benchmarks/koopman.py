@@ -9,7 +9,7 @@ import scipy.sparse
 from measure import run_parts, seconds
 
 import qube_rt
-from qube_rt.rt_core.preview import WithoutPreview
+from qube_rt.rt_core.control.preview import WithoutPreview
 
 FIRST_SEED = 7_000_000
 SQUARE = {"x0": [0, 0.02, 0, 0], "reference": "square:0.8,0.25", "duration": 20}

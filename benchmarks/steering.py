@@ -20,7 +20,7 @@ from measure import QUBE, scratch_folder
 from playwright.sync_api import sync_playwright
 
 import qube_rt
-from qube_rt.rt_core.registry import live_runs
+from qube_rt.rt_core.bus.discovery import live_runs
 
 SECONDS = 60
 # swingup, with the time at which it was asked as a signal. The host's monotonic clock is the same in every process.

@@ -6,9 +6,9 @@ from dataclasses import replace
 
 import numpy as np
 
-from qube_rt.controllers.clearance import KeepClear
 from qube_rt.controllers.pid import Pid
-from qube_rt.controllers.swingup import SwingUp
+from qube_rt.controllers.swingup.clearance import KeepClear
+from qube_rt.controllers.swingup.controller import SwingUp
 from qube_rt.rt_core.errors import number, unknown
 from qube_rt.rt_core.protocols import Observation, Setup
 

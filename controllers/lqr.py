@@ -8,11 +8,11 @@ from types import SimpleNamespace
 
 import numpy as np
 
-from qube_rt.controllers.lifted import ENGAGE, RELEASE, Lifted
-from qube_rt.models.friction import Friction
-from qube_rt.models.linear import SmoothModel, with_latency
+from qube_rt.controllers.swingup.engagement import ENGAGE, RELEASE, Lifted
+from qube_rt.models.physics.friction import Friction
+from qube_rt.models.physics.linear import SmoothModel, with_latency
+from qube_rt.rt_core.bus.live_parameters import ANY, POSITIVE
 from qube_rt.rt_core.errors import InputError, number, vector
-from qube_rt.rt_core.live import ANY, POSITIVE
 from qube_rt.rt_core.plant import Array
 from qube_rt.rt_core.protocols import Observation, Setup
 

@@ -3,9 +3,9 @@
 import math
 from types import SimpleNamespace
 
-from qube_rt.models.linear import SmoothModel
+from qube_rt.models.physics.linear import SmoothModel
+from qube_rt.rt_core.bus.live_parameters import ANY, POSITIVE
 from qube_rt.rt_core.errors import number
-from qube_rt.rt_core.live import ANY, POSITIVE
 from qube_rt.rt_core.protocols import Observation, Setup
 
 SATURATING_ERROR = {"furuta": 2.0, "disk": 2.0, "link": 0.25}  # rad at which the default kp saturates

@@ -11,7 +11,7 @@ import numpy as np
 from scipy.optimize import least_squares
 
 import qube_rt
-from qube_rt.models.linear import SmoothModel
+from qube_rt.models.physics.linear import SmoothModel
 from qube_rt.sim.driver import SimulatedDriver
 
 RIG = qube_rt.make_rig("sim:link")

@@ -13,7 +13,7 @@ from pathlib import Path
 import numpy as np
 
 import qube_rt
-from qube_rt.models.dataset import around
+from qube_rt.models.data.dataset import around
 from qube_rt.models.scoring import predict, window_starts
 from qube_rt.rt_core.plant import wrap
 

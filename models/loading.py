@@ -3,12 +3,12 @@
 from collections.abc import Callable
 from pathlib import Path
 
-from qube_rt.models import network
+from qube_rt.models.dnn import network
 from qube_rt.models.gp import rig_model as gp_model
 from qube_rt.models.koopman import rig_model
 from qube_rt.models.prediction import LearnedModel
 from qube_rt.rt_core.errors import InputError
-from qube_rt.rt_core.store import Stored, load_stored
+from qube_rt.rt_core.io.store import Stored, load_stored
 
 KINDS: dict[str, Callable[[Stored, str], LearnedModel]] = {
     network.KIND: network.NetworkModel.from_stored,

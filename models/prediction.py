@@ -6,10 +6,10 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from qube_rt.models.dataset import Dataset, Rows, around
+from qube_rt.models.data.dataset import Dataset, Rows, around
+from qube_rt.rt_core.io.store import Storable
 from qube_rt.rt_core.plant import COUNTS_PER_TURN, Array
 from qube_rt.rt_core.rig import Rig
-from qube_rt.rt_core.store import Storable
 
 HISTORY = 1.5  # s of the past that a prediction may draw on
 NUDGE = 1e-3

@@ -6,7 +6,7 @@ import matplotlib.pyplot as plt
 import numpy as np
 from matplotlib.figure import Figure
 
-from qube_rt.models.dataset import Dataset, around
+from qube_rt.models.data.dataset import Dataset, around
 from qube_rt.models.prediction import Model
 from qube_rt.models.scoring import Score, predict, window_starts
 from qube_rt.rt_core.plant import PLANTS

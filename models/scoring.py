@@ -8,7 +8,7 @@ from functools import partial
 
 import numpy as np
 
-from qube_rt.models.dataset import Dataset, Rows, around
+from qube_rt.models.data.dataset import Dataset, Rows, around
 from qube_rt.models.prediction import Model, Past
 from qube_rt.rt_core.errors import InputError
 from qube_rt.rt_core.plant import PLANTS, Array

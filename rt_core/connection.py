@@ -4,10 +4,10 @@ from collections.abc import Callable, Collection, Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass, field
 
-from qube_rt.rt_core.faults.detector import Detector
-from qube_rt.rt_core.guard import Guard
 from qube_rt.rt_core.protocols import Driver, Pacer, Reading, Setup
-from qube_rt.rt_core.safety import Brake, Heat, Safety
+from qube_rt.rt_core.safety.faults.detector import Detector
+from qube_rt.rt_core.safety.guard import Guard
+from qube_rt.rt_core.safety.machine import Brake, Heat, Safety
 
 RESTED = 0.5  # share of the heat limit
 REST_MOTION, REST_TIME, REST_TIMEOUT = 0.1, 0.7, 30.0  # within this many rad for this many s; or give up

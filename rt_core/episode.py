@@ -10,27 +10,27 @@ from typing import TYPE_CHECKING
 
 from msgspec.structs import replace
 
-from qube_rt.rt_core.causes import Cause
+from qube_rt.rt_core.bus.discovery import live_runs
+from qube_rt.rt_core.bus.panel import Panel
+from qube_rt.rt_core.bus.steering import Steering
 from qube_rt.rt_core.connection import Connection
-from qube_rt.rt_core.contract import prepare, warm_up
-from qube_rt.rt_core.interrupts import stop_on_signals
-from qube_rt.rt_core.log_writer import LogFile, LoggerProcess, claim_log_name
+from qube_rt.rt_core.control.contract import prepare, warm_up
+from qube_rt.rt_core.control.reference import Reference, check_reach
+from qube_rt.rt_core.io.rig_file import logged_rig, rig_toml
+from qube_rt.rt_core.log.recorder import Event, Header, Recorder
+from qube_rt.rt_core.log.run import Interrupted, Run
+from qube_rt.rt_core.log.writer import LogFile, LoggerProcess, claim_log_name
 from qube_rt.rt_core.loop import Loop
-from qube_rt.rt_core.pacing import DeadlinePacer
-from qube_rt.rt_core.panel import Panel
+from qube_rt.rt_core.process.interrupts import stop_on_signals
 from qube_rt.rt_core.protocols import Controller, Estimator
-from qube_rt.rt_core.realtime import collect_young_garbage, real_time
-from qube_rt.rt_core.record import Event, Header, Recorder
-from qube_rt.rt_core.reference import Reference, check_reach
-from qube_rt.rt_core.registry import live_runs
-from qube_rt.rt_core.rehearsal import rehearsal
-from qube_rt.rt_core.result import Interrupted, Run
-from qube_rt.rt_core.rig_file import logged_rig, rig_toml
-from qube_rt.rt_core.safety import Mode
-from qube_rt.rt_core.steering import Steering
+from qube_rt.rt_core.safety.causes import Cause
+from qube_rt.rt_core.safety.machine import Mode
+from qube_rt.rt_core.timing.cache_warming import rehearsal
+from qube_rt.rt_core.timing.pacing import DeadlinePacer
+from qube_rt.rt_core.timing.realtime import collect_young_garbage, real_time
 
 if TYPE_CHECKING:
-    from qube_rt.rt_core.bus import Bus
+    from qube_rt.rt_core.bus.publisher import Bus
 
 logger = logging.getLogger("qube_rt")
 

@@ -7,15 +7,15 @@ from typing import TypeVar
 
 import numpy as np
 
-from qube_rt.rt_core.causes import LIMIT_TRIPS, RIG_FAULTS, Cause, Stop
 from qube_rt.rt_core.connection import Connection
-from qube_rt.rt_core.contract import as_number, signal_values
+from qube_rt.rt_core.control.contract import as_number, signal_values
+from qube_rt.rt_core.control.reference import Reference
 from qube_rt.rt_core.errors import DeviceError, InputError
+from qube_rt.rt_core.io.user_code import describe
+from qube_rt.rt_core.log.recorder import Event, Recorder
 from qube_rt.rt_core.protocols import Controller, Estimator, Observation, Reading
-from qube_rt.rt_core.record import Event, Recorder
-from qube_rt.rt_core.reference import Reference
-from qube_rt.rt_core.safety import MAX_SILENCE, Mode
-from qube_rt.rt_core.user_code import describe
+from qube_rt.rt_core.safety.causes import LIMIT_TRIPS, RIG_FAULTS, Cause, Stop
+from qube_rt.rt_core.safety.machine import MAX_SILENCE, Mode
 
 Given = TypeVar("Given")
 Result = TypeVar("Result")

@@ -7,8 +7,8 @@ from typing import NamedTuple, Protocol
 
 import numpy as np
 
+from qube_rt.rt_core.control.reference import Reference
 from qube_rt.rt_core.plant import PLANTS, Array, Plant
-from qube_rt.rt_core.reference import Reference
 from qube_rt.rt_core.rig import Limits, Rig
 
 

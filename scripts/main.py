@@ -9,25 +9,11 @@ from contextlib import suppress
 import typer
 
 from qube_rt.rt_core.errors import InputError, QubeError
-from qube_rt.rt_core.files import notes_on
-from qube_rt.scripts import (
-    collect,
-    ctl,
-    doctor,
-    evaluate,
-    export,
-    fit,
-    import_data,
-    keys,
-    plot,
-    replay,
-    run,
-    score,
-    train,
-    tune,
-    watch,
-)
+from qube_rt.rt_core.io.files import notes_on
+from qube_rt.scripts.learning import evaluate, fit, import_data, score, train
+from qube_rt.scripts.logs import export, plot, replay
 from qube_rt.scripts.monitor.command import monitor
+from qube_rt.scripts.rig import collect, ctl, doctor, keys, run, tune, watch
 
 FAILED, BAD_INPUT = 1, 2
 
@@ -69,8 +55,8 @@ def main() -> None:
             signal.signal(number, signal.default_int_handler)
     try:
         if notes_on("powered"):  # the imports would slow every command
-            from qube_rt.drivers.quanser_qube import POWER_SWITCH
-            from qube_rt.rt_core.guard import turn_off_abandoned_motors
+            from qube_rt.drivers.quanser.driver import POWER_SWITCH
+            from qube_rt.rt_core.safety.guard import turn_off_abandoned_motors
 
             turn_off_abandoned_motors(POWER_SWITCH)
         app(prog_name="qube")

@@ -7,15 +7,15 @@ from contextlib import contextmanager
 from pathlib import Path
 from typing import TYPE_CHECKING
 
-from qube_rt.rt_core.files import check_writable
-from qube_rt.rt_core.result import Run
-from qube_rt.rt_core.rig_file import logged_rig
-from qube_rt.rt_core.summary import STEADY_TIME
+from qube_rt.rt_core.io.files import check_writable
+from qube_rt.rt_core.io.rig_file import logged_rig
+from qube_rt.rt_core.log.run import Run
+from qube_rt.rt_core.log.summary import STEADY_TIME
 
 if TYPE_CHECKING:
     from matplotlib.figure import Figure
 
-    from qube_rt.models.coverage import Coverage
+    from qube_rt.models.data.coverage import Coverage
 
 
 def table(rows: Sequence[Sequence[str]]) -> str:
@@ -56,14 +56,14 @@ def progress_bar(label: str) -> Iterator[Callable[[float], None]]:
 def check_figure(path: Path | None, overwrite: bool) -> None:
     """Refuse a bad name for a plot before the work is done."""
     if path:
-        from qube_rt.rt_core.plots import SUFFIXES
+        from qube_rt.rt_core.log.plots import SUFFIXES
 
         check_writable(path, overwrite, SUFFIXES)
 
 
 def write_figure(draw: Callable[[], "Figure"], path: Path | None, overwrite: bool) -> None:
     if path:
-        from qube_rt.rt_core.plots import save_figure
+        from qube_rt.rt_core.log.plots import save_figure
 
         save_figure(draw(), path, overwrite)
 

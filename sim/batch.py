@@ -6,16 +6,16 @@ from contextlib import suppress
 import numpy as np
 from numpy.typing import ArrayLike, NDArray
 
-from qube_rt.models import dynamics
-from qube_rt.models.brake import ModelBrake
-from qube_rt.models.parameters import pack_truth
+from qube_rt.models.physics.brake import ModelBrake
+from qube_rt.models.physics.model import dynamics
+from qube_rt.models.physics.parameters import pack_truth
 from qube_rt.models.prediction import LearnedModel
+from qube_rt.rt_core.control.estimator import RateFilter
 from qube_rt.rt_core.errors import InputError, number
-from qube_rt.rt_core.estimator import RateFilter
 from qube_rt.rt_core.plant import PERIODS, PLANTS, Array
 from qube_rt.rt_core.protocols import Setup
 from qube_rt.rt_core.rig import Rig
-from qube_rt.rt_core.safety import excess
+from qube_rt.rt_core.safety.machine import excess
 from qube_rt.sim.learned import learned_motion
 from qube_rt.sim.sensing import quantise
 

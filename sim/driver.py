@@ -7,13 +7,13 @@ from typing import Literal
 import numpy as np
 from msgspec.structs import replace
 
-from qube_rt.models import dynamics
-from qube_rt.models.parameters import default_rig, pack_truth
+from qube_rt.models.physics.model import dynamics
+from qube_rt.models.physics.parameters import default_rig, pack_truth
 from qube_rt.rt_core.errors import DeviceError, InputError
 from qube_rt.rt_core.plant import PLANTS
 from qube_rt.rt_core.protocols import Reading
 from qube_rt.rt_core.rig import Push, Rig
-from qube_rt.rt_core.safety import MAX_SILENCE
+from qube_rt.rt_core.safety.machine import MAX_SILENCE
 from qube_rt.sim.faults import Faults
 from qube_rt.sim.learned import learned_motion
 from qube_rt.sim.sensing import quantise

@@ -7,9 +7,9 @@ from numpy.typing import NDArray
 
 from qube_rt.models.loading import load_learned
 from qube_rt.models.prediction import LearnedModel
+from qube_rt.rt_core.io.store import check_fits
 from qube_rt.rt_core.plant import Array
 from qube_rt.rt_core.rig import Rig
-from qube_rt.rt_core.store import check_fits
 
 MAX_RATE = 1000.0  # rad/s: far from its data a model may run away
 

@@ -5,7 +5,7 @@ import math
 import numpy as np
 from numpy.typing import ArrayLike, NDArray
 
-from qube_rt.models.linear import SmoothModel
+from qube_rt.models.physics.linear import SmoothModel
 from qube_rt.models.prediction import LearnedModel
 from qube_rt.rt_core.plant import COUNTS_PER_TURN, Array
 from qube_rt.rt_core.rig import Rig

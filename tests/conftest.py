@@ -10,9 +10,9 @@ from fake_bridge import FakeBridge
 from fake_qube import FakeQube, NotingGuard
 from parts import QUBE
 
-import qube_rt.connecting
+import qube_rt.sessions.opening
 from qube_rt.drivers.bridge import link
-from qube_rt.drivers.quanser_qube import QuanserQube
+from qube_rt.drivers.quanser.driver import QuanserQube
 
 matplotlib.use("agg")
 TESTS = Path(__file__).parent
@@ -64,7 +64,7 @@ def plug_in(tmp_path, monkeypatch):
     pytest.importorskip("fcntl", reason="the stand-in SDK needs POSIX file locks")
     monkeypatch.setenv("FAKE_QUBE", str(tmp_path))
     monkeypatch.setenv("PYTHONPATH", str(TESTS / "support"), prepend=os.pathsep)
-    monkeypatch.setattr(qube_rt.connecting, "Guard", NotingGuard)
+    monkeypatch.setattr(qube_rt.sessions.opening, "Guard", NotingGuard)
 
     def make(**settings):
         device = FakeQube.create(tmp_path, **settings)
@@ -87,7 +87,7 @@ def plug_in_bridge(tmp_path, monkeypatch):
         monkeypatch.setattr(serial, "Serial", bridge.open)
         monkeypatch.setattr(link, "perf_counter", lambda: bridge.t)
         monkeypatch.setattr(link, "sleep", bridge.pass_time)
-        monkeypatch.setattr(qube_rt.connecting, "DeadlinePacer", bridge.pacer)
+        monkeypatch.setattr(qube_rt.sessions.opening, "DeadlinePacer", bridge.pacer)
         return bridge
 
     return make

@@ -10,8 +10,8 @@ from fake_bridge import PORT
 from parts import FailsAt
 
 import qube_rt
-import qube_rt.connecting
-from qube_rt.catalog import BUILT_IN
+import qube_rt.sessions.opening
+from qube_rt.factory.lookup import BUILT_IN
 from qube_rt.sim.driver import SimulatedDriver
 
 RUNS = int(os.environ.get("QUBE_FAULT_RUNS", "60"))
@@ -87,7 +87,7 @@ def test_it_ends_at_zero_volts_with_a_cause_and_a_log(seed, plug_in, plug_in_bri
     if simulated:
         drivers = []
         monkeypatch.setattr(
-            qube_rt.connecting,
+            qube_rt.sessions.opening,
             "SimulatedDriver",
             lambda *given: drivers.append(SimulatedDriver(*given)) or drivers[0],
         )

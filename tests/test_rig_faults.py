@@ -18,10 +18,10 @@ from fault_trials import (
 from parts import Law, constant, public
 
 import qube_rt
-from qube_rt.catalog import BUILT_IN
-from qube_rt.rt_core.causes import RIG_FAULTS
-from qube_rt.rt_core.faults.detector import Detector
+from qube_rt.factory.lookup import BUILT_IN
 from qube_rt.rt_core.protocols import Reading, Setup
+from qube_rt.rt_core.safety.causes import RIG_FAULTS
+from qube_rt.rt_core.safety.faults.detector import Detector
 
 JOBS = [*BUILT_IN, "collect", "tune", "gymnasium"]
 

@@ -9,8 +9,8 @@ import numpy as np
 import pytest
 
 import qube_rt
-from qube_rt.catalog import TRAINED
-from qube_rt.rt_core.store import load_stored
+from qube_rt.factory.lookup import TRAINED
+from qube_rt.rt_core.io.store import load_stored
 
 FIXTURES = sorted((Path(__file__).parent / "fixtures").iterdir())
 ARCHIVES = [path for path in FIXTURES if path.suffix == ".npz"]

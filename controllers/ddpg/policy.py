@@ -11,9 +11,9 @@ from numpy.typing import NDArray
 from qube_rt.controllers.shipped import load_shipped
 from qube_rt.models.compiled import compiled, inlined, vectorised
 from qube_rt.rt_core.errors import InputError, number
+from qube_rt.rt_core.io.store import About, Storable, Stored, check_fits
 from qube_rt.rt_core.plant import Array
 from qube_rt.rt_core.protocols import Observation, Setup
-from qube_rt.rt_core.store import About, Storable, Stored, check_fits
 
 if TYPE_CHECKING:
     from matplotlib.figure import Figure

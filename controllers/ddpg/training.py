@@ -14,10 +14,10 @@ from qube_rt.controllers.ddpg.replay import Replay
 from qube_rt.controllers.ddpg.settings import DdpgSettings
 from qube_rt.controllers.ddpg.world import World
 from qube_rt.models.prediction import LearnedModel
+from qube_rt.rt_core.io.store import About, Stored
+from qube_rt.rt_core.log.summary import UPRIGHT
 from qube_rt.rt_core.plant import Array, wrap
 from qube_rt.rt_core.rig import Rig
-from qube_rt.rt_core.store import About, Stored
-from qube_rt.rt_core.summary import UPRIGHT
 
 NOISES = (0.02, 0.6)  # each rig explores with its own size of noise, between these
 NOISE_MEMORY = 0.7

@@ -17,12 +17,12 @@ from qube_rt.controllers.et_irl.sensing import InputPath, Observer, Smoother
 from qube_rt.controllers.et_irl.settings import MAX_WEIGHT, TUNINGS, Problem
 from qube_rt.controllers.et_irl.trained import KIND, TrainedIrl
 from qube_rt.controllers.shipped import load_shipped
-from qube_rt.controllers.swingup import SwingUp
+from qube_rt.controllers.swingup.controller import SwingUp
+from qube_rt.rt_core.bus.live_parameters import POSITIVE
 from qube_rt.rt_core.errors import InputError, number, unknown, vector, whole_number
-from qube_rt.rt_core.live import POSITIVE
+from qube_rt.rt_core.io.store import check_fits
 from qube_rt.rt_core.plant import Array
 from qube_rt.rt_core.protocols import Observation, Setup
-from qube_rt.rt_core.store import check_fits
 
 RULES = ("least-squares", "gradient")
 LEANING = 0.3  # rad of α, past which the pendulum is too far from linear to learn from

@@ -2,8 +2,8 @@
 
 import math
 
-from qube_rt.controllers.clearance import SPEED_SHARE
 from qube_rt.controllers.et_irl.settings import Problem
+from qube_rt.controllers.swingup.clearance import SPEED_SHARE
 from qube_rt.rt_core.plant import COUNTS_PER_TURN
 from qube_rt.rt_core.protocols import Setup
 

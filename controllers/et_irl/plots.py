@@ -7,8 +7,8 @@ import numpy as np
 from matplotlib.figure import Figure
 
 from qube_rt.rt_core.errors import InputError
-from qube_rt.rt_core.plots import draw
-from qube_rt.rt_core.result import Run
+from qube_rt.rt_core.log.plots import draw
+from qube_rt.rt_core.log.run import Run
 
 
 def plot_learning(run: Run) -> Figure:

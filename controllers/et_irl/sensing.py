@@ -7,9 +7,9 @@ from collections.abc import Sequence
 import numpy as np
 
 from qube_rt.models.compiled import compiled
-from qube_rt.models.friction import FADE_RATE
-from qube_rt.models.linear import SmoothModel
-from qube_rt.models.smoothing import margin, triangle
+from qube_rt.models.data.smoothing import margin, triangle
+from qube_rt.models.physics.friction import FADE_RATE
+from qube_rt.models.physics.linear import SmoothModel
 from qube_rt.rt_core.plant import COUNTS_PER_TURN, Array, Plant
 from qube_rt.rt_core.protocols import Setup
 

@@ -13,10 +13,10 @@ from qube_rt.controllers.et_irl.learning import MIN_DATA, Cost, Knowledge, Learn
 from qube_rt.controllers.et_irl.losses import as_first_guess
 from qube_rt.controllers.et_irl.settings import TUNINGS, Problem
 from qube_rt.rt_core.errors import InputError, number
+from qube_rt.rt_core.io.store import About, Storable, Stored
+from qube_rt.rt_core.log.run import Run
 from qube_rt.rt_core.plant import PLANTS, Array
 from qube_rt.rt_core.protocols import Setup
-from qube_rt.rt_core.result import Run
-from qube_rt.rt_core.store import About, Storable, Stored
 
 if TYPE_CHECKING:
     from matplotlib.figure import Figure

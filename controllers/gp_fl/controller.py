@@ -11,13 +11,13 @@ import numpy as np
 from qube_rt.controllers.gp_fl.law import wanted_rate
 from qube_rt.controllers.gp_fl.online import OnlineLearner
 from qube_rt.controllers.lqr import WEIGHTS, riccati_gain
-from qube_rt.controllers.pumping import Pumping
 from qube_rt.controllers.shipped import load_shipped
+from qube_rt.controllers.swingup.energy_law import Pumping
 from qube_rt.models.gp.arm import ArmModel, inputs_of
-from qube_rt.models.linear import StateSpace, discretize
+from qube_rt.models.physics.linear import StateSpace, discretize
 from qube_rt.rt_core.errors import InputError, number
+from qube_rt.rt_core.io.store import Storable, Stored, check_fits
 from qube_rt.rt_core.protocols import Observation, Setup
-from qube_rt.rt_core.store import Storable, Stored, check_fits
 
 KIND = "gp-fl"
 RATES = {"disk": 15.0, "link": 5.0}  # 1/s: the default kc and lam

@@ -5,7 +5,7 @@ Adding to the trained process instead would pit each new point against hundreds 
 
 import numpy as np
 
-from qube_rt.models import smoothing
+from qube_rt.models.data import smoothing
 from qube_rt.models.gp.arm import INPUTS, REACH, ArmModel, inputs_of
 from qube_rt.models.gp.process import GaussianProcess, Kernel
 from qube_rt.rt_core.plant import Array

@@ -13,11 +13,11 @@ from qube_rt.controllers.koopman_mpc.quadratic import QuadraticPlanner
 from qube_rt.controllers.koopman_mpc.settings import DEFAULTS, MIN_S, Costs
 from qube_rt.controllers.koopman_mpc.swinging import SwingingPlanner
 from qube_rt.controllers.koopman_mpc.trained import TrainedMpc, form_for
-from qube_rt.controllers.lifted import Lifted
+from qube_rt.controllers.swingup.engagement import Lifted
+from qube_rt.rt_core.control.reference import Reference
 from qube_rt.rt_core.errors import InputError, number, vector, whole_number
+from qube_rt.rt_core.io.store import check_fits
 from qube_rt.rt_core.protocols import Observation, Setup
-from qube_rt.rt_core.reference import Reference
-from qube_rt.rt_core.store import check_fits
 
 MAX_HORIZON = 200
 LIMIT_SHARE = 0.7  # of the rig's arm and speed limits, for the soft ones

@@ -8,7 +8,7 @@ import numpy as np
 from qube_rt.controllers.koopman_mpc.ilqr import Goal, Plan, improve, keep_clear
 from qube_rt.controllers.koopman_mpc.model import MISMATCHES, Dynamics
 from qube_rt.controllers.koopman_mpc.settings import MIN_S, Costs
-from qube_rt.rt_core.live import POSITIVE
+from qube_rt.rt_core.bus.live_parameters import POSITIVE
 from qube_rt.rt_core.plant import FURUTA, Array, wrap
 from qube_rt.rt_core.protocols import Setup
 

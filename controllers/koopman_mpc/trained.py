@@ -7,9 +7,7 @@ import msgspec
 import numpy as np
 
 from qube_rt.controllers.shipped import load_shipped
-from qube_rt.models.dataset import Dataset
-from qube_rt.models.friction import Friction
-from qube_rt.models.friction_fit import without_friction
+from qube_rt.models.data.dataset import Dataset
 from qube_rt.models.koopman.estimator import Koopman
 from qube_rt.models.koopman.rig_model import (
     INPUT_DELAYS,
@@ -18,9 +16,11 @@ from qube_rt.models.koopman.rig_model import (
     unpack_koopman,
     usual_koopman,
 )
+from qube_rt.models.physics.friction import Friction
+from qube_rt.models.physics.friction_fit import without_friction
 from qube_rt.rt_core.errors import InputError, unknown
+from qube_rt.rt_core.io.store import About, Storable, Stored
 from qube_rt.rt_core.plant import wrap
-from qube_rt.rt_core.store import About, Storable, Stored
 
 KIND = "koopman-mpc"
 BALANCING = 0.35  # rad of α, within which the linear form learns

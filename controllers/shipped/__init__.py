@@ -2,7 +2,7 @@
 
 from pathlib import Path
 
-from qube_rt.rt_core.store import Stored, load_stored
+from qube_rt.rt_core.io.store import Stored, load_stored
 
 
 def is_shipped(content: bytes) -> bool:

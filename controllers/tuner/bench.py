@@ -7,20 +7,20 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from qube_rt.controllers.lifted import RELEASE
 from qube_rt.controllers.pid import Pid
+from qube_rt.controllers.swingup.engagement import RELEASE
 from qube_rt.controllers.tuner.costs import Cost, Scoring
-from qube_rt.models.friction import Friction
-from qube_rt.rt_core.causes import ASKED_FOR, LIMIT_TRIPS, Cause
+from qube_rt.models.physics.friction import Friction
 from qube_rt.rt_core.connection import Connection
-from qube_rt.rt_core.contract import prepare
+from qube_rt.rt_core.control.contract import prepare
+from qube_rt.rt_core.control.estimator import RateFilter
+from qube_rt.rt_core.control.reference import Reference, make_reference
 from qube_rt.rt_core.episode import Episode, Outputs
 from qube_rt.rt_core.errors import DeviceError
-from qube_rt.rt_core.estimator import RateFilter
+from qube_rt.rt_core.log.recorder import Header
+from qube_rt.rt_core.log.run import Run
 from qube_rt.rt_core.protocols import Controller, Observation, Setup
-from qube_rt.rt_core.record import Header
-from qube_rt.rt_core.reference import Reference, make_reference
-from qube_rt.rt_core.result import Run
+from qube_rt.rt_core.safety.causes import ASKED_FOR, LIMIT_TRIPS, Cause
 
 BAD_TRIALS = (*LIMIT_TRIPS, Cause.CONTROLLER_ERROR)  # any other stop ends the study
 RAISING_TIME, RAISING_SHARE = 4.0, 0.4  # s, and at most this share of a trial, left unscored for a swing-up

@@ -7,11 +7,11 @@ from typing import Any, TypeAlias
 
 import numpy as np
 
-from qube_rt.rt_core.contract import as_number
+from qube_rt.rt_core.control.contract import as_number
 from qube_rt.rt_core.errors import InputError, number, unknown
+from qube_rt.rt_core.io.user_code import describe, is_code_spec, load_object
+from qube_rt.rt_core.log.run import Run
 from qube_rt.rt_core.plant import Array
-from qube_rt.rt_core.result import Run
-from qube_rt.rt_core.user_code import describe, is_code_spec, load_object
 
 CostSpec: TypeAlias = str | Callable[[Run], float]
 

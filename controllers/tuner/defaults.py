@@ -6,8 +6,8 @@ import numpy as np
 
 from qube_rt.controllers.lqr import WEIGHTS, Lqr
 from qube_rt.controllers.pid import Pid
-from qube_rt.controllers.swingup import SwingUp
-from qube_rt.controllers.tuner.space import Range
+from qube_rt.controllers.swingup.controller import SwingUp
+from qube_rt.controllers.tuner.search.space import Range
 from qube_rt.rt_core.errors import InputError
 from qube_rt.rt_core.protocols import Controller, Setup
 

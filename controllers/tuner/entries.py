@@ -6,7 +6,7 @@ from typing import Any
 
 import numpy as np
 
-from qube_rt.controllers.pumping import Pumping
+from qube_rt.controllers.swingup.energy_law import Pumping
 from qube_rt.rt_core.errors import InputError
 
 BALANCE_PREFIX = "balance."

@@ -8,10 +8,10 @@ from typing import Any, TypeAlias
 import numpy as np
 
 from qube_rt.controllers.lqr import Lqr
-from qube_rt.controllers.swingup import SwingUp
+from qube_rt.controllers.swingup.controller import SwingUp
 from qube_rt.controllers.tuner.defaults import designed, usual_parameters, usual_range
 from qube_rt.controllers.tuner.entries import BALANCE_PREFIX, is_pumping, split_entry
-from qube_rt.controllers.tuner.space import Range, RangeSpec, Space, Values, make_range
+from qube_rt.controllers.tuner.search.space import Range, RangeSpec, Space, Values, make_range
 from qube_rt.rt_core.errors import InputError
 from qube_rt.rt_core.protocols import Controller, Setup
 

@@ -11,9 +11,9 @@ from matplotlib.axes import Axes
 from matplotlib.figure import Figure, SubFigure
 from numpy.typing import ArrayLike
 
-from qube_rt.controllers.tuner.space import Values, values_text
-from qube_rt.rt_core.log_reader import load
-from qube_rt.rt_core.plots import draw
+from qube_rt.controllers.tuner.search.space import Values, values_text
+from qube_rt.rt_core.log.plots import draw
+from qube_rt.rt_core.log.reader import load
 
 if TYPE_CHECKING:
     from qube_rt.controllers.tuner.study import Study

@@ -9,12 +9,12 @@ import numpy as np
 from numpy.typing import ArrayLike
 
 from qube_rt.controllers.tuner.entries import with_values
-from qube_rt.controllers.tuner.experiments import read_experiments
-from qube_rt.controllers.tuner.record import Record, Trial, read_record
-from qube_rt.controllers.tuner.search import RIG_MARGIN, Search
-from qube_rt.controllers.tuner.space import LARGEST, RangeSpec, Space, Values
+from qube_rt.controllers.tuner.search.acquisition import RIG_MARGIN, Search
+from qube_rt.controllers.tuner.search.space import LARGEST, RangeSpec, Space, Values
+from qube_rt.controllers.tuner.storage.experiments import read_experiments
+from qube_rt.controllers.tuner.storage.record import Record, Trial, read_record
 from qube_rt.rt_core.errors import InputError, number, whole_number
-from qube_rt.rt_core.files import PathLike, as_path, check_writable
+from qube_rt.rt_core.io.files import PathLike, as_path, check_writable
 
 if TYPE_CHECKING:
     from matplotlib.figure import Figure

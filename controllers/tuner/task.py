@@ -7,13 +7,13 @@ from typing import Any
 import msgspec
 import numpy as np
 
-from qube_rt.controllers.lifted import RELEASE
+from qube_rt.controllers.swingup.engagement import RELEASE
 from qube_rt.controllers.tuner.costs import Cost, CostSpec, steps_in
-from qube_rt.controllers.tuner.fingerprints import fingerprint
+from qube_rt.controllers.tuner.storage.fingerprints import fingerprint
+from qube_rt.rt_core.control.reference import Reference, ReferenceSpec, check_reach, make_reference
 from qube_rt.rt_core.errors import InputError, number
-from qube_rt.rt_core.reference import Reference, ReferenceSpec, check_reach, make_reference
+from qube_rt.rt_core.io.rig_file import rig_toml
 from qube_rt.rt_core.rig import Rig
-from qube_rt.rt_core.rig_file import rig_toml
 
 SQUARE_WAVE = "square:0.5,0.25"
 MAX_DURATION = 600.0

@@ -7,12 +7,12 @@ from typing import TypeAlias
 import numpy as np
 
 from qube_rt.controllers.tuner.bench import BAD_TRIALS, Prepared, check_no_fault, judge
-from qube_rt.controllers.tuner.space import Values, values_text
+from qube_rt.controllers.tuner.search.space import Values, values_text
 from qube_rt.controllers.tuner.study import Study
 from qube_rt.controllers.tuner.task import Task
-from qube_rt.rt_core.causes import Cause
 from qube_rt.rt_core.errors import InputError, QubeError
-from qube_rt.rt_core.result import Interrupted, Run
+from qube_rt.rt_core.log.run import Interrupted, Run
+from qube_rt.rt_core.safety.causes import Cause
 
 logger = logging.getLogger("qube_rt")
 

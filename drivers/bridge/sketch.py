@@ -4,7 +4,7 @@ from importlib.resources import files
 from pathlib import Path
 
 from qube_rt.rt_core.errors import InputError
-from qube_rt.rt_core.files import check_writable, replacing
+from qube_rt.rt_core.io.files import check_writable, replacing
 
 NAME = "qube_bridge"
 SOURCE = files("qube_rt.drivers.bridge") / NAME / f"{NAME}.ino"

@@ -20,8 +20,8 @@ from qube_rt.drivers.startup.mover import VOLTS, Mover
 from qube_rt.drivers.startup.pulse import check_pulse
 from qube_rt.rt_core.connection import Connection
 from qube_rt.rt_core.errors import DeviceError
+from qube_rt.rt_core.io.rig_file import amend
 from qube_rt.rt_core.rig import Rig
-from qube_rt.rt_core.rig_file import amend
 
 _BOTH = (
     "SDK",

@@ -6,9 +6,9 @@ from pathlib import Path
 
 from qube_rt.drivers.startup.checks import Check
 from qube_rt.rt_core.errors import DeviceError
-from qube_rt.rt_core.files import PathLike, as_path, check_writable
+from qube_rt.rt_core.io.files import PathLike, as_path, check_writable
+from qube_rt.rt_core.io.rig_file import rig_toml, write_rig_file
 from qube_rt.rt_core.rig import Rig
-from qube_rt.rt_core.rig_file import rig_toml, write_rig_file
 
 
 @dataclass

@@ -11,8 +11,8 @@ from qube_rt.drivers.latency import slow_link_remedy
 from qube_rt.drivers.startup.checks import Check, Unfit
 from qube_rt.drivers.startup.mover import Hand, Mover
 from qube_rt.rt_core.errors import InputError
+from qube_rt.rt_core.log.run import Run
 from qube_rt.rt_core.plant import GRAVITY
-from qube_rt.rt_core.result import Run
 from qube_rt.rt_core.rig import Rig
 
 # Short steps show the latency, long ones the pendulum, and their different sizes the dead band.

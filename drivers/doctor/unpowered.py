@@ -7,12 +7,12 @@ import serial
 
 from qube_rt.drivers.encoders import RADIANS_PER_COUNT, counts_at_rest
 from qube_rt.drivers.latency import LATENCY_SHARE, slow_link_remedy
-from qube_rt.drivers.quanser_sdk import load_sdk
+from qube_rt.drivers.quanser.sdk import load_sdk
 from qube_rt.drivers.startup.checks import Check, Unfit
 from qube_rt.rt_core.connection import Connection
-from qube_rt.rt_core.realtime import real_time
 from qube_rt.rt_core.rig import Rig
-from qube_rt.rt_core.safety import MAX_SILENCE
+from qube_rt.rt_core.safety.machine import MAX_SILENCE
+from qube_rt.rt_core.timing.realtime import real_time
 
 TIMING_TIME = 2.0  # s
 MISSED_SHARE = 0.01

@@ -7,11 +7,11 @@ import numpy as np
 from qube_rt.drivers.encoders import RADIANS_PER_COUNT
 from qube_rt.drivers.startup.checks import REPAIR, Check, Unfit
 from qube_rt.drivers.startup.mover import Hand, Mover
-from qube_rt.rt_core.causes import Cause
 from qube_rt.rt_core.plant import Array
 from qube_rt.rt_core.protocols import Reading
 from qube_rt.rt_core.rig import Rig
-from qube_rt.rt_core.safety import MAX_SILENCE
+from qube_rt.rt_core.safety.causes import Cause
+from qube_rt.rt_core.safety.machine import MAX_SILENCE
 
 JUDGED_FROM, SILENCE = 0.09, 0.2  # s after the last write
 FEWEST_READINGS = 5

@@ -3,8 +3,8 @@
 import math
 
 from qube_rt.drivers.startup.mover import VOLTS, Hand, Mover
-from qube_rt.rt_core.faults.encoders import USUAL_TIME
-from qube_rt.rt_core.faults.residuals import GRAVITY_ERROR, Residuals
+from qube_rt.rt_core.safety.faults.encoders import USUAL_TIME
+from qube_rt.rt_core.safety.faults.residuals import GRAVITY_ERROR, Residuals
 
 SLOW, FAST, ACCELERATION = 1.1, 3.0, 6.0  # rad/s where a stop may lie, and where none does; rad/s²
 APPROACH_RATE, INTEGRAL_RATE = 3.0, 12.0  # 1/s

@@ -10,7 +10,7 @@ from typing import NamedTuple
 import msgspec
 
 from qube_rt.drivers.encoders import RADIANS_PER_COUNT, Encoders, counts_apart
-from qube_rt.rt_core.files import note_path
+from qube_rt.rt_core.io.files import note_path
 from qube_rt.rt_core.plant import COUNTS_PER_TURN
 
 SAME, FRESH, DRIFT = 8, 3, 100  # counts: of play; from 0, on a card just switched on; of drift after a run

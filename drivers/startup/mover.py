@@ -9,16 +9,16 @@ from typing import Protocol, cast
 import msgspec
 
 from qube_rt.drivers.startup.checks import Unfit
-from qube_rt.rt_core.causes import Cause
 from qube_rt.rt_core.connection import Connection
+from qube_rt.rt_core.control.estimator import RateFilter
+from qube_rt.rt_core.control.reference import make_reference
 from qube_rt.rt_core.episode import Episode, Outputs
-from qube_rt.rt_core.estimator import RateFilter
+from qube_rt.rt_core.log.recorder import Header, tick_columns
+from qube_rt.rt_core.log.run import Run
 from qube_rt.rt_core.loop import Loop
 from qube_rt.rt_core.protocols import Driver, Reading
-from qube_rt.rt_core.record import Header, tick_columns
-from qube_rt.rt_core.reference import make_reference
-from qube_rt.rt_core.result import Run
-from qube_rt.rt_core.safety import Mode
+from qube_rt.rt_core.safety.causes import Cause
+from qube_rt.rt_core.safety.machine import Mode
 
 VOLTS = 1.5  # the most that a check applies, unless a cable needs more
 DAMPING_RATE = 16.0  # 1/s: slow enough to stay stable with several periods of latency

@@ -8,7 +8,7 @@ import numpy as np
 from qube_rt.drivers.encoders import RADIANS_PER_COUNT
 from qube_rt.drivers.startup.checks import REPAIR, Check, Unfit
 from qube_rt.drivers.startup.mover import VOLTS, Hand, Mover
-from qube_rt.rt_core.result import Run
+from qube_rt.rt_core.log.run import Run
 from qube_rt.rt_core.rig import Rig
 
 # Each kick undoes the one before, if that moved the arm unseen. One of a pair may press against a stop.

@@ -8,15 +8,15 @@ import msgspec
 import numpy as np
 from threadpoolctl import threadpool_limits
 
-from qube_rt.models import smoothing
-from qube_rt.models.dataset import Dataset
-from qube_rt.models.friction import Friction
-from qube_rt.models.friction_fit import without_friction
+from qube_rt.models.data import smoothing
+from qube_rt.models.data.dataset import Dataset
 from qube_rt.models.gp.process import GaussianProcess, Kernel
+from qube_rt.models.physics.friction import Friction
+from qube_rt.models.physics.friction_fit import without_friction
 from qube_rt.models.prediction import COUNT_NOISE
 from qube_rt.rt_core.errors import InputError, whole_number
+from qube_rt.rt_core.io.store import About, Stored
 from qube_rt.rt_core.plant import Array
-from qube_rt.rt_core.store import About, Stored
 
 # s to each side, over which accelerations are smoothed: the slower the plant, the longer.
 REACH = {"furuta": 0.02, "disk": 0.05, "link": 0.12}

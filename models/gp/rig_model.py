@@ -6,13 +6,13 @@ from typing import TYPE_CHECKING
 import numpy as np
 
 from qube_rt.models.gp.arm import ArmModel, inputs_of
-from qube_rt.models.parameters import rig_from_text
+from qube_rt.models.physics.parameters import rig_from_text
 from qube_rt.models.prediction import LearnedModel
 from qube_rt.rt_core.errors import InputError
+from qube_rt.rt_core.io.rig_file import rig_toml
+from qube_rt.rt_core.io.store import Stored, check_fits
 from qube_rt.rt_core.plant import PLANTS, Array
 from qube_rt.rt_core.rig import Rig
-from qube_rt.rt_core.rig_file import rig_toml
-from qube_rt.rt_core.store import Stored, check_fits
 
 if TYPE_CHECKING:
     from matplotlib.figure import Figure

@@ -8,7 +8,7 @@ from typing import Self, TypeAlias
 import numpy as np
 from numpy.typing import ArrayLike
 
-from qube_rt.models import smoothing
+from qube_rt.models.data import smoothing
 from qube_rt.models.koopman import lifting, regression
 from qube_rt.models.koopman.dictionary import FORMS, Dictionary, Layout, build_basis, periodic_variables
 from qube_rt.rt_core.errors import InputError, number, unknown, whole_number

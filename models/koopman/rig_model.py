@@ -7,16 +7,16 @@ from typing import Any
 
 import numpy as np
 
-from qube_rt.models.dataset import Dataset, unbroken
+from qube_rt.models.data.dataset import Dataset, unbroken
 from qube_rt.models.koopman.dictionary import Dictionary
 from qube_rt.models.koopman.estimator import FOLDS, Koopman, choose_koopman
-from qube_rt.models.parameters import rig_from_text
+from qube_rt.models.physics.parameters import rig_from_text
 from qube_rt.models.prediction import LearnedModel, Past
 from qube_rt.rt_core.errors import InputError
+from qube_rt.rt_core.io.rig_file import rig_toml
+from qube_rt.rt_core.io.store import About, Stored, check_fits
 from qube_rt.rt_core.plant import PLANTS, Array, wrap
 from qube_rt.rt_core.rig import Rig
-from qube_rt.rt_core.rig_file import rig_toml
-from qube_rt.rt_core.store import About, Stored, check_fits
 
 KIND = "koopman"
 # A difference of angles spans the last period, and latency reaches into the one before.

@@ -6,7 +6,7 @@ from typing import Any
 
 from nicegui import ui
 
-from qube_rt.rt_core.client import Client
+from qube_rt.rt_core.bus.client import Client
 from qube_rt.rt_core.errors import QubeError
 from qube_rt.scripts.options import parse_value, value_text
 

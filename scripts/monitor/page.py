@@ -11,10 +11,10 @@ from pathlib import Path
 import numpy as np
 from nicegui import ui
 
-from qube_rt.rt_core.causes import ASKED_FOR
 from qube_rt.rt_core.errors import QubeError
 from qube_rt.rt_core.plant import PLANTS, Array
-from qube_rt.rt_core.safety import Mode
+from qube_rt.rt_core.safety.causes import ASKED_FOR
+from qube_rt.rt_core.safety.machine import Mode
 from qube_rt.scripts.monitor.controls import Controls
 from qube_rt.scripts.monitor.drawing import rig_svg
 from qube_rt.scripts.monitor.scope import Scope

@@ -6,8 +6,8 @@ from typing import Any
 import numpy as np
 from nicegui import ui
 
+from qube_rt.rt_core.log.decimation import thinned
 from qube_rt.rt_core.plant import Array, Plant
-from qube_rt.rt_core.thinning import thinned
 
 MAX_PLOTS, MAX_POINTS = 8, 600
 SPANS = (2, 5, 10, 30, 60)

@@ -12,16 +12,16 @@ from typing import Any
 import msgspec
 import numpy as np
 
-from qube_rt.rt_core.addresses import loopback_address
-from qube_rt.rt_core.client import Client
+from qube_rt.rt_core.bus.addresses import loopback_address
+from qube_rt.rt_core.bus.client import Client
+from qube_rt.rt_core.bus.discovery import LiveRun, live_runs
 from qube_rt.rt_core.episode import LOG_FOLDER
 from qube_rt.rt_core.errors import InputError
-from qube_rt.rt_core.files import as_path
-from qube_rt.rt_core.log_reader import load
+from qube_rt.rt_core.io.files import as_path
+from qube_rt.rt_core.io.rig_file import parse_rig
+from qube_rt.rt_core.log.reader import load
+from qube_rt.rt_core.log.recorder import Event
 from qube_rt.rt_core.plant import Array
-from qube_rt.rt_core.record import Event
-from qube_rt.rt_core.registry import LiveRun, live_runs
-from qube_rt.rt_core.rig_file import parse_rig
 
 MAX_SPAN = 60.0  # s that a live run's plots reach back
 MAX_EVENTS, MAX_LOGS = 50, 20

@@ -4,7 +4,7 @@ import pytest
 
 import qube_rt
 from qube_rt.rigs import NAMES
-from qube_rt.rt_core.rig_file import rig_toml
+from qube_rt.rt_core.io.rig_file import rig_toml
 
 FIXTURES = Path(__file__).parents[1] / "fixtures"
 

@@ -13,9 +13,9 @@ from parts import swing_up
 import qube_rt
 from qube_rt import InputError
 from qube_rt.controllers.tuner.costs import Scoring
-from qube_rt.controllers.tuner.fingerprints import fingerprint
-from qube_rt.drivers.quanser_qube import QuanserQube
-from qube_rt.rt_core.causes import LIMIT_TRIPS
+from qube_rt.controllers.tuner.storage.fingerprints import fingerprint
+from qube_rt.drivers.quanser.driver import QuanserQube
+from qube_rt.rt_core.safety.causes import LIMIT_TRIPS
 
 FIXTURES = Path(__file__).parents[1] / "fixtures"
 STUDY = FIXTURES / "study-1.json"

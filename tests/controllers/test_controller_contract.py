@@ -8,7 +8,7 @@ import pytest
 from parts import Law
 
 import qube_rt
-from qube_rt.catalog import BUILT_IN
+from qube_rt.factory.lookup import BUILT_IN
 
 PENDULUM_ONLY = {"swingup", "ddpg"}
 CASES = [

@@ -17,10 +17,10 @@ from qube_rt.controllers.et_irl.controller import EtIrl
 from qube_rt.controllers.et_irl.critic import Features, barrier
 from qube_rt.controllers.et_irl.learning import Learner
 from qube_rt.controllers.et_irl.settings import TUNINGS
-from qube_rt.controllers.swingup import SwingUp
-from qube_rt.rt_core.contract import prepare
+from qube_rt.controllers.swingup.controller import SwingUp
+from qube_rt.rt_core.control.contract import prepare
+from qube_rt.rt_core.io.store import load_stored
 from qube_rt.rt_core.protocols import Setup
-from qube_rt.rt_core.store import load_stored
 
 ROOT = Path(__file__).parents[2]
 PAPER = runpy.run_path(ROOT / "examples/et_irl_paper.py")

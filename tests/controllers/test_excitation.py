@@ -3,7 +3,7 @@ import pytest
 
 import qube_rt
 from qube_rt.controllers.excitation import SIGNALS
-from qube_rt.models.coverage import coverage
+from qube_rt.models.data.coverage import coverage
 
 
 def causes(run):

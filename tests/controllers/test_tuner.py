@@ -11,7 +11,7 @@ from sklearn.gaussian_process.kernels import Matern
 
 import qube_rt
 from qube_rt import GaussianProcess, InputError, Kernel, Study
-from qube_rt.controllers.tuner.space import make_range
+from qube_rt.controllers.tuner.search.space import make_range
 
 ROOT = Path(__file__).parents[2]
 SQUARE = {"a": (0, 1), "b": (0, 1)}

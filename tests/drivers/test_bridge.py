@@ -16,10 +16,10 @@ from fake_qube import FakeQube
 from parts import Law, constant, qube, until
 
 import qube_rt
-from qube_rt.connecting import connect
 from qube_rt.drivers.bridge import link
 from qube_rt.drivers.bridge.port import close_port, open_port
-from qube_rt.rt_core.safety import Mode
+from qube_rt.rt_core.safety.machine import Mode
+from qube_rt.sessions.opening import connect
 
 DISK = f"serial-disk:{PORT}"
 UNO_TIMER = 0.004096

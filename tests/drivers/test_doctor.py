@@ -10,7 +10,7 @@ from fake_bridge import PORT, RIG, BridgePacer
 
 import qube_rt
 from qube_rt.drivers.doctor.examination import CHECKS
-from qube_rt.drivers.quanser_qube import QuanserQube
+from qube_rt.drivers.quanser.driver import QuanserQube
 from qube_rt.rt_core.loop import Loop
 
 SERIAL_DISK = f"serial-disk:{PORT}"

@@ -6,8 +6,8 @@ import pytest
 from fake_bridge import PORT, RIG
 
 import qube_rt
-from qube_rt.connecting import connect
 from qube_rt.rt_core.protocols import Status
+from qube_rt.sessions.opening import connect
 
 RIGS = {
     "sim:furuta": {},

@@ -8,7 +8,7 @@ from parts import Law, constant
 
 import qube_rt
 from qube_rt.drivers.encoders import Encoders
-from qube_rt.drivers.quanser_qube import QuanserQube
+from qube_rt.drivers.quanser.driver import QuanserQube
 
 
 def run(controller, rig="qube2", **options):

@@ -112,7 +112,11 @@ def test_over_the_bridge(plug_in_bridge):
 def test_a_stop_that_cannot_be_reached_is_no_failure(plug_in, settings):
     device = plug_in(**settings)
     assert homes(device)
-    assert (device.yellow_stop_speed, device.yellow_time < 12 + PULSE, device.yellow_arm < 5.3) == (0, True, True)
+    assert (device.yellow_stop_speed, device.yellow_time < 12 + PULSE, device.yellow_arm < 5.3) == (
+        0,
+        True,
+        True,
+    )
 
 
 def test_an_arm_that_is_blocked_in_is_refused(plug_in):

@@ -5,8 +5,8 @@ import pytest
 from parts import constant
 
 import qube_rt
-from qube_rt.models import smoothing
-from qube_rt.models.dataset import around
+from qube_rt.models.data import smoothing
+from qube_rt.models.data.dataset import around
 
 FIXTURES = Path(__file__).parents[1] / "fixtures"
 

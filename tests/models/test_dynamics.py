@@ -5,7 +5,7 @@ import pytest
 from scipy.integrate import solve_ivp
 
 import qube_rt
-from qube_rt.models.linear import with_latency
+from qube_rt.models.physics.linear import with_latency
 
 LOSSLESS = {"km": 1e-12, "br": 0.0, "bp": 0.0, "coulomb": 0.0}
 NO_STOPS = {"arm": math.inf, "hard_stop": math.inf}

@@ -6,7 +6,7 @@ import pytest
 from parts import constant, public, qube
 
 import qube_rt
-from qube_rt.models.fitting import ALWAYS_HELD
+from qube_rt.models.physics.fitting import ALWAYS_HELD
 from qube_rt.models.prediction import Model
 
 

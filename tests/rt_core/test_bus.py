@@ -15,10 +15,10 @@ import zmq
 from parts import qube, until
 
 import qube_rt
-from qube_rt.rt_core.bus import Bus
-from qube_rt.rt_core.keys import load_key
+from qube_rt.rt_core.bus.discovery import live_runs
+from qube_rt.rt_core.bus.keys import load_key
+from qube_rt.rt_core.bus.publisher import Bus
 from qube_rt.rt_core.protocols import Setup
-from qube_rt.rt_core.registry import live_runs
 
 
 def test_slow_dead_and_many_subscribers_cost_the_log_nothing(start):

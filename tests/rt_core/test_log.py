@@ -9,7 +9,7 @@ from mcap.reader import make_reader
 from parts import FailsAt, Law, constant
 
 import qube_rt
-from qube_rt.rt_core import record
+from qube_rt.rt_core.log import recorder as record
 
 FIXTURES = Path(__file__).parents[1] / "fixtures"
 

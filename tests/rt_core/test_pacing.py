@@ -7,8 +7,8 @@ import pytest
 from parts import FailsAt
 
 import qube_rt
-import qube_rt.connecting
-from qube_rt.rt_core.pacing import DeadlinePacer
+import qube_rt.sessions.opening
+from qube_rt.rt_core.timing.pacing import DeadlinePacer
 
 
 class Clock:
@@ -44,7 +44,7 @@ def stalled_run(monkeypatch, stall=lambda t: 0.0, sleep=Clock.sleep, **simulatio
     """`stall` gives the seconds that `step` takes at each time."""
     clock, inner = Clock(), qube_rt.make_controller("swingup")
     monkeypatch.setattr(
-        qube_rt.connecting,
+        qube_rt.sessions.opening,
         "DeadlinePacer",
         lambda period: DeadlinePacer(period, clock, partial(sleep, clock)),
     )

@@ -6,7 +6,7 @@ import pytest
 from parts import Law
 
 import qube_rt
-from qube_rt.rt_core.reference import make_reference
+from qube_rt.rt_core.control.reference import make_reference
 
 
 @pytest.mark.parametrize(

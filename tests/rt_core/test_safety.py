@@ -9,7 +9,7 @@ import pytest
 from parts import FailsAt, Law, constant, swing_up
 
 import qube_rt
-from qube_rt.rt_core.safety import Mode
+from qube_rt.rt_core.safety.machine import Mode
 from qube_rt.sim.driver import SimulatedDriver
 
 

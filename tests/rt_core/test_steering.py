@@ -10,11 +10,11 @@ import pytest
 from parts import qube
 
 import qube_rt
-import qube_rt.running
-from qube_rt.catalog import BUILT_IN
+import qube_rt.verbs.run
 from qube_rt.controllers.lqr import Lqr, design
-from qube_rt.rt_core.commands import PushRig, SetParameters, SetReference, Switch, parse_command
-from qube_rt.rt_core.designer import redesign
+from qube_rt.factory.lookup import BUILT_IN
+from qube_rt.rt_core.bus.commands import PushRig, SetParameters, SetReference, Switch, parse_command
+from qube_rt.rt_core.bus.redesign import redesign
 from qube_rt.rt_core.protocols import Setup
 
 BALANCERS = [name for name in BUILT_IN if name != "pid"]
@@ -58,7 +58,7 @@ def steered(monkeypatch):
 
             end = close = lambda self: None
 
-        monkeypatch.setattr(qube_rt.running, "Bus", ScriptedBus)
+        monkeypatch.setattr(qube_rt.verbs.run, "Bus", ScriptedBus)
         return qube_rt.run(*arguments, fast=True, bus=True, **options), refusals
 
     return run

@@ -14,7 +14,7 @@ from parts import qube, until
 from playwright.sync_api import expect, sync_playwright
 
 import qube_rt
-from qube_rt.rt_core.registry import live_runs
+from qube_rt.rt_core.bus.discovery import live_runs
 
 CHROMIUM = shutil.which("chromium") or shutil.which("chromium-browser") or shutil.which("google-chrome")
 PLOTTED = "getElement(document.querySelector('.plots > *')).chart.getOption().series"

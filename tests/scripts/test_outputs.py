@@ -11,7 +11,7 @@ from parts import Law, constant, qube, until
 from typer.testing import CliRunner
 
 import qube_rt
-from qube_rt.rt_core.destinations import check_apart
+from qube_rt.rt_core.io.destinations import check_apart
 from qube_rt.scripts.main import app
 
 FIXTURES = Path(__file__).parents[1] / "fixtures"

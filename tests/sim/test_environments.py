@@ -33,7 +33,7 @@ def test_time_truncates_and_a_safety_stop_terminates():
 
 @pytest.mark.parametrize("action", [0.05, 1.0])
 def test_the_vector_environment_agrees_with_the_loop_and_resets_itself(action, monkeypatch):
-    monkeypatch.setattr("qube_rt.sim.environments.START_SPREAD", 0.0)
+    monkeypatch.setattr("qube_rt.sim.gym.environments.START_SPREAD", 0.0)
     single = play(qube_rt.make_env(duration=0.5), action)
     vector = qube_rt.make_vector_env(3, duration=0.5)
     start, _ = vector.reset(seed=0)
@@ -91,7 +91,7 @@ def test_the_advertised_id_is_registered():
         gymnasium.make(ours.spec.id, rig="sim:disk").reset(seed=1)[0].tolist()
         == ours.reset(seed=1)[0].tolist()
     )
-    assert gymnasium.make_vec(f"qube_rt.environment:{ours.spec.id}", 4).reset()[0].shape == (4, 6)
+    assert gymnasium.make_vec(f"qube_rt.verbs.make_env:{ours.spec.id}", 4).reset()[0].shape == (4, 6)
 
 
 def test_a_real_rig_passes_check_env_and_survives_a_slow_agent(plug_in):

@@ -19,7 +19,7 @@ from contextlib import contextmanager, suppress
 import firmware
 import serial
 
-from qube_rt.rt_core.realtime import raise_priority
+from qube_rt.rt_core.timing.realtime import raise_priority
 
 PORT = "/dev/fake-bridge"
 RIG = f"serial:{PORT}"

@@ -13,8 +13,8 @@ import labs
 from fake_qube import FakeQube, NotingGuard
 
 import qube_rt
-from qube_rt.catalog import BUILT_IN
-from qube_rt.drivers.quanser_qube import QuanserQube
+from qube_rt.drivers.quanser.driver import QuanserQube
+from qube_rt.factory.lookup import BUILT_IN
 
 GENTLE = 1.5  # rad/s at a stop
 DURATION, SLIP_DURATION = 7.0, 30.0
@@ -65,7 +65,7 @@ def stand_in(**settings):
         paths = os.pathsep.join([str(Path(__file__).parent), os.environ.get("PYTHONPATH", "")])
         with (
             patch.dict(os.environ, FAKE_QUBE=folder, QUBE_RT_STATE=folder, PYTHONPATH=paths),
-            patch("qube_rt.connecting.Guard", NotingGuard),
+            patch("qube_rt.sessions.opening.Guard", NotingGuard),
             patch("qube_rt.rt_core.episode.real_time", lambda pin: nullcontext([])),
             patch.object(QuanserQube, "now", staticmethod(qube.now)),
         ):

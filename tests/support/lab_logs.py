@@ -8,8 +8,8 @@ from dataclasses import dataclass
 import numpy as np
 
 import qube_rt
-from qube_rt.models import dynamics
-from qube_rt.models.parameters import pack_truth
+from qube_rt.models.physics.model import dynamics
+from qube_rt.models.physics.parameters import pack_truth
 from qube_rt.rt_core.plant import PLANTS
 
 FINE = 0.001  # s: the step of the truth

@@ -1,0 +1,1 @@
+"""Opening a rig for a job."""

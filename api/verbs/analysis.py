@@ -1,0 +1,54 @@
+"""Linear models for design, and the checks that users put in their own tests."""
+
+import math
+from collections.abc import Mapping, Sequence
+from contextlib import ExitStack
+from typing import Any
+
+from qube_rt.factory.controllers import borrow_controller
+from qube_rt.factory.lookup import ControllerSpec
+from qube_rt.models.physics.linear import SmoothModel, StateSpace, discretize
+from qube_rt.rigs import RigSpec, make_rig
+from qube_rt.rt_core.control.contract import check
+from qube_rt.rt_core.errors import number, unknown, vector
+from qube_rt.rt_core.plant import PLANTS
+from qube_rt.rt_core.protocols import Setup
+from qube_rt.sessions.opening import check_timing
+
+_POINTS: dict[str, dict[str, Sequence[float]]] = {
+    "furuta": {"up": (0.0, 0.0, 0.0, 0.0), "down": PLANTS["furuta"].rest},
+    "disk": {"up": (0.0, 0.0), "down": (0.0, 0.0)},
+    "link": {"up": (math.pi, 0.0), "down": (0.0, 0.0)},
+}
+
+
+def linearize(
+    rig: RigSpec = "sim:furuta", at: str | Sequence[float] | None = None, period: float | None = None
+) -> StateSpace:
+    """A, B, C, D about "up", "down" or a state; by default x = 0. Continuous, or discrete with `period`.
+
+    The outputs are the encoder angles. Dead band, dry friction and latency are left out.
+    """
+    rig = make_rig(rig)
+    states, points = PLANTS[rig.plant].states, _POINTS[rig.plant]
+    if isinstance(at, str):
+        if at.lower() not in points:
+            raise unknown("operating point", at, points)
+        at = points[at.lower()]
+    point = [0.0] * len(states) if at is None else vector("at", at, states)
+    model = SmoothModel(rig.plant, rig.parameters).linearize(point)
+    return model if period is None else discretize(model, number("the period", period, 1e-9, 10))
+
+
+def check_controller(
+    controller: ControllerSpec,
+    rig: RigSpec = "sim:furuta",
+    *,
+    period: float = 0.01,
+    settings: Mapping[str, Any] | None = None,
+) -> None:
+    """Raise ContractError unless the controller gives finite voltages that `reset` makes repeatable."""
+    rig = make_rig(rig)
+    setup = Setup.of(rig, check_timing(rig, period, rig.simulated))
+    with ExitStack() as job:
+        check(borrow_controller(job, controller, settings), setup)

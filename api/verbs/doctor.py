@@ -1,0 +1,101 @@
+"""`qube_rt.doctor`: first contact with a rig."""
+
+import logging
+from collections import Counter
+from collections.abc import Callable, Iterator, Mapping
+from contextlib import contextmanager
+from functools import partial
+
+from qube_rt.drivers.doctor.examination import CHECKS, Examination
+from qube_rt.drivers.doctor.findings import Diagnosis
+from qube_rt.drivers.doctor.shake import Fit
+from qube_rt.drivers.startup.checks import Check
+from qube_rt.models.data.dataset import Dataset
+from qube_rt.models.physics.fitting import fit_physics
+from qube_rt.rigs import RigSpec, make_rig
+from qube_rt.rt_core.errors import InputError, number
+from qube_rt.rt_core.io.destinations import kept_apart
+from qube_rt.rt_core.io.files import PathLike, as_path, check_writable
+from qube_rt.rt_core.log.run import Run
+from qube_rt.rt_core.plant import PLANTS
+from qube_rt.rt_core.rig import Rig
+from qube_rt.sessions.opening import LONGEST_PERIOD, check_timing, connect, input_gain
+
+logger = logging.getLogger("qube_rt")
+
+LEAST_VOLTS = 1.0
+UNSEEN = ("r",)  # in so small a motion
+
+
+class _Physics:
+    def __init__(self, rig: Rig) -> None:
+        self._rig = rig
+
+    def input_gain(self, parameters: Mapping[str, float]) -> float:
+        return input_gain(self._rig.plant, parameters)
+
+    def fit(self, run: Run) -> Fit:
+        hold = [name for name in UNSEEN if name in self._rig.parameters]
+        fit = fit_physics(Dataset.from_run(run), self._rig, hold)
+        return Fit(fit.values, fit.held)
+
+
+@contextmanager
+def _saying_each_thing_once() -> Iterator[None]:
+    """The checks open the rig twice, and each opening announces itself."""
+    said: Counter[str] = Counter()
+
+    def is_new(record: logging.LogRecord) -> bool:
+        said[record.getMessage()] += 1
+        return record.levelno > logging.INFO or said[record.getMessage()] == 1
+
+    logger.addFilter(is_new)
+    try:
+        yield
+    finally:
+        logger.removeFilter(is_new)
+
+
+def _left_alone(rig: Rig) -> list[float] | None:
+    """Where a simulated arm comes to rest: at its cable's own angle, as a real one has long since done."""
+    if not rig.simulated or rig.plant != "furuta":
+        return None
+    angle = min(max(rig.true_parameters["theta0"], -rig.limits.hard_stop), rig.limits.hard_stop)
+    return [angle, *PLANTS[rig.plant].rest[1:]]
+
+
+def doctor(
+    rig: RigSpec = "sim:furuta",
+    *,
+    yes: bool | Callable[[], bool] = False,
+    period: float = 0.01,
+    fast: bool = False,
+    out: PathLike | None = None,
+    overwrite: bool = False,
+    show: Callable[[Check], None] = lambda check: None,
+) -> Diagnosis:
+    """Check a rig, and measure it. A failure returns normally: see `Diagnosis.ok`.
+
+    The motor moves only if `yes` is True, or a function that says so after the warning. `show` is given each
+    check as it is made. `out` is the rig file, which is written if the checks get to their end.
+    """
+    with kept_apart({"--out": out}):
+        chosen = make_rig(rig)
+    if chosen.plant not in CHECKS:
+        raise InputError(f"the checks are for the pendulum and the disk; no Qube is a {chosen.plant}")
+    number("for the checks, the period", check_timing(chosen, period, fast), 1e-3, LONGEST_PERIOD)
+    number("for the checks, limits.voltage", chosen.limits.voltage, LEAST_VOLTS)
+    if out is not None:
+        check_writable(as_path(out), overwrite)
+
+    def may_move(warning: str) -> bool:
+        if yes:
+            logger.warning("%s", warning)
+        return (yes() if callable(yes) else yes) is True
+
+    opener = partial(connect, chosen, period, fast, _left_alone(chosen))
+    with _saying_each_thing_once():
+        diagnosis = Examination(chosen, opener, _Physics(chosen), may_move).run(show)
+    if out is not None and diagnosis.rig:
+        diagnosis.save(out, overwrite=overwrite)
+    return diagnosis

@@ -1,0 +1,272 @@
+"""Training controllers, from data or on a rig."""
+
+import dataclasses
+import logging
+import zlib
+from collections.abc import Callable, Iterable, Mapping
+from contextlib import closing
+from functools import partial
+from pathlib import Path
+from typing import Any
+
+import msgspec
+
+from qube_rt.controllers.ddpg.policy import TrainedPolicy, merit
+from qube_rt.controllers.ddpg.settings import DdpgSettings
+from qube_rt.controllers.et_irl.controller import EtIrl
+from qube_rt.controllers.et_irl.progress import NoProgress
+from qube_rt.controllers.et_irl.settings import TUNINGS
+from qube_rt.controllers.et_irl.trained import TrainedIrl
+from qube_rt.controllers.gp_fl.controller import TrainedGp
+from qube_rt.controllers.koopman_mpc import trained
+from qube_rt.factory.controllers import make_controller
+from qube_rt.models.data.dataset import Dataset
+from qube_rt.models.dnn.network import NetworkModel
+from qube_rt.models.gp.arm import learn_arm
+from qube_rt.models.physics.model import PhysicsModel
+from qube_rt.models.prediction import LearnedModel
+from qube_rt.rigs import MAX_SEED, RigSpec, make_rig
+from qube_rt.rt_core.errors import DeviceError, InputError, QubeError, number, unknown, whole_number
+from qube_rt.rt_core.io.destinations import check_apart, kept_apart
+from qube_rt.rt_core.io.files import PathLike, as_path, check_writable
+from qube_rt.rt_core.io.rig_file import amend, rig_toml
+from qube_rt.rt_core.io.shell import shell_words
+from qube_rt.rt_core.io.store import About, Stored, check_fits, load_stored
+from qube_rt.rt_core.log.run import Interrupted
+from qube_rt.rt_core.process.pool import count_workers, spread
+from qube_rt.rt_core.rig import Limits, Simulation
+from qube_rt.rt_core.safety.causes import Cause
+from qube_rt.sessions.opening import check_timing
+from qube_rt.verbs.data import DataSpec, load_data
+from qube_rt.verbs.fit import ModelSpec, fit_dnn, load_model, require_torch
+from qube_rt.verbs.run import run
+
+logger = logging.getLogger("qube_rt")
+
+MODEL_PREFIX = "model."
+MAX_TRAININGS = 1000
+
+
+def train_koopman_mpc(data: DataSpec, form: str | None = None) -> trained.TrainedMpc:
+    """The result can be saved, or given to `run` as the controller."""
+    return trained.train(load_data(data), form)
+
+
+def train_gp_fl(data: DataSpec, *, points: int = 400, seed: int = 0) -> TrainedGp:
+    """The result can be saved, or given to `run` as the controller."""
+    return TrainedGp(learn_arm(load_data(data), points, whole_number("the seed", seed, 0, MAX_SEED)))
+
+
+def train_et_irl(
+    rig: RigSpec = "sim:furuta",
+    *,
+    start: TrainedIrl | PathLike | None = None,
+    duration: float | None = None,
+    fast: bool | None = None,
+    seed: int = 0,
+    settings: Mapping[str, Any] | None = None,
+    checkpoint: PathLike | None = None,
+    **options: Any,
+) -> TrainedIrl:
+    """Learn on the rig under a probing input, from `start` or else from a stabilising gain.
+
+    A simulated rig runs in virtual time unless `fast` is false. `settings` are et-irl's, and `options` are `run`'s.
+    After a limit trip it rests and goes on. An interrupt, a fault or a lack of progress leaves what was learned
+    in `checkpoint`.
+    """
+    path = None if checkpoint is None else as_path(checkpoint)
+    log = {"the log": options.get("log")}
+    with kept_apart({"the checkpoint": path} | log):
+        rig = make_rig(rig)
+    if not isinstance(start, TrainedIrl | None):
+        start = TrainedIrl.from_stored(load_stored(file := as_path(start)), file)
+    check_apart(log, [start.file if start else None])
+    tuning = TUNINGS[rig.plant]
+    if path:  # going on from a checkpoint may replace it
+        check_writable(path, bool(start and start.file and start.file.resolve() == path.resolve()))
+    probe = tuning.probe * min(1.0, rig.limits.voltage / Limits().voltage)
+    usual = {"probe": probe, "seed": seed, "remember": True} | ({} if start else {"K": tuning.start})
+    learner = make_controller(start or EtIrl, usual | dict(settings or {}))
+    assert isinstance(learner, EtIrl)
+    if not learner.learn:
+        raise InputError("training needs learn=true")
+    learner.expect_progress(rig.plant)
+    try:
+        result = run(
+            learner,
+            rig,
+            duration=tuning.duration if duration is None else duration,
+            fast=rig.simulated if fast is None else fast,
+            resume=True,
+            **options,
+        )
+    except Interrupted:
+        _keep_learning(learner, path)
+        raise
+    stuck = isinstance(result.error, NoProgress)
+    if fault := result.fault(Cause.STOP_COMMAND, *[Cause.CONTROLLER_ERROR] * stuck):
+        _keep_learning(learner, path)
+        raise DeviceError(f"training stopped early, {fault.cause}: {fault.detail}")
+    if stuck:
+        _keep_learning(learner, path)
+        raise QubeError(
+            f"training stopped early: {result.error}. Check that the start K stabilises this rig, signs "
+            "included, and that the probe moves it, within its limits"
+        )
+    if not learner.signals["updates"]:
+        raise QubeError(
+            f"no update was shown to be stable, from {learner.learned().knowledge.seconds:.0f} s of usable motion. "
+            "Train for longer or with a larger probe, and check that the start K stabilises this rig"
+        )
+    origin = {"driver": rig.driver, "duration": result.summary.duration, "seed": learner.seed}
+    return dataclasses.replace(learner.learned(), origin=origin, run=result)
+
+
+def _keep_learning(learner: EtIrl, path: Path | None) -> None:
+    if path and (so_far := learner.learned()).knowledge.seconds:
+        so_far.save(path, overwrite=True)
+        logger.warning("Saved what was learned so far. Go on with: --from %s", shell_words(path))
+
+
+def train_ddpg(
+    data: DataSpec | None = None,
+    *,
+    model: ModelSpec | None = None,
+    rig: RigSpec | None = None,
+    period: float | None = None,
+    checkpoint: PathLike | None = None,
+    fitting: Callable[[float], None] = lambda share: None,
+    report: Callable[[dict[str, float]], None] = lambda point: None,
+    **settings: Any,
+) -> TrainedPolicy:
+    """Fit a network to `data`, or take `model`, and train a swing-up policy inside it. Needs torch.
+
+    A rig as `model` stands for its `parameters`, and never for its hidden `simulation` values.
+    `rig` gives the limits. `settings` are those of `DdpgSettings`. An interrupt leaves `checkpoint`, from which the
+    same call goes on. `fitting` is told the fit's progress, and `report` each round's test.
+    """
+    check_ddpg_settings(settings)
+    plan, source = DdpgSettings(**settings), _source(data, model)
+    period = (source.period or 0.01) if period is None else number("the period", period)
+    check_fits("the model" if model else "the data", (source.plant, source.period), "furuta", period)
+    limits = None
+    if rig is not None:
+        rig = make_rig(rig)
+        check_fits("--rig", (rig.plant, None), "furuta", period)
+        limits = rig.limits
+    job = zlib.crc32(repr((plan, period, limits, _fingerprint(source))).encode())
+    path = None if checkpoint is None else as_path(checkpoint)
+    saved = _unfinished(path, job)
+    require_torch()
+    from qube_rt.controllers.ddpg.training import Training
+
+    fitted = None
+    if isinstance(source, Dataset):
+        source = fitted = (
+            _saved_model(saved) if saved else fit_dnn(source, rig=rig, seed=plan.seed, progress=fitting)
+        )
+    world = amend(source.rig, {"limits": msgspec.to_builtins(limits)} if limits else {})
+    number("the arm's limit", world.limits.arm)
+    learned = source if isinstance(source, LearnedModel) else None
+    training = Training(world, learned, check_timing(world, period, fast=True), plan)
+    if saved:
+        training.restore(saved)
+        logger.warning("Going on from round %d, as saved in %s", len(training.curve), path)
+    try:
+        policy = training.run(report)
+    except KeyboardInterrupt:
+        if path:
+            _with_job(training.checkpoint, job, fitted).save(path, overwrite=True)
+            logger.warning("Saved %s. The same command goes on from there.", path)
+        raise
+    if path:
+        path.unlink(missing_ok=True)
+    return dataclasses.replace(policy, origin=policy.origin | {"model": type(source).__name__})
+
+
+def train_ddpg_seeds(
+    seeds: int,
+    data: DataSpec | None = None,
+    *,
+    model: ModelSpec | None = None,
+    rig: RigSpec | None = None,
+    period: float | None = None,
+    workers: int | None = None,
+    scheduler: str | None = None,
+    fitting: Callable[[float], None] = lambda share: None,
+    finished: Callable[[TrainedPolicy], None] = lambda policy: None,
+    **settings: Any,
+) -> list[TrainedPolicy]:
+    """`train_ddpg` for this many seeds, from `seed` up, on all cores or a cluster. The best comes first.
+
+    All train inside the one model, so that their tests can be compared. `finished` is given each as it comes.
+    """
+    check_ddpg_settings(settings)
+    first, source = DdpgSettings(**settings).seed, _source(data, model)
+    processes = count_workers(workers, scheduler, whole_number("seeds", seeds, 1, MAX_TRAININGS))
+    check_fits("the model" if model else "the data", (source.plant, None), "furuta", 0.0)
+    rig = None if rig is None else make_rig(rig)
+    if isinstance(source, Dataset):
+        source = fit_dnn(source, rig=rig, seed=first, progress=fitting)
+    train = partial(train_ddpg, model=source, rig=rig, period=period, **settings)
+    jobs, policies = (partial(train, seed=seed) for seed in range(first, first + seeds)), []
+    with closing(spread(jobs, processes, scheduler)) as results:
+        for policy in results:
+            finished(policy)
+            policies.append(policy)
+    return sorted(policies, key=lambda policy: -merit(policy.kept))
+
+
+def check_ddpg_settings(names: Iterable[str]) -> None:
+    for name in set(names) - DdpgSettings.__dataclass_fields__.keys():
+        raise unknown("setting", name, DdpgSettings.__dataclass_fields__)
+
+
+def _source(data: DataSpec | None, model: ModelSpec | None) -> Dataset | PhysicsModel | LearnedModel:
+    if (data is None) == (model is None):
+        raise InputError("give either data to fit a network to, or --model with a fitted model or a rig file")
+    source = load_data(data) if data is not None else load_model(model or "")
+    if isinstance(source, PhysicsModel):  # a simulated rig's true values are hidden from a trainer
+        return PhysicsModel(msgspec.structs.replace(source.rig, simulation=Simulation()))
+    if not isinstance(source, Dataset | PhysicsModel | LearnedModel):
+        raise InputError("this model only predicts, so nothing can be trained inside it")
+    return source
+
+
+def _fingerprint(source: Dataset | PhysicsModel | LearnedModel) -> object:
+    if isinstance(source, Dataset):
+        return zlib.crc32(source.angles.tobytes() + source.u.tobytes())
+    arrays = source.stored().arrays.values() if isinstance(source, LearnedModel) else ()
+    return rig_toml(source.rig), [zlib.crc32(array.tobytes()) for array in arrays]
+
+
+def _unfinished(path: Path | None, job: int) -> Stored | None:
+    if path is None or not path.exists():
+        if path:
+            check_writable(path, overwrite=False)
+        return None
+    saved = load_stored(path)
+    if saved.about.origin.get("job") != job:
+        raise InputError(
+            f"{path} is from a training with other data or settings. Delete it, or choose another --out"
+        )
+    return saved
+
+
+def _with_job(checkpoint: Stored, job: int, fitted: NetworkModel | None) -> Stored:
+    """A network that was fitted for this training is kept too."""
+    model = fitted.stored() if fitted else None
+    origin = {"job": job, "model": model and model.about}
+    layers = {MODEL_PREFIX + name: array for name, array in (model.arrays if model else {}).items()}
+    return Stored(msgspec.structs.replace(checkpoint.about, origin=origin), checkpoint.arrays | layers)
+
+
+def _saved_model(saved: Stored) -> NetworkModel:
+    layers = {
+        name.removeprefix(MODEL_PREFIX): a
+        for name, a in saved.arrays.items()
+        if name.startswith(MODEL_PREFIX)
+    }
+    return NetworkModel.from_stored(
+        Stored(msgspec.convert(saved.about.origin["model"], About), layers), "the checkpoint"
+    )

@@ -1,0 +1,1 @@
+"""Raising the pendulum, and handing it over to a controller that balances."""

@@ -1,0 +1,91 @@
+"""The energy law of a swing-up, as an arm acceleration, and when to hand over to balancing."""
+
+import math
+from dataclasses import dataclass
+
+from qube_rt.rt_core.bus.live_parameters import POSITIVE
+from qube_rt.rt_core.control.estimator import RateFilter
+from qube_rt.rt_core.errors import number
+from qube_rt.rt_core.protocols import Setup
+
+# Energy is in units of the pendulum's full lift: −1 hanging at rest, 0 upright at rest.
+LOW_ENERGY = -0.73  # below it the arm pumps outright, to get started
+AT_REST = 1.0  # rad/s
+FADE_RATE = 5.9  # rad/s of the pendulum, below which pumping fades out
+LEAD = 0.017  # s by which the state is foreseen, since the saturated motor follows late
+WALL, WALL_STIFFNESS, WALL_LEAD = 1.45, 450.0, 0.07  # rad, 1/s², s: a spring that turns the arm back
+NEAR_TOP = 1.3  # rad, within which a swing's apex corrects the target energy
+LEARNING_RATE, TARGET_RANGE = 0.5, (-0.3, 0.4)
+CATCHABLE = 0.75  # rad: the most of the falling mode, α + α'/ω, that is handed over
+
+
+@dataclass
+class Pumping:
+    """Brings the pendulum's energy to `surplus` above upright.
+
+    `pump` (rad/s² per unit of energy) is capped at `acceleration`. `stiffness` (1/s²) and `damping` (1/s)
+    keep the arm near its centre. Balancing takes over within `catch` rad of upright, until `release`.
+    """
+
+    pump: float = 560.0
+    acceleration: float = 165.0
+    surplus: float = 0.15
+    stiffness: float = 78.0
+    damping: float = 12.2
+    catch: float = 0.4
+    release: float = 0.8
+
+    raised_by = "energy law"
+
+    def __post_init__(self) -> None:
+        for name, limits in RANGES.items():
+            number(name, getattr(self, name), *limits)
+
+    def tune(self, setup: Setup, omega: float) -> None:
+        """`omega` is the pendulum's natural frequency."""
+        self._omega, self._lead = omega, LEAD + setup.latency
+        self._rate_lead = self._lead + RateFilter[float]().lag(setup.period)
+
+    def restart(self) -> None:
+        self.is_balancing = self._rising = False
+        self._target = self.surplus
+
+    def hands_over(self, x: list[float]) -> bool:
+        """Decides `is_balancing`. True on the tick at which that begins."""
+        if self.is_balancing:
+            self.is_balancing = abs(x[1]) < max(self.catch, self.release)
+        elif abs(x[1]) < self.catch and abs(x[1] + x[3] / self._omega) < CATCHABLE:
+            self.restart()
+            self.is_balancing = True
+            return True
+        return False
+
+    def energy(self, x: list[float]) -> float:
+        return (x[3] / (2 * self._omega)) ** 2 + (math.cos(x[1]) - 1) / 2
+
+    def swing(self, x: list[float], arm: float, pendulum: float) -> tuple[list[float], float]:
+        """From the state and its accelerations: the state a moment on, and the arm acceleration wanted there."""
+        theta_rate, alpha_rate = x[2] + arm * self._rate_lead, x[3] + pendulum * self._rate_lead
+        theta, alpha = x[0] + theta_rate * self._lead, x[1] + alpha_rate * self._lead
+        energy = self.energy(ahead := [theta, alpha, theta_rate, alpha_rate])
+        if x[3]:
+            # A swing that falls short, or goes over the top, shows how far off the model is.
+            was_rising, self._rising = self._rising, x[1] * x[3] < 0
+            if was_rising and not self._rising and abs(x[1]) < NEAR_TOP:
+                self._target = _clip(self._target - LEARNING_RATE * energy, *TARGET_RANGE)
+        lever = alpha_rate * math.cos(alpha)  # the energy's rate is this times the arm's acceleration
+        if energy < LOW_ENERGY:
+            direction = math.copysign(1.0, lever if abs(x[3]) > AT_REST else -x[0])
+        else:
+            direction = _clip(lever / FADE_RATE, -1.0, 1.0)
+        wanted = direction * _clip(self.pump * (self._target - energy), -self.acceleration, self.acceleration)
+        wanted -= self.stiffness * theta + self.damping * theta_rate
+        heading = theta + WALL_LEAD * theta_rate
+        return ahead, wanted - WALL_STIFFNESS * (heading - _clip(heading, -WALL, WALL))
+
+
+RANGES = dict.fromkeys(Pumping.__dataclass_fields__, POSITIVE) | {"surplus": TARGET_RANGE}
+
+
+def _clip(value: float, low: float, high: float) -> float:
+    return max(low, min(high, value))

@@ -1,0 +1,1 @@
+"""Choosing the next trial by Bayesian optimisation."""

@@ -1,0 +1,1 @@
+"""A study's file, and going on from earlier experiments."""

@@ -1,0 +1,1 @@
+"""A Qube with the USB panel, over Quanser's SDK."""

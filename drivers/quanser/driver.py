@@ -1,0 +1,159 @@
+"""The Qube over Quanser's SDK. None of this has met a real device: see docs/hardware.md."""
+
+import secrets
+import time
+from contextlib import suppress
+from dataclasses import dataclass
+
+from qube_rt.drivers.encoders import MARK, Encoders
+from qube_rt.drivers.quanser.outputs import RED, YELLOW, Outputs, power_switch
+from qube_rt.drivers.quanser.sdk import attempt, bits, call, channels, doubles, int32s, load_sdk, open_card
+from qube_rt.rt_core.errors import DeviceError
+from qube_rt.rt_core.plant import COUNTS_PER_TURN, PLANTS
+from qube_rt.rt_core.protocols import Reading, Status
+from qube_rt.rt_core.rig import Rig
+
+POWER_SWITCH = f"{power_switch.__module__}:{power_switch.__name__}"
+
+
+@dataclass(frozen=True)
+class CardModel:
+    card_type: str
+    options: str = ""
+    virtual: bool = False
+
+
+CARDS = {
+    "qube2": CardModel("qube_servo2_usb"),
+    # The Servo 3's defaults have changed between SDK releases, so Quanser's own values are spelled out.
+    "qube3": CardModel(
+        "qube_servo3_usb",
+        "deadband_compensation=0.3;pwm_en=0;enc0_velocity=3.0;enc1_velocity=3.0;"
+        "min_diode_compensation=0.3;max_diode_compensation=1.5",
+    ),
+    "qlabs": CardModel("qube_servo2_usb", virtual=True),
+}
+
+
+class QuanserQube:
+    """Both the driver and, as the card has the clock, the pacer: `wait` fetches what `read` converts."""
+
+    name = "card"
+    now = staticmethod(time.perf_counter)
+
+    def __init__(self, rig: Rig, period: float) -> None:
+        self._model, self._period = CARDS[rig.driver], period
+        self.encoders, self.checking = Encoders(rig), False
+        self.move_zero = self.encoders.move_zero
+        self._current, self._raw, self._flags = doubles(0.0), int32s(0, 0), bits(0, 0, 0)
+        self._overflows = 0
+        self._enabled = self._stale_flags = False
+        self._task = None
+        self._sdk = load_sdk()
+        self._card = open_card(self._sdk, self._model.card_type, rig.card)
+        self._outputs = Outputs(self._sdk, self._card)
+        try:
+            self._outputs.cut()
+            self._outputs.show(YELLOW)
+            self._start_sampling(len(PLANTS[rig.plant].joints) if self._model.virtual else 2)
+            self.encoders.take_zero(self._sample, period)
+            self.start()
+        except BaseException:
+            self.close()
+            raise
+
+    @property
+    def swing(self) -> float:
+        return self.encoders.swing
+
+    def mark(self) -> None:
+        """At rest: shift both counts at random, so that the next program can tell if the card has been reset."""
+        before = self._sample()
+        shifts = [
+            2 * COUNTS_PER_TURN + 2 * MARK + secrets.randbelow(COUNTS_PER_TURN - 4 * MARK) for _ in before
+        ]
+        shifts[1] -= before[1] % COUNTS_PER_TURN
+        with suppress(AttributeError):
+            shifted = int32s(*(raw % 0x10000 + shift for raw, shift in zip(self._raw, shifts, strict=True)))
+            attempt(self._sdk, self._card.set_encoder_counts, channels(0, 1), 2, shifted)
+        self._sample()  # it may date from before the shift
+        for joint, (now, then, shift) in enumerate(zip(self._sample(), before, shifts, strict=True)):
+            self.encoders.zero[joint] += shift * (abs(now - then - shift) < MARK)
+
+    def enable(self) -> bool:
+        self._outputs.checking = self.checking
+        self._outputs.enable(watchdog=not self._model.virtual)
+        self._enabled = True
+        return self._outputs.watchdog_running
+
+    def start(self) -> None:
+        self._sample()  # it may date from before the amplifier was on
+        self._overflows = call(self._sdk, self._card.task_get_buffer_overflows, self._task)
+        self._woke_at = self.now()
+
+    def wait(self) -> tuple[int, float]:
+        """The card does not stamp its samples, so lateness is how much longer than due the wait was."""
+        self._sample()
+        woke_at = self.now()
+        overflows = call(self._sdk, self._card.task_get_buffer_overflows, self._task)
+        periods, self._overflows = 1 + overflows - self._overflows, overflows
+        lateness, self._woke_at = woke_at - self._woke_at - periods * self._period, woke_at
+        return periods, max(lateness, 0.0)
+
+    def read(self, periods: int) -> Reading:
+        current = self.encoders.motor_sign * self._current[0]
+        return Reading(self.encoders.angles, current, periods * self._period, self._status())
+
+    def write(self, u: float) -> None:
+        self._stale_flags = self._outputs.watchdog_has_expired(ask=False)  # this write powers it again
+        self._outputs.write(self.encoders.motor_sign * u)
+
+    def disable(self) -> None:
+        self._enabled = False
+        self._outputs.cut()
+        with suppress(DeviceError):
+            self._outputs.show(YELLOW if self.checking else RED)
+
+    def close(self) -> None:
+        """Each step is tried, whatever became of the one before."""
+        if self._card is None:
+            return
+        with suppress(DeviceError):
+            self.disable()
+        if self._task is not None:
+            for end in (self._card.task_stop, self._card.task_delete):
+                with suppress(DeviceError):
+                    call(self._sdk, end, self._task)
+        with suppress(DeviceError):
+            call(self._sdk, self._card.close)
+        self._card = None
+
+    def _status(self) -> Status:
+        """The card's flags mean nothing while its amplifier is off, as after the watchdog has expired."""
+        raised = self._enabled and not self._stale_flags and any(self._flags)
+        if self._enabled and self._outputs.watchdog_has_expired(ask=raised):
+            return Status.WATCHDOG_EXPIRED
+        if not raised:
+            return Status.OK
+        meanings = (Status.AMPLIFIER_FAULT, Status.STALL_WARNING, Status.STALL)
+        return Status(sum(meaning for meaning, flag in zip(meanings, self._flags, strict=True) if flag))
+
+    def _start_sampling(self, joints: int) -> None:
+        sdk, card = self._sdk, self._card
+        if self._model.options:
+            call(sdk, card.set_card_specific_options, self._model.options, sdk.MAX_STRING_LENGTH)
+        inputs = (channels(0), 1, channels(*range(joints)), joints, channels(0, 1, 2), 3, None, 0)
+        # Reads are first in, first out: only a buffer of one, overwritten, always gives the newest sample.
+        self._task = call(sdk, card.task_create_reader, 1, *inputs)
+        modes = sdk.enumerations.BufferOverflowMode
+        mode = modes.SYNCHRONIZED if self._model.virtual else modes.OVERWRITE_ON_OVERFLOW
+        call(sdk, card.task_set_buffer_overflow_mode, self._task, mode)
+        call(sdk, card.task_start, self._task, sdk.Clock.HARDWARE_CLOCK_0, 1 / self._period, sdk.HIL.INFINITE)
+
+    def _sample(self) -> list[int]:
+        if (
+            call(self._sdk, self._card.task_read, self._task, 1, self._current, self._raw, self._flags, None)
+            < 1
+        ):
+            raise DeviceError("the Qube stopped sampling. Check its power and USB cable")
+        return self.encoders.update(self._raw)

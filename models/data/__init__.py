@@ -1,0 +1,1 @@
+"""Data sets: episodes of angles and inputs."""

@@ -1,0 +1,196 @@
+"""The one data set for all learners: episodes of angles and inputs at a fixed period."""
+
+import itertools
+import math
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
+from functools import cached_property
+
+import numpy as np
+from numpy.typing import NDArray
+
+from qube_rt.models.data import smoothing
+from qube_rt.rt_core.errors import InputError, number
+from qube_rt.rt_core.io.store import About, Storable, Stored
+from qube_rt.rt_core.io.tables import Table
+from qube_rt.rt_core.log.run import Run
+from qube_rt.rt_core.plant import PLANTS, Array
+from qube_rt.rt_core.safety.causes import RIG_FAULTS, Cause
+from qube_rt.rt_core.safety.machine import Mode
+
+Rows = NDArray[np.int64]
+
+KIND = "data set"
+MIN_EPISODE_ROWS = 10
+MAX_ROWS = 50_000_000
+BLOCK_TIME = 10.0  # s: the longest piece that a split deals out
+DOUBTED_TIME = 0.5  # s before a fault is named, in which it may have begun
+
+
+@dataclass(frozen=True)
+class Dataset(Storable):
+    """Episodes lie end to end: episode i is rows `bounds[i]` up to `bounds[i + 1]`.
+
+    `angles` are unwrapped, and `u[k]` acts from row k until row k + 1. `notes` tell of repairs.
+    `rigs` are those on which any of it was logged, as rig files.
+    """
+
+    plant: str
+    period: float
+    angles: Array
+    u: Array
+    bounds: Rows
+    sources: tuple[str, ...] = ()
+    notes: tuple[str, ...] = ()
+    rigs: tuple[str, ...] = ()
+
+    def __len__(self) -> int:
+        return len(self.u)
+
+    def __repr__(self) -> str:
+        return (
+            f"<Dataset: {self.plant}, {len(self):,} rows at {self.period * 1e3:g} ms "
+            f"({len(self) * self.period:.1f} s), episodes: {len(self.episodes)}>"
+        )
+
+    @property
+    def episodes(self) -> list[slice]:
+        return [slice(int(start), int(end)) for start, end in itertools.pairwise(self.bounds)]
+
+    @cached_property
+    def x(self) -> Array:
+        """States with smoothed rates. α is unwrapped."""
+        rates = [smoothing.rates(self.angles[episode], self.period) for episode in self.episodes]
+        return np.hstack([self.angles, np.concatenate([self.angles[:0], *rates])])
+
+    def starts(self, before: int, after: int, stride: int = 1) -> Rows:
+        """Rows that have this many rows of their own episode on each side."""
+        ranges = (
+            np.arange(episode.start + before, episode.stop - after, stride) for episode in self.episodes
+        )
+        return np.concatenate([np.zeros(0, np.int64), *ranges])
+
+    def take(self, pieces: Sequence[slice]) -> "Dataset":
+        """Each piece becomes an episode."""
+        rows = np.concatenate(
+            [np.zeros(0, np.int64), *(np.arange(piece.start, piece.stop) for piece in pieces)]
+        )
+        bounds = np.cumsum([0, *(piece.stop - piece.start for piece in pieces)])
+        return replace(self, angles=self.angles[rows], u=self.u[rows], bounds=bounds)
+
+    def split(self, share: float = 0.15, seed: int = 0) -> tuple["Dataset", "Dataset"]:
+        """The rest, and about `share` held out. Whole episodes or blocks are dealt, so no window spans both."""
+        number("the held-out share", share, 0.01, 0.9)
+        longest = max(MIN_EPISODE_ROWS, min(round(BLOCK_TIME / self.period), round(share * len(self))))
+        blocks = []
+        for episode in self.episodes:
+            count = math.ceil((episode.stop - episode.start) / longest)
+            edges = np.linspace(episode.start, episode.stop, count + 1).round().astype(int).tolist()
+            blocks += list(map(slice, edges, edges[1:]))
+        order = np.random.default_rng(seed).permutation(len(blocks))
+        held = set(order[: max(1, round(share * len(blocks)))].tolist())
+        rest, out = (
+            [block for i, block in enumerate(blocks) if (i in held) == side] for side in (False, True)
+        )
+        return self.take(rest), self.take(out)
+
+    def require(self, seconds: float, purpose: str, driven: bool = True) -> None:
+        """Refuse data that cannot teach anything."""
+        if len(self) * self.period < seconds:
+            raise InputError(
+                f"{purpose} needs at least {seconds:g} s of data, not {len(self) * self.period:.1f} s"
+            )
+        if max(np.ptp(self.angles[episode], axis=0).max() for episode in self.episodes) < 0.02:
+            raise InputError(
+                f"{purpose} needs motion, and the rig stands still in this data. Try `qube collect`"
+            )
+        if driven and not self.input_varies:
+            raise InputError(
+                f"{purpose} needs an input that varies, and here the input never changes. Try `qube collect`"
+            )
+
+    @property
+    def input_varies(self) -> bool:
+        """In earnest: the braking at the end of a run does not count."""
+        return bool(np.mean(np.abs(self.u - np.median(self.u)) > 0.05) > 0.05)
+
+    def as_table(self) -> Table:
+        """For the importer, which can then resample it."""
+        episode = np.repeat(np.arange(len(self.episodes)), np.diff(self.bounds))
+        values = np.column_stack([np.arange(len(self)) * self.period, self.u, episode, self.angles])
+        return Table(", ".join(self.sources), ["t", "u", "episode", *PLANTS[self.plant].joints], values)
+
+    def stored(self) -> Stored:
+        origin = {"sources": self.sources, "notes": self.notes, "rigs": self.rigs}
+        about = About(KIND, self.plant, self.period, origin)
+        return Stored(about, {"angles": self.angles, "u": self.u, "bounds": self.bounds})
+
+    @classmethod
+    def from_stored(cls, stored: Stored, name: str) -> "Dataset":
+        about = stored.about
+        if about.kind != KIND:
+            raise InputError(f"{name} holds a {about.kind}, not data")
+        angles, u, bounds = (stored.arrays.get(key, np.zeros(0)) for key in ("angles", "u", "bounds"))
+        shaped = u.ndim == bounds.ndim == 1 and angles.shape == (len(u), len(PLANTS[about.plant].joints))
+        if not (
+            shaped and len(bounds) > 1 and [bounds[0], bounds[-1]] == [0, len(u)] and min(np.diff(bounds)) > 0
+        ):
+            raise InputError(f"{name} is damaged: its arrays do not fit together")
+        rigs = tuple(map(str, about.origin.get("rigs", ())))
+        return cls(about.plant, about.period, angles, u, bounds, (name,), rigs=rigs)
+
+    @classmethod
+    def from_run(cls, run: Run, name: str = "the run") -> "Dataset":
+        """Only what a real rig gives: encoder angles and applied voltages, braking included."""
+        ticks, period = run.all_ticks, run.header.period
+        t = ticks["t"]
+        good = ticks["mode"] != Mode.OFF
+        notes = [f"{name}: {run.summary.detail}"] if run.summary.cause is Cause.CUT_OFF else []
+        for event in run.events:
+            if event.cause in RIG_FAULTS or event.cause is Cause.LATE:
+                sound_from = event.t + 2 * period if event.cause is Cause.LATE else math.inf
+                good &= (t < event.t - DOUBTED_TIME) | (t > sound_from)
+                notes.append(f"{name}: left out the {DOUBTED_TIME:g} s before it stopped ({event.cause})")
+        angles = np.column_stack([ticks[f"{joint}_raw"] for joint in run.plant.joints])
+        bounds, rigs = np.array([0, len(t)]), (run.header.rig,) if run.header.rig else ()
+        whole = cls(run.plant.name, period, angles, ticks["u"], bounds, (name,), tuple(notes), rigs)
+        return whole.take(unbroken(good, np.diff(t) > 1.5 * period))
+
+
+def unbroken(good: NDArray[np.bool_], breaks: NDArray[np.bool_]) -> list[slice]:
+    """The stretches of good rows that are long enough to use. `breaks[k]` parts row k from row k + 1."""
+    edges = [0, *(np.flatnonzero(breaks | (good[1:] != good[:-1])) + 1).tolist(), len(good)]
+    return [slice(a, b) for a, b in itertools.pairwise(edges) if b - a >= MIN_EPISODE_ROWS and good[a]]
+
+
+def combine(parts: Sequence[Dataset]) -> Dataset:
+    first = parts[0]
+    for part in parts:
+        names = f"{', '.join(first.sources)} and {', '.join(part.sources)}"
+        if part.plant != first.plant:
+            raise InputError(f"{names} are of different plants: {first.plant} and {part.plant}")
+        if not math.isclose(part.period, first.period, rel_tol=1e-6):
+            periods = f"{first.period * 1e3:g} and {part.period * 1e3:g} ms"
+            raise InputError(
+                f"{names} have different periods, {periods}. `qube import --resample` converts them"
+            )
+    if sum(map(len, parts)) > MAX_ROWS:
+        raise InputError(f"the data is over the limit of {MAX_ROWS:,} rows")
+    if len(parts) == 1:
+        return first
+    return Dataset(
+        first.plant,
+        first.period,
+        np.concatenate([part.angles for part in parts]),
+        np.concatenate([part.u for part in parts]),
+        np.cumsum(np.concatenate([[0], *(np.diff(part.bounds) for part in parts)])),
+        tuple(source for part in parts for source in part.sources),
+        tuple(note for part in parts for note in part.notes),
+        tuple(dict.fromkeys(rig for part in parts for rig in part.rigs)),
+    )
+
+
+def around(rows: Rows, first: int, last: int) -> Rows:
+    """For indexing: each row's neighbours from `first` to `last`, in either direction."""
+    direction = 1 if last >= first else -1
+    return rows[:, None] + np.arange(first, last + direction, direction)

@@ -1,0 +1,1 @@
+"""From other programs' recordings to a data set. Start at recording.py."""

@@ -1,0 +1,109 @@
+"""Which column of a recording is which signal."""
+
+import itertools
+from collections.abc import Iterator, Mapping, Sequence
+from typing import TypeAlias
+
+import numpy as np
+
+from qube_rt.rt_core.errors import InputError, unknown
+from qube_rt.rt_core.io.headings import ANGLE_UNIT_HEADINGS, TIME_HEADINGS, bare_name
+from qube_rt.rt_core.io.tables import Table
+
+ColumnSpec: TypeAlias = str | Sequence[str] | Mapping[str, str | int]
+Roles: TypeAlias = dict[str, tuple[Table, int]]  # each role's table and column
+
+MAX_FALLING = 0.1  # share of the rows, as when stamps come out of order
+WAVEFORM_TIME = "waveform time"  # the column made from the time base of a TDMS channel
+# Each role's usual headings, best first. Case, spacing and a unit in brackets do not matter.
+HEADINGS = {
+    "t": (*TIME_HEADINGS, WAVEFORM_TIME),
+    "u": ("u", "V", "Vm", "volts", "voltage", "motor_voltage", "torque", "mV"),
+    "theta": ("theta", "θ", "arm", "arm_angle"),
+    "alpha": ("alpha", "α", "pendulum", "pendulum_angle"),
+    "q": ("q", "angle", "position", *ANGLE_UNIT_HEADINGS),
+    **{
+        f"{part}_{joint}": (f"{part}_{joint}",)
+        for joint in ("theta", "alpha", "q")
+        for part in ("sin", "cos")
+    },
+    "episode": ("episode", "trial", "run"),
+}
+# Rates are always worked out from the angles, by the one smoother.
+IGNORED = {"", "skip", "thetadot", "alphadot", "qdot"}
+_ROLES = {bare_name(heading): role for role, headings in HEADINGS.items() for heading in headings}
+
+
+def assign(tables: Sequence[Table], spec: ColumnSpec | None) -> Roles:
+    """`spec` lists the roles in order, or pairs some with a heading or number."""
+    places = [(table, index) for table in tables for index in range(len(table.names))]
+    pairs, by_position = _parse(spec)
+    roles: Roles = {}
+    for name, column in pairs:
+        if bare_name(name) in IGNORED:
+            continue
+        if (role := _ROLES.get(bare_name(name))) is None:
+            raise unknown("signal in --columns:", name, [*HEADINGS, "theta_dot", "alpha_dot", "q_dot", "_"])
+        if role in roles:
+            raise InputError(f"--columns names {role} twice")
+        if column.isdecimal() and len(column) < 10:
+            place = places[int(column) - 1] if 0 < int(column) <= len(places) else None
+        else:
+            place = _find(tables, [column])
+        if place is None:
+            raise InputError(f"there is no column {column!r} for {role}. {listing(tables)}")
+        roles[role] = place
+    for role, headings in () if by_position else HEADINGS.items():
+        place = None if role in roles else _find(tables, headings)
+        if place and not any(place[0] is table and place[1] == index for table, index in roles.values()):
+            roles[role] = place
+    return roles
+
+
+def reorderings(tables: Sequence[Table], roles: Roles) -> Iterator[tuple[str, str]]:
+    """Each other way to deal the same columns: as a value of --columns, and in words."""
+    places = [(id(table), index) for table in tables for index in range(len(table.names))]
+    numbers = {role: places.index((id(table), index)) + 1 for role, (table, index) in roles.items()}
+    plain = [role for role in ("t", "u", "theta", "alpha", "q") if role in roles]
+    deals = [dict(zip(plain, order, strict=True)) for order in itertools.permutations(plain)][1:]
+    if "sin_theta" in roles or "sin_alpha" in roles:
+        deals = [{"theta": "alpha", "alpha": "theta"}]
+    # Only a column that rises can be the time.
+    steps = {role: np.diff(roles[role][0].values[:, roles[role][1]]) for role in plain}
+    falling = [role for role in plain if np.mean(steps[role] < 0) > MAX_FALLING]
+    for deal in (deal for deal in deals if all(deal.get(role) != "t" for role in falling)):
+        moved = {}
+        for role, number in numbers.items():
+            part, mark, signal = role.rpartition("_")
+            moved[part + mark + deal.get(signal, signal)] = number
+        names = [role for role in deal if deal[role] != role]
+        fault = "swapped" if len(names) == 2 else "in another order"
+        spec = ",".join(f"{role}={moved[role]}" for role in HEADINGS if role in moved)
+        yield spec, f"the columns of {', '.join(names[:-1])} and {names[-1]} seem to be {fault}"
+
+
+def listing(tables: Sequence[Table]) -> str:
+    names = [name for table in tables for name in table.names]
+    left_out = "".join(f"; {remark}" for table in tables for remark in table.left_out)
+    if not any(names):
+        return f"It has {len(names)} columns and no header"
+    return (
+        f"Its columns are {', '.join(f'{i}: {name[:30]}' for i, name in enumerate(names[:30], 1))}{left_out}"
+    )
+
+
+def _parse(spec: ColumnSpec | None) -> tuple[list[tuple[str, str]], bool]:
+    if spec is None or isinstance(spec, Mapping):
+        return [(name, str(column)) for name, column in (spec or {}).items()], False
+    entries = [entry.strip() for entry in (spec.split(",") if isinstance(spec, str) else spec)]
+    paired = [entry.partition("=") for entry in entries if "=" in entry]
+    if paired and len(paired) < len(entries):
+        raise InputError("--columns is either a list, as in u,theta,alpha, or pairs, as in u=2,alpha=pend")
+    if paired:
+        return [(name, column.strip()) for name, _, column in paired], False
+    return [(name, str(position)) for position, name in enumerate(entries, 1)], True
+
+
+def _find(tables: Sequence[Table], headings: Sequence[str]) -> tuple[Table, int] | None:
+    found = ((table, table.find(heading)) for heading in headings for table in tables)
+    return next(((table, index) for table, index in found if index is not None), None)

@@ -1,0 +1,243 @@
+"""Checking a recording against the physics, to catch wrong units, signs, zeros, delays and columns.
+
+Every likely way of reading it is judged by its misfit. Options are advised only if the recording fits well with
+them, and fits about as well in no way that contradicts them.
+"""
+
+import itertools
+import math
+from collections.abc import Iterator, Sequence
+from contextlib import suppress
+from dataclasses import dataclass, field, replace
+
+import numpy as np
+
+from qube_rt.models.data.dataset import Dataset
+from qube_rt.models.data.importing.columns import reorderings
+from qube_rt.models.data.importing.episodes import GAP, SLOW_ROW, USUAL_PERIOD, to_dataset
+from qube_rt.models.data.importing.misfit import USUAL_GRAVITY, WINDOW, MotorEquation, pendulum_misfit
+from qube_rt.models.data.importing.recording import (
+    ANGLE_UNITS,
+    ImportOptions,
+    Recording,
+    identify,
+    read_recording,
+)
+from qube_rt.rt_core.errors import InputError
+from qube_rt.rt_core.io.tables import Table
+
+SAMPLE_ROWS = 12_000
+GOOD, HOPELESS = 0.2, 0.4  # misfits
+CLEARLY_WORSE, MARGIN = 1.6, 0.0005  # a misfit is clearly worse than another beyond this factor and this sum
+ABOUT_AS_GOOD = 1.25
+LEAST_SHARE = 0.25  # of the rows: a few of them can be fitted in any unit and order
+DELAYS = [0.01 * count for count in range(-7, 13)]  # s
+# A delay that is the rig's own latency, and stays in the data: in rows, but within these seconds.
+LATENCY_ROWS, LATENCY_RANGE = 0.75, (0.0075, 0.025)
+WAY_OUT = "If you are sure of it as it is, pass --no-check"
+
+
+@dataclass(frozen=True)
+class _Reading:
+    """One way to read a recording. `changes` are its differences from the given one, as (what, value)."""
+
+    changes: frozenset[tuple[str, str]]
+    options: ImportOptions
+    misfits: tuple[float | None, float | None]  # of the pendulum's equation and the motor's
+    data: Dataset = field(repr=False)
+
+    @property
+    def known(self) -> list[float]:
+        return [misfit for misfit in self.misfits if misfit is not None]
+
+    @property
+    def convincing(self) -> bool:
+        """So that no other order of the columns need be tried. In a free swing, either angle may pass for α."""
+        if not self.known:
+            return not self.changes
+        return self.misfits[1] is not None and max(self.known) < GOOD / 4
+
+    def rivals(self, best: "_Reading") -> bool:
+        pairs = zip(self.misfits, best.misfits, strict=True)
+        return bool(self.known) and all(
+            (own or 0) <= CLEARLY_WORSE * (least or 0) + MARGIN for own, least in pairs
+        )
+
+
+def check_physics(tables: Sequence[Table], options: ImportOptions) -> None:
+    """Raise InputError if the recording contradicts the physics. It names the options that mend it, if it can."""
+    name, plant, roles = identify(tables, options)
+    sample, unskipped = _liveliest(tables, options), replace(options, skip=0.0)
+    readings = list(_readings(sample, unskipped, frozenset()))
+    if not any(reading.convincing for reading in readings):
+        for columns, description in reorderings(tables, roles):
+            other = replace(unskipped, columns=columns)
+            readings += _readings(sample, other, frozenset({("columns", description)}))
+    given = next((reading for reading in readings if not reading.changes), None)
+    if given and max(given.known, default=1) < GOOD / 2:  # then none may win by leaving rows out as blocked
+        readings = [reading for reading in readings if len(reading.data) > 0.95 * len(given.data)]
+    best = min((each for each in readings if each.known), key=lambda each: sum(each.known), default=None)
+    rivals = [reading for reading in readings if best and reading.rivals(best)]
+    good = best is not None and max(best.known) < GOOD
+    if good and (advice := _agreed(rivals)) and advice.changes:
+        mended = replace(advice.options, skip=options.skip)
+        to_dataset(read_recording(tables, mended), mended)  # no advice for a file that is lost anyway
+        faults, flags = zip(*_differences(unskipped, advice), strict=True)
+        raise InputError(f"{name}: {', and '.join(faults)}. Use {' '.join(flags)}. {WAY_OUT}")
+    to_dataset(read_recording(tables, options), options)  # which names any fault that is not in the physics
+    if given and plant == "furuta":
+        _check_time_base(name, given)
+    if (
+        given
+        and max(given.known, default=0) < HOPELESS
+        and (any(each is given for each in rivals) or not (given.known or good))
+    ):
+        return
+    raise InputError(
+        f"{name} does not move like a {plant} as it is read, and the motion does not single out the cause. "
+        f"Compare its columns, units, signs and time between rows with the program that wrote it. {WAY_OUT}"
+    )
+
+
+def _agreed(rivals: list[_Reading]) -> _Reading | None:
+    """The changes that all of them need, if those are enough."""
+    return next((each for each in rivals if all(each.changes <= other.changes for other in rivals)), None)
+
+
+def _check_time_base(name: str, given: _Reading) -> None:
+    """Gravity's pull goes with the square of the time base."""
+    misfit, gravity = pendulum_misfit(given.data, (0.01, 100.0)) or (1.0, 1.0)
+    usual = USUAL_GRAVITY[0] < gravity < USUAL_GRAVITY[1]
+    if not usual and misfit < GOOD / 2 and (given.misfits[0] or 0) > CLEARLY_WORSE * misfit + MARGIN:
+        raise InputError(
+            f"{name}: the pendulum swings too {'fast' if gravity > 1 else 'slowly'} for its time base. If it is the "
+            f"standard pendulum, its rows are about {gravity**0.5:.2g} times as far apart as they are read. {WAY_OUT}"
+        )
+
+
+def _liveliest(tables: Sequence[Table], options: ImportOptions) -> list[Table]:
+    """The stretch in which the angles change most, or the start if they cannot be read."""
+    try:
+        recording = read_recording(tables, options)
+    except InputError:
+        return [replace(table, values=table.values[:SAMPLE_ROWS]) for table in tables]
+    first = int(np.argmax(recording.elapsed >= options.skip))
+    motion = np.cumsum(
+        np.nan_to_num(np.abs(np.diff(recording.angles[first:], n=2, axis=0))).clip(0, 1).sum(1)
+    )
+    if len(motion) > SAMPLE_ROWS:
+        first += int(np.argmax(motion[SAMPLE_ROWS:] - motion[:-SAMPLE_ROWS]))
+    return [replace(table, values=table.values[first : first + SAMPLE_ROWS]) for table in tables]
+
+
+def _readings(
+    tables: Sequence[Table], options: ImportOptions, changes: frozenset[tuple[str, str]]
+) -> Iterator[_Reading]:
+    """In each unit that gives other angles, and in which the recording holds together."""
+    seen: list[Recording] = []
+    for unit in (options.angles, *ANGLE_UNITS):
+        mended = replace(options, angles=unit)
+        try:
+            recording = read_recording(tables, mended)
+            if any(np.array_equal(recording.angles, other.angles, equal_nan=True) for other in seen):
+                continue
+            seen.append(recording)
+            data = _evidence(recording, mended)
+        except InputError:
+            continue
+        own = changes | ({("angles", str(unit))} if unit != options.angles else set())
+        if ("angles", "counts") in own and not _whole_counts(recording):
+            continue
+        if own and len(data) * data.period < LEAST_SHARE * len(recording.t) * recording.sample_time:
+            continue
+        for reading in _poses(_Reading(own, mended, (None, None), data)):
+            yield from _drives(reading, recording.sample_time)
+
+
+def _evidence(recording: Recording, options: ImportOptions) -> Dataset:
+    """At one period for all files. Lost rows are spanned only if too little is left between them."""
+    usual, width = replace(options, resample=USUAL_PERIOD), round(WINDOW[recording.plant] / USUAL_PERIOD)
+    with suppress(InputError):
+        data = to_dataset(recording, usual)
+        if len(data.starts(1, width)) > len(data) / 4:
+            return data
+    return to_dataset(recording, usual, bridged=max(SLOW_ROW, GAP * (options.resample or 0)))
+
+
+def _whole_counts(recording: Recording) -> bool:
+    counts = np.diff(recording.angles, axis=0) / ANGLE_UNITS["counts"]
+    return bool(np.mean(np.abs(counts - np.round(counts)) > 0.01) < 0.01)
+
+
+def _poses(reading: _Reading) -> Iterator[_Reading]:
+    """With each zero and sign of α."""
+    if reading.data.plant != "furuta":
+        yield reading
+        return
+    for turned, mirrored in itertools.product((False, True), repeat=2):
+        changes, options = set(reading.changes), reading.options
+        if turned:
+            changes.add(("alpha_zero", ""))
+            options = replace(options, alpha_zero="up" if options.alpha_zero == "down" else "down")
+        if mirrored:
+            changes.add(("negate", "alpha"))
+            options = _negating(options, "alpha", "furuta")
+        data = replace(
+            reading.data, angles=reading.data.angles * [1, -1 if mirrored else 1] + [0, math.pi * turned]
+        )
+        misfit, _ = pendulum_misfit(data) or (None, None)
+        if not changes or (misfit is not None and misfit < HOPELESS):
+            yield _Reading(frozenset(changes), options, (misfit, None), data)
+
+
+def _drives(reading: _Reading, step: float) -> Iterator[_Reading]:
+    """With each sign of the input: as it is timed, and with the delay that fits best if that is no mere latency."""
+    motor = MotorEquation(reading.data, DELAYS[-1])
+    longest = float(np.clip(LATENCY_ROWS * step, *LATENCY_RANGE))
+    negated = replace(
+        reading,
+        changes=reading.changes | {("negate", "u")},
+        options=_negating(reading.options, "u", reading.data.plant),
+    )
+    for sign, signed in ((1, reading), (-1, negated)):
+        if not motor.informative:
+            yield signed
+            continue
+        # The link is too slow to show a delay of a few rows.
+        misfit, delay = motor.best_delay(sign, [0.0] if reading.data.plant == "link" else DELAYS)
+        delayed = replace(signed, misfits=(signed.misfits[0], misfit))
+        # In doubt, advise too little: a fit takes the rest as latency, which cannot be negative.
+        if delay > longest and motor.misfit(sign, delay - longest / 3) < ABOUT_AS_GOOD * misfit:
+            delay -= longest / 3
+        if -longest / 2 < delay <= longest:
+            yield delayed
+            continue
+        yield replace(signed, misfits=(signed.misfits[0], motor.misfit(sign, longest / 3)))
+        if DELAYS[0] < delay < DELAYS[-2]:
+            rows: float = math.floor((delay + longest / 3) / step)  # what is left is the latency
+            rows = rows if delay - rows * step <= longest else round(delay / step, 1)
+            options = replace(signed.options, delay=signed.options.delay + rows)
+            yield replace(delayed, changes=signed.changes | {("delay", "")}, options=options)
+
+
+def _negating(options: ImportOptions, signal: str, plant: str) -> ImportOptions:
+    """Negating u and all the angles changes nothing, so the shorter of two lists will do."""
+    negate = set(options.negate) ^ {signal}
+    others = negate ^ ({"u", "theta", "alpha"} if plant == "furuta" else {"u", "q"})
+    return replace(options, negate=sorted(min(negate, others, key=len)))
+
+
+def _differences(given: ImportOptions, reading: _Reading) -> Iterator[tuple[str, str]]:
+    """Each fault, and the option that mends it."""
+    best, changes = reading.options, dict(reading.changes)
+    if "columns" in changes:
+        yield changes["columns"], f"--columns {best.columns}"
+    if "angles" in changes:
+        yield f"the angles seem to be in {best.angles}", f"--angles {best.angles}"
+    if "alpha_zero" in changes:
+        yield f"α seems to be 0 with the pendulum {best.alpha_zero}", f"--alpha-zero {best.alpha_zero}"
+    if "negate" in changes:
+        yield "a sign is mirrored", f"--negate {','.join(best.negate)}" if best.negate else "no --negate"
+    if "delay" in changes:
+        when = "later" if best.delay > given.delay else "earlier"
+        yield f"the voltage acts {when} than its row says", f"--delay {best.delay:g}"

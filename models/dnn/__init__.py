@@ -1,0 +1,1 @@
+"""The neural network model and its training."""

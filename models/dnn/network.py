@@ -1,0 +1,129 @@
+"""The neural network model. It runs on numpy; its arithmetic is written so that torch can train it too."""
+
+import math
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+
+from qube_rt.models.physics.model import PhysicsModel
+from qube_rt.models.physics.parameters import rig_from_text
+from qube_rt.models.prediction import LearnedModel
+from qube_rt.rt_core.errors import InputError
+from qube_rt.rt_core.io.rig_file import rig_toml
+from qube_rt.rt_core.io.store import About, Stored, check_fits
+from qube_rt.rt_core.plant import PLANTS, Array
+from qube_rt.rt_core.rig import Rig
+
+KIND = "dnn"
+# The encoder cable creeps: it pulls the arm towards where it lately was. So the pendulum's network
+# also sees how far the arm is from its own recent averages, over these times in s.
+CREEP_TIMES = (0.2, 0.7)
+SIGN_RATE, SIGN_VOLTS = 0.2, 0.1  # over which the signs of the arm's rate and of the inputs turn
+
+Tensor = Any  # a numpy array or a torch tensor; `xp` is its module
+
+
+def perceptron(layers: Sequence[Tensor], z: Tensor) -> Tensor:
+    """ReLU layers and then a linear one. `layers` alternate between weights and biases."""
+    for index in range(0, len(layers), 2):
+        z = (z.clip(min=0) if index else z) @ layers[index] + layers[index + 1]
+    return z
+
+
+def features(xp: Any, x: Tensor, inputs: Tensor, joints: int) -> Tensor:
+    """Sines and cosines, since a wrapped angle jumps; the other states; the inputs; and friction's signs."""
+    angles = x[..., :joints]
+    signs = xp.tanh(
+        xp.concatenate([x[..., joints : joints + 1] / SIGN_RATE, inputs[..., :2] / SIGN_VOLTS], -1)
+    )
+    return xp.concatenate([xp.sin(angles), xp.cos(angles), x[..., joints:], inputs, signs], -1)
+
+
+def creep_decay(plant: str, period: float) -> Array:
+    return np.array([math.exp(-period / time) for time in CREEP_TIMES if plant == "furuta"])
+
+
+def advance(
+    xp: Any,
+    x: Tensor,
+    output: Tensor,
+    decay: Tensor,
+    period: float,
+    physics: Callable[[Tensor, Tensor], Tensor] | None,
+) -> Tensor:
+    """The next state. The `output` is the rates' increments or, on top of `physics`, torques that it lacks."""
+    joints = output.shape[-1]
+    if physics:
+        moved = physics(x[..., : 2 * joints], output)
+    else:
+        rates = x[..., joints : 2 * joints]
+        moved = xp.concatenate([x[..., :joints] + period * (rates + output / 2), rates + output], -1)
+    creep = (x[..., 2 * joints :] + moved[..., :1] - x[..., :1]) * decay
+    return xp.concatenate([moved, creep], -1)
+
+
+@dataclass(frozen=True)
+class Training:
+    """How a network came about. Errors are each joint's RMSE in rad, `horizon` ticks ahead on held-out data."""
+
+    settings: dict[str, Any]
+    sources: list[str]
+    rows: int
+    horizon: int = 0
+    held_out: dict[str, float] | None = None
+
+
+class NetworkModel(LearnedModel):
+    """`layers[i][member]`, with the scaling folded in. An ensemble predicts its members' mean."""
+
+    def __init__(
+        self, rig: Rig, period: float, layers: Sequence[Tensor], residual: bool, training: Training
+    ) -> None:
+        self.rig, self.plant, self.period = rig, rig.plant, period
+        self.layers = [np.ascontiguousarray(layer, dtype=np.float32) for layer in layers]
+        self.residual, self.training = residual, training
+        self._decay = creep_decay(rig.plant, period)
+        self.hidden = len(self._decay)
+        self._joints = len(PLANTS[rig.plant].joints)
+        self._physics = PhysicsModel(rig)
+
+    @property
+    def members(self) -> int:
+        return len(self.layers[0])
+
+    def memory(self, period: float) -> int:
+        check_fits("the network", (self.plant, self.period), self.plant, period)
+        return self._physics.memory(period)
+
+    def step(self, x: Array, inputs: Array, period: float) -> Array:
+        seen = features(np, x, inputs, self._joints).astype(np.float32)
+        output = perceptron(self.layers, seen).sum(axis=0, dtype=np.float64) / self.members
+
+        def physics(state: Array, torques: Array) -> Array:
+            return self._physics.step(state, inputs, period, torques)
+
+        return np.asarray(advance(np, x, output, self._decay, period, physics if self.residual else None))
+
+    def stored(self) -> Stored:
+        details = {"rig": rig_toml(self.rig), "residual": self.residual}
+        about = About(KIND, self.plant, self.period, vars(self.training), details)
+        return Stored(about, {f"layer{i}": layer for i, layer in enumerate(self.layers)})
+
+    @classmethod
+    def from_stored(cls, stored: Stored, name: str) -> "NetworkModel":
+        about = stored.about
+        try:
+            layers = [stored.arrays[f"layer{index}"] for index in range(len(stored.arrays))]
+            if {layer.ndim for layer in layers} != {3} or len({len(layer) for layer in layers}) != 1:
+                raise ValueError("its layers do not make an ensemble")
+            rig = rig_from_text(about.details["rig"], name)
+            model = cls(rig, about.period, layers, about.details["residual"], Training(**about.origin))
+            rest = np.array([[*PLANTS[about.plant].rest, *[0.0] * model.hidden]])
+            moved = model.step(rest, np.zeros((1, model.memory(about.period))), about.period)
+            if moved.shape != rest.shape or not math.isfinite(moved.sum()):
+                raise ValueError("its layers do not fit its plant")
+        except (KeyError, IndexError, TypeError, ValueError) as error:
+            raise InputError(f"{name} is damaged: {error}") from None
+        return model

@@ -1,0 +1,184 @@
+"""Training the network on rollouts. The only module in `models` that needs torch."""
+
+import itertools
+import math
+from collections.abc import Callable, Sequence
+from dataclasses import asdict, dataclass
+from typing import Any
+
+import numpy as np
+import torch
+from scipy.signal import lfilter
+
+from qube_rt.models.data import smoothing
+from qube_rt.models.data.dataset import Dataset, around
+from qube_rt.models.dnn.network import NetworkModel, Training, advance, creep_decay, features, perceptron
+from qube_rt.models.physics.model import PhysicsModel, dynamics
+from qube_rt.models.physics.parameters import pack
+from qube_rt.rt_core.errors import InputError
+from qube_rt.rt_core.plant import Array
+from qube_rt.rt_core.rig import Rig
+
+
+@dataclass(frozen=True)
+class Stage:
+    seconds: float  # the length of each rollout
+    batch: int
+    steps: int
+    rate: float
+
+
+STAGES = (Stage(0.02, 512, 3000, 3e-3), Stage(0.08, 256, 1000, 1.5e-3), Stage(0.4, 64, 300, 4e-4))
+RESIDUAL_STAGES = (Stage(0.2, 128, 300, 2e-3), Stage(0.8, 64, 250, 1e-3))
+RESIDUAL_ACCELERATION = 3.0  # rad/s²: the size of what the equations leave out
+LOST = 0.5  # rad: a rollout that is this far off, as an upright one soon is, has no more to teach
+NUDGE = 1e-5
+WEIGHT_DECAY = 0.01
+COUNT_ERROR, RATE_ERROR = 0.001, 0.25  # rad and rad/s: what a rollout inherits from its start
+
+
+def train_network(
+    data: Dataset,
+    rig: Rig,
+    hidden: Sequence[int],
+    members: int,
+    residual: bool,
+    effort: float,
+    seed: int,
+    progress: Callable[[float], None],
+) -> NetworkModel:
+    generator = np.random.default_rng(seed)
+    learner = _Learner(data, rig, hidden, members, residual, generator)
+    stages = RESIDUAL_STAGES if residual else STAGES
+    total, done = sum(stage.steps * stage.seconds for stage in stages), 0.0
+    for stage in stages:
+        ticks = max(2, round(stage.seconds / max(data.period, 0.005)))
+        starts = data.starts(max(learner.memory, smoothing.margin(data.period)), ticks)
+        if len(starts) < stage.batch and stage is stages[0]:
+            raise InputError(f"training needs episodes of over {2 * stage.seconds + 0.1:g} s")
+        steps = math.ceil(effort * stage.steps) if len(starts) else 0
+        optimiser = torch.optim.AdamW(
+            learner.layers, stage.rate, (0.9, 0.99), weight_decay=WEIGHT_DECAY, fused=True
+        )
+        for step in range(steps):
+            share = (step + 1) / steps
+            optimiser.param_groups[0]["lr"] = stage.rate * min(20 * share, 1.02 - share)
+            optimiser.zero_grad()
+            learner.loss(
+                starts[generator.integers(len(starts), size=members * stage.batch)], ticks
+            ).backward()
+            torch.nn.utils.clip_grad_norm_(learner.layers, 1.0)
+            optimiser.step()
+            progress((done + share * stage.steps * stage.seconds) / total)
+        done += stage.steps * stage.seconds
+    settings = {"hidden": list(hidden), "effort": effort, "seed": seed, "stages": list(map(asdict, stages))}
+    layers = [layer.detach().numpy() for layer in learner.scaled_layers()]
+    return NetworkModel(rig, data.period, layers, residual, Training(settings, list(data.sources), len(data)))
+
+
+def recorded_states(data: Dataset) -> Array:
+    """The data's states, with the creep that the network keeps."""
+    columns = [data.x]
+    for decay in creep_decay(data.plant, data.period):
+        moves = (np.diff(data.angles[rows, 0], prepend=data.angles[rows.start, 0]) for rows in data.episodes)
+        columns.append(np.concatenate([lfilter([decay], [1, -decay], move) for move in moves])[:, None])
+    return np.hstack(columns)
+
+
+class _Learner:
+    def __init__(
+        self,
+        data: Dataset,
+        rig: Rig,
+        hidden: Sequence[int],
+        members: int,
+        residual: bool,
+        generator: np.random.Generator,
+    ) -> None:
+        self._data, self._members, self._joints = data, members, data.angles.shape[1]
+        self._physics = PhysicsModel(rig) if residual else None
+        self.memory = PhysicsModel(rig).memory(data.period)
+        self._states = recorded_states(data)
+        self._decay = _tensor(creep_decay(data.plant, data.period))
+        rows = generator.choice(data.starts(self.memory, 1), 20_000)
+        seen = features(np, self._states[rows], data.u[around(rows, 0, 1 - self.memory)], self._joints)
+        self._centre, spread = _tensor(seen.mean(axis=0))[None], seen.std(axis=0) + 1e-6
+        spread[: 2 * self._joints] = 0.7  # an angle that hardly varies must not be blown up
+        self._gain = _tensor(1 / spread)[:, None]
+        if data.plant == "disk":
+            self._gain[:2] = 0.0  # where a disk points has no effect
+        self._output_scale = _tensor(_torque_scale(rig) if residual else self._increment_scale(rows))
+        self.layers = []
+        sizes = [seen.shape[1], *hidden, self._joints]
+        for index, (fan_in, fan_out) in enumerate(itertools.pairwise(sizes)):
+            reach = 0.0 if index == len(hidden) else fan_in**-0.5
+            for shape in ((members, fan_in, fan_out), (members, 1, fan_out)):
+                self.layers.append(_tensor(generator.uniform(-reach, reach, shape)).requires_grad_())
+
+    def _increment_scale(self, rows: Any) -> Array:
+        x = self._data.x[:, self._joints :]
+        return np.asarray((x[rows + 1] - x[rows]).std(axis=0) + 1e-6)
+
+    def scaled_layers(self) -> list[torch.Tensor]:
+        """The layers that take plain features and give SI units."""
+        weights, bias, *middle, last_weights, last_bias = self.layers
+        weights, scale = weights * self._gain, self._output_scale
+        return [weights, bias - self._centre @ weights, *middle, last_weights * scale, last_bias * scale]
+
+    def loss(self, starts: Any, ticks: int) -> torch.Tensor:
+        data, joints, shape = self._data, self._joints, (self._members, -1)
+        # Whole turns are taken out, since single precision is too coarse for a disk that has spun far.
+        turns = math.tau * np.round(data.angles[starts] / math.tau)
+        start = self._states[starts]
+        start[:, :joints] -= turns
+        x = _tensor(start).unflatten(0, shape)
+        truth = _tensor(data.angles[around(starts, 1, ticks)] - turns[:, None]).unflatten(0, shape)
+        timeline = data.u[around(starts, ticks - 1, 1 - self.memory)]
+        newest_first = _tensor(timeline).unflatten(0, shape)
+        layers, path = self.scaled_layers(), []
+        for tick in range(ticks):
+            acting = slice(ticks - 1 - tick, ticks - 1 - tick + self.memory)
+            output = perceptron(layers, features(torch, x, newest_first[..., acting], joints))
+            x = advance(torch, x, output, self._decay, data.period, self._physics_under(timeline[:, acting]))
+            path.append(x)
+        errors = torch.stack(path, 2)[..., :joints] - truth
+        with torch.no_grad():
+            on_course = (errors.abs().amax(-1, keepdim=True) < LOST).cumprod(2)
+            ahead = data.period * torch.arange(1, ticks + 1)[:, None]
+            expected = COUNT_ERROR + RATE_ERROR * ahead
+        sizes = torch.nn.functional.huber_loss(errors / expected, torch.zeros_like(errors), reduction="none")
+        return torch.mean(sizes * on_course).mul(self._members)
+
+    def _physics_under(self, inputs: Array) -> Callable[[torch.Tensor, torch.Tensor], torch.Tensor] | None:
+        """The compiled equations for torch: their value, plus their slope times a change that is zero."""
+        if not (physics := self._physics):
+            return None
+
+        def step(x: torch.Tensor, torques: torch.Tensor) -> torch.Tensor:
+            both, n = torch.cat([x, torques], -1), x.shape[-1]
+            sizes = np.r_[np.ones(n), self._output_scale.numpy()] * NUDGE
+            point = both.detach().numpy().reshape(-1, 1, len(sizes))
+            probes = (point + np.vstack([0 * sizes, np.diag(sizes)])).reshape(-1, len(sizes))
+            moved = physics.step(
+                probes[:, :n], inputs.repeat(len(sizes) + 1, 0), self._data.period, probes[:, n:]
+            )
+            moved = moved.reshape(*x.shape[:2], -1, n)
+            slope = _tensor((moved[:, :, 1:] - moved[:, :, :1]) / sizes[:, None])
+            return _tensor(moved[:, :, 0]) + ((both - both.detach())[..., None] * slope).sum(-2)
+
+        return step
+
+
+def _torque_scale(rig: Rig) -> Array:
+    """For each joint, the torque that gives it a typical residual acceleration."""
+    kind, p = pack(rig.plant, rig.parameters | {"coulomb": 0.0})
+    unit = [
+        dynamics.accelerations(kind, p, 0.0, 0.0, 0.0, 0.0, 0.0, *push) for push in ((1.0, 0.0), (0.0, 1.0))
+    ]
+    still = dynamics.accelerations(kind, p, 0.0, 0.0, 0.0, 0.0, 0.0, 0.0, 0.0)
+    gains = np.diag(np.subtract(unit, still))
+    return np.asarray(RESIDUAL_ACCELERATION / gains[gains > 0])
+
+
+def _tensor(array: Array) -> torch.Tensor:
+    return torch.from_numpy(np.ascontiguousarray(array, dtype=np.float32))

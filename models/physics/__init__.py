@@ -1,0 +1,1 @@
+"""A plant's equations: integrating, linearising and fitting them."""

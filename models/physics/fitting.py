@@ -1,0 +1,346 @@
+"""Fitting a rig's parameters to data, by how well they predict windows of it.
+
+No rate is measured. For any trial parameters, each window starts from the state that best explains
+its first 0.2 s, and the error in the angles counts over the whole window.
+"""
+
+import math
+from collections.abc import Collection, Iterator
+from copy import deepcopy
+from dataclasses import dataclass, field
+
+import numpy as np
+from msgspec.structs import replace
+
+from qube_rt.models.data import smoothing
+from qube_rt.models.data.dataset import Dataset, Rows, around
+from qube_rt.models.data.importing.contact import arm_held
+from qube_rt.models.physics.jackknife import dependence, standard_errors
+from qube_rt.models.physics.model import dynamics, simulate
+from qube_rt.models.physics.parameters import NAMES, POSITIVE, check_parameters, pack
+from qube_rt.rt_core.errors import InputError, unknown
+from qube_rt.rt_core.io.files import PathLike, as_path, check_writable
+from qube_rt.rt_core.io.rig_file import rig_toml, write_rig_file
+from qube_rt.rt_core.plant import PLANTS, Array
+from qube_rt.rt_core.rig import Rig, Simulation
+
+MIN_TIME = 2.0  # s
+SHORT = 0.2  # s
+MAX_GROWTH = 1.0  # s. A long window in which errors grow more, as near upright, is cut into short ones
+# Each stage's window length, and how much data it takes, in s. More is thinned out evenly.
+# Short windows converge from afar; long ones then weigh friction and the cable.
+STAGES = ((SHORT, 40.0), (1.0, 240.0))
+MAX_LATENCY = 0.03
+ROUNDS, EVALUATIONS, SETTLED = 8, 12, 0.03
+ROUGH, FINE = 0.05, 0.001  # the least gain, as a share of the cost, for which the solver goes on
+SAME_ERROR = 0.01  # as a share
+JOINT_WEIGHTS = (1.0, 2.5)  # the pendulum is the easier to predict, and would otherwise count for little
+# The equations give the same motion for many values of these, so something has to be taken as known.
+ALWAYS_HELD = {"furuta": ("km", "mp", "l"), "disk": ("km", "Rm"), "link": ("l",)}
+MOTOR = ("Rm", "dead_band", "latency")
+PENDULUM = ("Jp", "bp", "alpha_offset")
+# What counts as a large change in a parameter that may be zero. The others are fitted on a log scale.
+SCALES = {
+    "dead_band": 0.2,
+    "coulomb": 5e-4,
+    "br": 3e-4,
+    "bp": 5e-5,
+    "b": 1e-4,
+    "ks": 2e-3,
+    "theta0": 1.0,
+    "M": 1.0,
+    "D": 2.0,
+    "latency": 0.01,
+    "alpha_offset": 0.02,
+}
+SIGNED = ("theta0", "alpha_offset")
+# How far off a starting value may be: as a share if it is positive, and otherwise in scales.
+DOUBT_SHARE, DOUBT_SCALES = 0.3, 0.6
+LEAST_KNOCK = 0.001  # rad: errors within an encoder's count never count less
+LOCKED = 1e6  # times the arm's inertia, while it is held
+
+
+@dataclass(frozen=True)
+class PhysicsFit:
+    """`errors` are standard errors of what was fitted. `held` says why each of the others was not."""
+
+    rig: Rig
+    errors: dict[str, float]
+    held: dict[str, str]
+    residual: dict[str, float]  # RMS over the windows, in rad
+    motion: dict[str, float]  # likewise, of each angle about its window's mean
+    data: Dataset = field(repr=False)
+
+    @property
+    def values(self) -> dict[str, float]:
+        return {**self.rig.parameters, "latency": self.rig.latency}
+
+    def save(self, path: PathLike, *, overwrite: bool = False) -> None:
+        check_writable(as_path(path), overwrite)
+        remarks = {name: f"± {error:.2g}" for name, error in self.errors.items()}
+        remarks |= {name: f"held: {reason}" for name, reason in self.held.items()}
+        lines = [f"# Fitted by `qube fit physics` to {len(self.data) * self.data.period:.0f} s of data."]
+        for line in rig_toml(self.rig, portable=True).splitlines():
+            remark = remarks.get(line.partition(" = ")[0])
+            lines.append(f"{line:<24}# {remark}" if remark else line)
+        write_rig_file(as_path(path), "\n".join(lines))
+
+
+@dataclass
+class _Windows:
+    """Windows of one length. `correction` turns early errors into a better start `x`."""
+
+    rows: Rows
+    x: Array
+    earlier: Array
+    u: Array
+    angles: Array
+    early: int
+    arm_held: bool
+
+    def __post_init__(self) -> None:
+        self.correction = np.zeros((*self.x.shape, self.angles[0, : self.early + 1].size))
+
+
+class _Problem:
+    """Parameters are a vector z, in units of their scales, that is zero at the starting rig."""
+
+    def __init__(self, data: Dataset, start: Rig) -> None:
+        self.data, self._arm_held = data, arm_held(data)
+        self._start = {**start.parameters, "latency": min(start.latency, MAX_LATENCY)}
+        self._start |= {"alpha_offset": 0.0} if data.plant == "furuta" else {}
+        self.names = list(self._start)
+        self.z = np.zeros(len(self.names))
+        bounds = [self._bounds(name) for name in self.names]
+        self.doubt = np.array([DOUBT_SHARE if name in POSITIVE else DOUBT_SCALES for name in self.names])
+        self.low, self.high = np.array(bounds).T
+
+    def _bounds(self, name: str) -> tuple[float, float]:
+        if name in POSITIVE:
+            return -5.0, 5.0
+        low = -3 * SCALES[name] if name in SIGNED else 0.0
+        high = MAX_LATENCY if name == "latency" else 3 * SCALES[name] if name in SIGNED else math.inf
+        return (low - self._start[name]) / SCALES[name], (high - self._start[name]) / SCALES[name]
+
+    def values(self, z: Array) -> dict[str, float]:
+        return {
+            name: start * math.exp(step) if name in POSITIVE else start + step * SCALES[name]
+            for (name, start), step in zip(self._start.items(), z.tolist(), strict=True)
+        }
+
+    def cut(self, seconds: float, most: float) -> list[_Windows]:
+        data, period = self.data, self.data.period
+        memory = dynamics.input_memory(MAX_LATENCY + 1e-6, period) - 1
+        before = max(memory, smoothing.margin(period))
+        length, short = (max(4, round(time / period)) for time in (seconds, SHORT))
+        starts = data.starts(before, length, length)
+        if len(starts) * length < len(data) / 2:  # episodes too short for such windows
+            length, starts = short, data.starts(before, short, short)
+        starts = starts[
+            np.linspace(0, len(starts), min(len(starts), round(most / length / period)), False, dtype=int)
+        ]
+
+        def windows(chosen: Rows, ticks: int) -> Iterator[_Windows]:
+            for held in np.unique(self._arm_held[chosen]).tolist():
+                rows = chosen[self._arm_held[chosen] == held]
+                earlier, u = data.u[around(rows, -1, -memory)], data.u[around(rows, 0, ticks - 1)]
+                angles = data.angles[around(rows, 0, ticks)]
+                self.settle(group := _Windows(rows, data.x[rows], earlier, u, angles, short, held))
+                yield group
+
+        if length == short:
+            return list(windows(starts, short))
+        groups: list[_Windows] = []
+        for group in windows(starts, length):
+            touchy = self._growth(group) > MAX_GROWTH
+            pieces = (group.rows[touchy, None] + np.arange(0, length - short + 1, short)).ravel()
+            groups += [*windows(group.rows[~touchy], length), *windows(pieces, short)]
+        return groups
+
+    def _growth(self, windows: _Windows) -> Array:
+        """The most that an error in a starting rate moves an angle, in rad per rad/s."""
+        x, ticks, h = windows.x, windows.u.shape[1], 0.02
+        nudges = h * np.eye(x.shape[1])[x.shape[1] // 2 :]
+        plain, *nudged = (self._simulate(self.z, x + nudge, windows, ticks) for nudge in (0, *nudges))
+        return np.asarray(np.abs(np.array(nudged) - plain).max(axis=(0, 2, 3)) / h)
+
+    def errors(self, z: Array, windows: _Windows) -> Array:
+        """[window, row, joint]"""
+        return self._simulate(z, self._best_start(z, windows), windows, windows.u.shape[1])
+
+    def settle(self, windows: _Windows) -> None:
+        """Gauss-Newton on the starts alone."""
+        for _ in range(2):
+            x, h = windows.x, 1e-5
+            tries = [
+                self._simulate(self.z, x + e, windows, windows.early) for e in (0, *h * np.eye(x.shape[1]))
+            ]
+            slopes = np.stack([(errors - tries[0]).reshape(len(x), -1) / h for errors in tries[1:]], axis=1)
+            # The ridge holds a rate that nothing shows, as when friction grips the arm.
+            gram = slopes @ slopes.swapaxes(1, 2)
+            ridge = (1e-5 + 1e-12 * gram.max(axis=(1, 2), keepdims=True)) * np.eye(x.shape[1])
+            windows.correction[:] = np.linalg.solve(gram + ridge, slopes)
+            windows.x = self._best_start(self.z, windows)
+
+    def _best_start(self, z: Array, windows: _Windows) -> Array:
+        early = self._simulate(z, windows.x, windows, windows.early).reshape(len(windows.x), -1, 1)
+        return np.asarray(windows.x - (windows.correction @ early)[..., 0])
+
+    def _simulate(self, z: Array, x: Array, windows: _Windows, ticks: int) -> Array:
+        values, joints = self.values(z), x.shape[1] // 2
+        if windows.arm_held:
+            values["Jr"] *= LOCKED
+        kind, p = pack(self.data.plant, values)
+        latency = max(values["latency"], 0.0)
+        states = simulate(kind, p, latency, x, windows.earlier, windows.u[:, :ticks], self.data.period)
+        angles = np.concatenate([x[:, None, :joints], states[..., :joints]], axis=1)
+        angles[..., 1:] += values.get("alpha_offset", 0.0)
+        return np.asarray(np.nan_to_num(angles - windows.angles[:, : ticks + 1], nan=10.0).clip(-10, 10))
+
+
+def _misses(problem: _Problem, groups: list[_Windows], z: Array) -> Array:
+    weighted = (problem.errors(z, group) * JOINT_WEIGHTS[: group.angles.shape[2]] for group in groups)
+    return np.concatenate([errors.ravel() for errors in weighted])
+
+
+def _knock(misses: Array) -> float:
+    """An error beyond this counts less."""
+    return max(LEAST_KNOCK, float(np.quantile(np.abs(misses), 0.95)))
+
+
+def _descend(problem: _Problem, groups: list[_Windows], free: list[int], tolerance: float) -> None:
+    """Improve `problem.z`."""
+    from scipy.optimize import least_squares
+
+    def misses(moved: Array) -> Array:
+        z = problem.z.copy()
+        z[free] = moved - 1
+        return _misses(problem, groups, z)
+
+    def snapshot() -> tuple[float, Array, list[_Windows]]:
+        return float(np.abs(_misses(problem, groups, problem.z)).mean()), problem.z.copy(), deepcopy(groups)
+
+    # The solver sizes its first step by the starting point, so that is moved away from zero.
+    low, high = problem.low[free] + 1, problem.high[free] + 1
+    rounds = [snapshot()]
+    for _ in range(ROUNDS):  # the starts' corrections hold only near the parameters that they were made for
+        begin = np.clip(problem.z[free] + 1, low + 1e-3, high - 1e-3)
+        found = least_squares(
+            misses,
+            begin,
+            bounds=(low, high),
+            loss="soft_l1",
+            f_scale=_knock(misses(begin)),
+            ftol=tolerance,
+            gtol=None,
+            max_nfev=EVALUATIONS,
+        )
+        problem.z[free] = found.x - 1
+        for group in groups:
+            problem.settle(group)
+        rounds.append(snapshot())
+        if np.abs(found.x - begin).max() < SETTLED:
+            break
+    # Where friction grips and lets go, as in balancing, a round can lose ground.
+    least = min(error for error, _, _ in rounds)
+    _, problem.z, groups[:] = [each for each in rounds if each[0] <= (1 + SAME_ERROR) * least][-1]
+
+
+def _products(problem: _Problem, groups: list[_Windows]) -> Array:
+    """For each window in order of time, the products of its errors and their slopes by every parameter."""
+    misses, h = _misses(problem, groups, problem.z), 1e-6
+    slopes = [(_misses(problem, groups, problem.z + e) - misses) / h for e in h * np.eye(len(problem.z))]
+    softening = (1 + (misses / _knock(misses)) ** 2) ** 0.25  # as the solver's loss weighs them
+    both = np.column_stack([misses * softening, np.transpose(slopes) / softening[:, None] ** 3])
+    edges = np.cumsum([window.size for group in groups for window in group.angles])[:-1]
+    products = np.array([window.T @ window for window in np.split(both, edges)])
+    return np.asarray(products[np.argsort(np.concatenate([group.rows for group in groups]))])
+
+
+def fit_physics(data: Dataset, start: Rig, hold: Collection[str] = ()) -> PhysicsFit:
+    data.require(MIN_TIME, "fitting the physics", driven=False)
+    problem = _Problem(data, start)
+    for name in set(hold) - {*NAMES[data.plant], "latency"}:
+        raise unknown("parameter to hold", name, [*NAMES[data.plant], "latency"])
+    known = dict.fromkeys(ALWAYS_HELD[data.plant], "it sets the scale") | dict.fromkeys(hold, "as asked")
+    held = dict(known)
+    # With no voltage, the motor only adds to the arm's damping.
+    if data.plant == "furuta" and not data.input_varies and abs(np.median(data.u)) < SCALES["dead_band"]:
+        held = dict.fromkeys(MOTOR, "the input never changes") | held
+    if arm_held(data).all():
+        held = {name: "the arm is held" for name in problem.names if name not in PENDULUM} | held
+    if not problem.cut(*STAGES[0]):
+        raise InputError(f"fitting the physics needs episodes of over {2 * SHORT:g} s")
+    free = [index for index, name in enumerate(problem.names) if name not in held]
+    if not free:
+        raise InputError("nothing is left to fit: all is held")
+    while True:
+        for stage in STAGES:
+            groups = problem.cut(*stage)
+            _descend(problem, groups, free, ROUGH)
+        _descend(problem, groups, free, FINE)
+        products = _products(problem, groups)
+        unseen = _unseen(problem, products, free)
+        held |= {problem.names[index]: "the data does not show it" for index in unseen}
+        problem.z[unseen], free = 0.0, [index for index in free if index not in unseen]
+        if not free:
+            return _result(problem, start, groups, {}, held)
+        if not unseen:
+            break
+    guessed = [problem.names.index(name) for name in held if name not in known]
+    inherited = np.linalg.norm(dependence(products, free, guessed) * problem.doubt[guessed], axis=1)
+    errors = np.hypot(standard_errors(products, free), inherited)
+    return _result(problem, start, groups, dict(zip(free, errors.tolist(), strict=True)), held)
+
+
+def _unseen(problem: _Problem, products: Array, free: list[int]) -> list[int]:
+    """Parameters that the data tells less about than their starting values do, and does not contradict.
+
+    The worst goes first, since the others may show without it.
+    """
+    left = list(free)
+    while left:
+        vagueness = standard_errors(products, left) / np.clip(np.abs(problem.z) / 2, problem.doubt, 1)[left]
+        if vagueness.max() < 1:
+            break
+        del left[vagueness.argmax()]
+    return [index for index in free if index not in left]
+
+
+def _result(
+    problem: _Problem, start: Rig, groups: list[_Windows], errors: dict[int, float], held: dict[str, str]
+) -> PhysicsFit:
+    values = {
+        name: float(f"{value:.7g}") if abs(value) > 1e-4 * SCALES.get(name, 0.0) else 0.0
+        for name, value in problem.values(problem.z).items()
+    }
+    scaled = {problem.names[index]: error for index, error in errors.items()}
+    scaled.pop("alpha_offset", None)  # each run finds its own zero
+    held.pop("alpha_offset", None)
+    parameters = {name: values[name] for name in start.parameters}
+    try:
+        check_parameters(start.plant, parameters)
+    except InputError as error:
+        raise InputError(
+            f"no real {start.plant} fits this data ({error}). Check its units and signs"
+        ) from None
+    joints = PLANTS[start.plant].joints
+    swings = [group.angles - group.angles.mean(axis=1, keepdims=True) for group in groups]
+
+    def rms(parts: list[Array]) -> dict[str, float]:
+        rows = np.concatenate([part.reshape(-1, len(joints)) for part in parts])
+        return dict(zip(joints, np.sqrt(np.mean(rows**2, axis=0)).tolist(), strict=True))
+
+    return PhysicsFit(
+        replace(
+            start, driver="sim", parameters=parameters, latency=values["latency"], simulation=Simulation()
+        ),
+        {
+            name: error * (values[name] if name in POSITIVE else SCALES[name])
+            for name, error in scaled.items()
+        },
+        held,
+        rms([problem.errors(problem.z, group) for group in groups]),
+        rms(swings),
+        problem.data,
+    )

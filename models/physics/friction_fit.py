@@ -1,0 +1,39 @@
+"""Learning dead band and dry friction from data. No smooth model holds such steps, so they are taken out first."""
+
+from dataclasses import replace
+
+import numpy as np
+
+from qube_rt.models.data.dataset import Dataset
+from qube_rt.models.koopman.rig_model import episodes_of, usual_koopman
+from qube_rt.models.physics.friction import FADE_RATE, FADE_VOLTS, Friction
+
+NEAR = 0.35  # rad from upright, or else from hanging, within which a pendulum is linear enough
+MIN_ROWS, REFINEMENTS = 300, 4
+MAX_VOLTS = 0.6
+
+
+def without_friction(data: Dataset) -> tuple[Dataset, Friction]:
+    """The data with the input that the joint felt, and what was taken off it."""
+    if data.plant == "link":  # it is driven by a torque, with no amplifier
+        return data, Friction()
+    rate = data.x[:, data.angles.shape[1]]
+    motion = (rate + np.roll(rate, -1)) / 2  # over the period that follows each row
+    friction = Friction()
+    for _ in range(REFINEMENTS):  # the dead band's size also sets its shape
+        width = max(friction.dead_band, FADE_VOLTS)
+        signs = [(data.u / width).clip(-1, 1), (motion / FADE_RATE).clip(-1, 1)]
+        friction = _regress(replace(data, u=np.column_stack([data.u, *signs])))
+    return replace(data, u=friction.felt(data.u, motion)), friction
+
+
+def _regress(data: Dataset) -> Friction:
+    """The two signs are further inputs of a linear model, and their effects are compared with the input's own."""
+    for centre in (0.0, np.pi):
+        x, u = episodes_of(data, centre, NEAR)
+        if sum(len(episode) - 10 for episode in x) > MIN_ROWS:
+            linear = usual_koopman(data.plant, "linear", data.period, harmonics=0).fit(x, u)
+            row, layout = linear.weights[linear.layout.states // 2], linear.layout
+            effects = row[linear.size :] + row[layout.states : layout.span].reshape(-1, 3).sum(axis=0)
+            return Friction(*np.clip(np.nan_to_num(-effects[1:] / effects[0]), 0.0, MAX_VOLTS).tolist())
+    return Friction()

@@ -1,0 +1,49 @@
+"""A rig's equations as a model."""
+
+import math
+
+import numpy as np
+
+from qube_rt.models.physics.model import dynamics
+from qube_rt.models.physics.parameters import pack_truth
+from qube_rt.models.prediction import StateModel
+from qube_rt.rt_core.plant import Array
+from qube_rt.rt_core.rig import Rig
+
+
+class PhysicsModel(StateModel):
+    """It has no hard stops: a recording's zero says too little about where they are."""
+
+    reentrant = True
+
+    def __init__(self, rig: Rig) -> None:
+        self.rig, self.plant, self.period = rig, rig.plant, None
+        self._kind, self._p = pack_truth(rig)
+
+    def memory(self, period: float) -> int:
+        return dynamics.input_memory(self.rig.true_latency, period)
+
+    def step(self, x: Array, inputs: Array, period: float, torques: Array | None = None) -> Array:
+        """`torques[row, joint]` act from outside."""
+        earlier, u = inputs[:, 1:], inputs[:, :1]
+        return simulate(self._kind, self._p, self.rig.true_latency, x, earlier, u, period, torques)[:, 0]
+
+
+def simulate(
+    kind: int,
+    p: Array,
+    latency: float,
+    x: Array,
+    earlier: Array,
+    u: Array,
+    period: float,
+    torques: Array | None = None,
+) -> Array:
+    """One rig from many starts `x`, after the `earlier` inputs, newest first. Returns [start, tick, state]."""
+    blank = np.zeros((len(x), 1))
+    given = x, np.hstack([earlier, blank]), u, blank if torques is None else torques
+    x, inputs, u, pushes = (np.array(array, dtype=np.float64, order="C") for array in given)
+    parameters = np.tile(p, (len(x), 1))
+    return dynamics.rollout(kind, parameters, x, inputs, u, blank[:, 0] + latency, period, math.inf, pushes)[
+        0
+    ]

@@ -1,0 +1,72 @@
+"""Applying a command between two ticks, in a live run and in its replay alike."""
+
+from typing import Any
+
+import msgspec
+
+from qube_rt.rt_core.bus.commands import (
+    Command,
+    PushRig,
+    SetParameters,
+    SetReference,
+    Switch,
+    describe_command,
+)
+from qube_rt.rt_core.bus.panel import Panel
+from qube_rt.rt_core.connection import Connection
+from qube_rt.rt_core.control.reference import check_reach, shape_from
+from qube_rt.rt_core.errors import InputError
+from qube_rt.rt_core.log.recorder import Event, Recorder
+from qube_rt.rt_core.loop import Loop
+from qube_rt.rt_core.safety.machine import Mode
+
+NUDGE = {"furuta": 0.003, "disk": 0.01, "link": 20.0}  # N m: a push that is plain to see
+
+
+class Steering:
+    def __init__(self, panel: Panel, loop: Loop, rig: Connection, recorder: Recorder) -> None:
+        self._panel, self._loop, self._recorder, self._setup = panel, loop, recorder, rig.setup
+        self._push = getattr(rig.driver, "push", None)
+
+    @property
+    def t(self) -> float:
+        """The time of the last tick, after which a command applies."""
+        return self._recorder.t
+
+    @property
+    def state(self) -> dict[str, Any]:
+        panel = self._panel
+        return {
+            "controller": panel.name,
+            "offered": list(panel.offered),
+            "parameters": panel.parameters,
+            "reference": self._loop.reference.record["spec"],
+            "missed": self._loop.missed,
+            "nudge": NUDGE[self._setup.plant.name] if self._push else None,
+        }
+
+    def apply(self, command: Command) -> dict[str, Any] | None:
+        """Raises InputError if it is refused. Returns a redesign, if one has to be done first."""
+        loop, t = self._loop, self.t
+        if loop.safety.mode is not Mode.CONTROL:
+            raise InputError("the run has stopped, or is resting")
+        match command:
+            case SetReference():
+                reference = shape_from(command.spec, t)
+                check_reach(reference, self._setup.limits.arm)
+                loop.reference = reference
+            case SetParameters():
+                if job := loop.between_ticks(self._panel.set, command):
+                    return job
+            case Switch():
+                loop.between_ticks(self._panel.switch, command.controller)
+            case PushRig():
+                if not self._push:
+                    raise InputError("only a simulated rig can be pushed")
+                if command.torque is None:
+                    command.torque = NUDGE[self._setup.plant.name]
+                self._push(command.torque, command.duration, command.on)
+        self._recorder.event(
+            Event(t, "command", None, describe_command(command), msgspec.to_builtins(command))
+        )
+        return None

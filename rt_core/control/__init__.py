@@ -1,0 +1,1 @@
+"""What surrounds a controller: its contract, its state estimate and its reference."""

@@ -1,0 +1,1 @@
+"""Files: safe writing, the stored formats, tables and users' code."""

@@ -1,0 +1,119 @@
+"""The TOML rig file: reading one, laying it over a built-in rig, and writing one."""
+
+import tomllib
+from collections.abc import Mapping
+from pathlib import Path
+from typing import Any
+
+import msgspec
+import tomli_w
+
+from qube_rt.rt_core.errors import InputError, number, unknown
+from qube_rt.rt_core.io.files import check_format, read_text, replacing
+from qube_rt.rt_core.rig import Rig
+
+FORMAT = 1
+MAX_BYTES = 1_000_000
+FIRST_LINE, LAST_LINE = "# qube-rt rig file: start", "# qube-rt rig file: end"
+
+
+def read_rig_file(path: Path) -> dict[str, Any]:
+    """The file's settings, with top-level names in lower case."""
+    text = read_text(path, MAX_BYTES)
+    _check_whole(text, path)
+    return parse_rig(text, str(path))
+
+
+def write_rig_file(path: Path, text: str) -> None:
+    """Write `text` between two marks, by which a file that has lost either end is refused."""
+    with replacing(path) as scratch:
+        scratch.write_text(f"{FIRST_LINE}\n{text.rstrip()}\n\n{LAST_LINE}\n", encoding="utf-8")
+
+
+def _check_whole(text: str, path: Path) -> None:
+    begins, ends = (mark in text.lower() for mark in (FIRST_LINE.lower(), LAST_LINE.lower()))
+    if begins != ends:
+        end, mark = ("end", LAST_LINE) if begins else ("start", FIRST_LINE)
+        raise InputError(
+            f"{path} is cut off at its {end}, so limits or signs may be missing. Copy or make it again. "
+            f"If you are sure that it is whole, put back the line: {mark}"
+        )
+
+
+def parse_rig(text: str, origin: str) -> dict[str, Any]:
+    try:
+        settings = tomllib.loads(text)
+    except ValueError as error:  # bad syntax, or an integer of thousands of digits
+        raise InputError(f"{origin} is not a TOML rig file: {error}") from None
+    except RecursionError:
+        raise InputError(f"{origin} is not a rig file: its values are nested too deeply") from None
+    settings = _respell(settings, ["format", *Rig.__struct_fields__], f"setting in {origin}")
+    check_format(origin, settings.pop("format", FORMAT), FORMAT)
+    if not settings:
+        raise InputError(f'{origin} is empty. A rig file starts with a line such as: driver = "sim:furuta"')
+    return settings
+
+
+def logged_rig(text: str) -> Rig:
+    """From the whole of `rig_toml`, as a log keeps it."""
+    return msgspec.convert(parse_rig(text, "the log's rig"), Rig)
+
+
+def amend(rig: Rig, settings: Mapping[str, Any]) -> Rig:
+    """`rig` with `settings`, shaped like a rig file, laid over it."""
+    merged = _overlay(msgspec.to_builtins(rig), settings, list(rig.parameters), "setting")
+    if isinstance(merged["card"], int):
+        merged["card"] = str(merged["card"])
+    try:
+        return msgspec.convert(msgspec.to_builtins(merged, enc_hook=_plain), Rig)  # numpy's scalars too
+    except (msgspec.ValidationError, TypeError, OverflowError) as error:
+        raise InputError(str(error).replace("`$.", "`")) from None
+    except RecursionError:
+        raise InputError("the rig's values are nested too deeply") from None
+
+
+def rig_toml(rig: Rig, portable: bool = False) -> str:
+    """The whole rig as a rig file. A portable one names no driver, so alone it moves no motor."""
+    settings = msgspec.to_builtins(rig)
+    simulation = settings.pop("simulation")
+    unsaid = {"reversed": (), "homing": True, "tests_off": ()} | ({"card": "0"} if portable else {})
+    settings = {name: value for name, value in settings.items() if (name, value) not in unsaid.items()}
+    if portable:
+        del settings["driver"]
+    elif rig.simulated:
+        settings["simulation"] = {name: value for name, value in simulation.items() if value is not None}
+    return tomli_w.dumps({"format": FORMAT, **settings})
+
+
+def _plain(value: Any) -> Any:
+    return value.item() if hasattr(value, "item") else float(value)
+
+
+def _overlay(
+    base: dict[str, Any], changes: Mapping[str, Any], parameters: list[str], what: str
+) -> dict[str, Any]:
+    merged = dict(base)
+    for name, value in _respell(changes, parameters if what == "parameter" else list(base), what).items():
+        if isinstance(base.get(name), dict) and isinstance(value, Mapping):
+            inner = "parameter" if name == "parameters" else f"setting in [{name}]"
+            merged[name] = _overlay(base[name], value, parameters, inner)
+        else:
+            merged[name] = number(f"the parameter {name}", value) if what == "parameter" else value
+    return merged
+
+
+def _respell(table: Mapping[str, Any], names: list[str], what: str) -> dict[str, Any]:
+    """`table` with its keys spelled as in `names`, whatever their case and underscores."""
+
+    def bare(name: str) -> str:
+        return "".join(filter(str.isalnum, name.lower()))
+
+    spelling = {bare(name): name for name in names}
+    respelled = {}
+    for key, value in table.items():
+        if bare(key) not in spelling:
+            raise unknown(what, key, names)
+        if spelling[bare(key)] in respelled:
+            raise InputError(f"the {what} {key!r} is given twice")
+        respelled[spelling[bare(key)]] = value
+    return respelled

@@ -1,0 +1,164 @@
+"""The format of data sets and trained files: an npz of arrays with JSON metadata, and never a pickle."""
+
+import json
+import math
+import zipfile
+from abc import ABC, abstractmethod
+from collections.abc import Sequence
+from contextlib import nullcontext, suppress
+from dataclasses import dataclass, field
+from importlib.metadata import version
+from pathlib import Path
+from typing import Any, BinaryIO
+
+import msgspec
+import numpy as np
+from numpy.lib import format as npy
+from numpy.typing import NDArray
+
+from qube_rt.rt_core.errors import InputError
+from qube_rt.rt_core.io.files import (
+    PathLike,
+    as_path,
+    check_format,
+    check_readable,
+    check_writable,
+    replacing,
+)
+from qube_rt.rt_core.plant import PLANTS
+
+FORMAT = 1
+MAX_BYTES = 4_000_000_000
+MAX_LENGTH = 50_000_000  # of an array, along any axis
+# A compressed file may unpack to this many bytes, or to this many times its size. Measurements give under 10.
+FREELY_UNPACKED, MAX_EXPANSION = 128_000_000, 30
+METADATA = "qube_rt"
+
+
+class About(msgspec.Struct, frozen=True):
+    """`origin` says how the file was made; `details` are the kind's own."""
+
+    kind: str
+    plant: str
+    period: float
+    origin: dict[str, Any] = msgspec.field(default_factory=dict)
+    details: dict[str, Any] = msgspec.field(default_factory=dict)
+
+
+@dataclass(frozen=True)
+class Stored:
+    about: About
+    arrays: dict[str, NDArray[Any]] = field(default_factory=dict)
+
+    def save(self, path: Path, overwrite: bool) -> None:
+        check_writable(path, overwrite)
+        with replacing(path) as scratch, scratch.open("wb") as file:
+            self.write(file)
+
+    def write(self, file: BinaryIO) -> None:
+        metadata = {"format": FORMAT, "version": version("qube-rt"), **msgspec.to_builtins(self.about)}
+        np.savez(file, **{METADATA: np.array(json.dumps(metadata))}, **self.arrays)  # type: ignore[arg-type]
+
+
+class Storable(ABC):
+    """A data set, a model or a trained controller."""
+
+    @abstractmethod
+    def stored(self) -> Stored: ...
+
+    def save(self, path: PathLike, *, overwrite: bool = False) -> None:
+        self.stored().save(as_path(path), overwrite)
+
+
+def is_stored(path: Path) -> bool:
+    """By content, whatever the name. A file that was cut short still counts, so that it is reported as such."""
+    if not path.is_file():
+        return False
+    with path.open("rb") as file:
+        start = file.read(64)
+    return start.startswith(b"PK") and f"{METADATA}.npy".encode() in start
+
+
+class SizeLimit:
+    """Adds up what a file declares, to refuse it before that is unpacked."""
+
+    def __init__(self, path: Path) -> None:
+        check_readable(path, MAX_BYTES)
+        self._path, self._total = path, 0
+        self._most = min(max(FREELY_UNPACKED, MAX_EXPANSION * path.stat().st_size), MAX_BYTES)
+
+    def add_array(self, shape: Sequence[int], item_size: int = 8) -> None:
+        """Each number counts as the 8 bytes that it is converted to."""
+        shape = [abs(int(length)) for length in shape]
+        if (rows := max(shape, default=0)) > MAX_LENGTH:
+            raise InputError(f"{self._path} declares {rows:,} rows, over the limit of {MAX_LENGTH:,}")
+        self.add_bytes(math.prod(shape) * max(item_size, 8))
+
+    def add_bytes(self, count: int) -> None:
+        self._total += count
+        if self._total > self._most:
+            raise InputError(
+                f"{self._path} unpacks to over {self._most / 1e6:,.0f} MB, the limit for a file of its size. "
+                "Save only the signals that are needed, or save it without compression"
+            )
+
+
+def _check_npz_size(path: Path, limit: SizeLimit) -> None:
+    with zipfile.ZipFile(path) as archive:
+        for entry in archive.infolist():
+            with archive.open(entry) as file:
+                if not file.peek(8).startswith(npy.MAGIC_PREFIX):  # type: ignore[attr-defined]
+                    limit.add_bytes(entry.file_size)
+                    continue
+                first_version = npy.read_magic(file) == (1, 0)
+                shape, _, dtype = (npy.read_array_header_1_0 if first_version else npy.read_array_header_2_0)(
+                    file
+                )
+                limit.add_array(shape, dtype.itemsize)
+
+
+def read_npz(path: Path, numbers_only: bool = False) -> dict[str, NDArray[Any]]:
+    limit = SizeLimit(path)
+    try:
+        _check_npz_size(path, limit)
+        with np.load(path, allow_pickle=False) as arrays:
+            found = {}
+            for name in arrays:
+                with (
+                    suppress(ValueError) if numbers_only else nullcontext()
+                ):  # a pickled object, such as a dict
+                    found[name] = arrays[name]
+            return found
+    except (PermissionError, InputError):
+        raise
+    except Exception as error:  # a flipped bit makes zipfile and numpy raise nearly anything
+        raise InputError(f"{path} is damaged, or is not an npz file of numbers: {error}") from None
+
+
+def load_stored(path: Path) -> Stored:
+    check_readable(path, MAX_BYTES)
+    if not is_stored(path):
+        raise InputError(f"{path} was not made by `qube import`, `qube fit` or `qube train`")
+    arrays = read_npz(path)
+    try:
+        metadata = msgspec.json.decode(str(arrays.pop(METADATA)), type=dict[str, Any])
+        check_format(path, metadata.get("format"), FORMAT)
+        about = msgspec.convert(metadata, About)
+    except (msgspec.DecodeError, RecursionError) as error:
+        raise InputError(f"{path} is damaged: {error}") from None
+    if about.plant not in PLANTS or not about.period > 0 or not all(map(_finite, arrays.values())):
+        raise InputError(f"{path} is damaged: its plant, period or numbers make no sense")
+    return Stored(about, arrays)
+
+
+def check_fits(name: str, made_for: tuple[str, float | None], plant: str, period: float) -> None:
+    """Refuse something that was made for another plant or period."""
+    own_plant, own_period = made_for
+    if own_plant != plant:
+        raise InputError(f"{name} was made for the {own_plant}, not the {plant}")
+    if own_period is not None and not math.isclose(own_period, period, rel_tol=1e-6):
+        raise InputError(f"{name} was made for a period of {own_period * 1e3:g} ms, not {period * 1e3:g} ms")
+
+
+def _finite(array: NDArray[Any]) -> bool:
+    return array.dtype.kind in "biuf" and bool(np.isfinite(array).all())

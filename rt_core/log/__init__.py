@@ -1,0 +1,1 @@
+"""Recording a run, and reading, summing up, replaying and plotting it."""

@@ -1,0 +1,152 @@
+"""Feeding a log's readings and commands through controllers again, in the one loop."""
+
+import math
+from collections import defaultdict
+from collections.abc import Sequence
+from dataclasses import dataclass, field
+from typing import TYPE_CHECKING
+
+import msgspec
+import numpy as np
+
+from qube_rt.rt_core.bus.commands import Command
+from qube_rt.rt_core.bus.panel import Panel
+from qube_rt.rt_core.bus.steering import Steering
+from qube_rt.rt_core.connection import Connection
+from qube_rt.rt_core.control.estimator import RateFilter
+from qube_rt.rt_core.control.reference import Reference
+from qube_rt.rt_core.errors import InputError
+from qube_rt.rt_core.io.user_code import describe
+from qube_rt.rt_core.log.recorder import Event, Recorder, tick_columns
+from qube_rt.rt_core.log.run import Run
+from qube_rt.rt_core.loop import Loop
+from qube_rt.rt_core.plant import Array
+from qube_rt.rt_core.protocols import Estimator, Reading, Setup, Status
+from qube_rt.rt_core.safety.machine import Mode
+
+if TYPE_CHECKING:
+    from matplotlib.figure import Figure
+
+
+@dataclass(frozen=True)
+class Replay:
+    """The voltages requested on each tick where a controller had authority, then and now.
+
+    `skipped` lists the logged commands that did not apply, and `error` is what the controller raised.
+    """
+
+    t: Array = field(repr=False)
+    logged: Array = field(repr=False)
+    replayed: Array = field(repr=False)
+    skipped: list[str]
+    error: str | None
+
+    @property
+    def differs(self) -> Array:
+        """The times at which they differ."""
+        return np.asarray(self.t[self._gap > 0])
+
+    @property
+    def stretches(self) -> list[tuple[float, float]]:
+        """The first and last time of each run of ticks that differ."""
+        edges = np.flatnonzero(np.diff(np.r_[False, self._gap > 0, False]))
+        return list(zip(self.t[edges[::2]].tolist(), self.t[edges[1::2] - 1].tolist(), strict=True))
+
+    @property
+    def same(self) -> bool:
+        return not len(self.differs)
+
+    @property
+    def largest(self) -> tuple[float, float]:
+        """The largest difference, and its time."""
+        worst = int(self._gap.argmax())
+        return float(self._gap[worst]), float(self.t[worst])
+
+    @property
+    def _gap(self) -> Array:
+        both_failed = ~np.isfinite(self.logged) & ~np.isfinite(self.replayed)
+        return np.where(
+            both_failed,
+            0.0,
+            np.nan_to_num(np.abs(self.replayed - self.logged), nan=math.inf, posinf=math.inf),
+        )
+
+    def plot(self) -> "Figure":
+        from qube_rt.rt_core.log.plots import plot_replay
+
+        return plot_replay(self)
+
+
+class _Tape:
+    """The log as a driver, a clock and an estimator. What is written goes nowhere, so nothing needs braking."""
+
+    name, allowed = "virtual", math.inf
+
+    def __init__(self, run: Run) -> None:
+        self._plant = run.plant
+        self.row: dict[str, float] = {}
+
+    def wait(self) -> tuple[int, float]:
+        return 1 + int(self.row["missed"]), 0.0
+
+    def read(self, periods: int) -> Reading:
+        row = self.row
+        angles = tuple(row[f"{joint}_raw"] for joint in self._plant.joints)
+        return Reading(angles, row["current"], row["dt"], Status(int(row["status"])))
+
+    def update(self, reading: Reading) -> Sequence[float]:
+        return [self.row[name] for name in self._plant.states]
+
+    def enable(self) -> bool:
+        return False
+
+    def _zero(self, *arguments: object) -> float:
+        return 0.0
+
+    def _nothing(self, *arguments: object) -> None:
+        pass
+
+    now = voltage = reach = _zero
+    start = write = disable = close = reset = push = _nothing
+
+
+def replay(run: Run, panel: Panel, setup: Setup, reference: Reference) -> Replay:
+    """The rig does not respond: the controller sees the logged readings, and the voltages that were applied."""
+    tape, recorded = _Tape(run), run.header.estimator
+    recorder = Recorder(msgspec.structs.replace(run.header, columns=tick_columns(run.plant)), keep=False)
+    estimator: Estimator = tape  # a user's own is not loaded; its estimates are in the log
+    if recorded.get("name") == RateFilter.__name__ and not recorded.get("source"):
+        estimator = RateFilter[float](recorded["settings"]["cutoff"])
+    rig = Connection(setup, tape, tape, tape)
+    loop = Loop(rig, estimator, reference, math.inf, recorder)
+    steering = Steering(panel, loop, rig, recorder)
+    after: dict[float, list[Event]] = defaultdict(list)
+    for event in run.events:
+        after[event.t].append(event)
+    ticks, skipped = run.all_ticks, []
+    failed_at = [event.t for event in run.events if event.cause == "controller_error"]
+    asked = (ticks["mode"] == Mode.CONTROL) | np.isfinite(ticks["u_request"]) | np.isin(ticks["t"], failed_at)
+    replayed = np.full(len(asked), math.nan)
+    for tick, row in enumerate(zip(*ticks.values(), strict=True)):
+        tape.row = logged = dict(zip(ticks, map(float, row), strict=True))
+        observation = loop.sense()
+        observation.heat = logged["heat"]
+        if asked[tick]:
+            replayed[tick] = loop.ask(panel, observation)
+        loop.act(logged["u_request"] if asked[tick] else 0.0)
+        loop.safety.applied = logged["u"]  # the fault detector may have probed
+        if loop.error:
+            break
+        for event in after.get(logged["t"], ()):
+            if event.command:
+                try:
+                    if steering.apply(msgspec.convert(event.command, Command)):
+                        raise InputError("it needs a redesign that the log does not hold")
+                except (InputError, msgspec.ValidationError) as error:
+                    skipped.append(f"{event.detail} at {event.t:g} s: {error}")
+            elif event.kind == "resume":
+                loop.renew_safety()
+                estimator.reset()
+                panel.reset()
+    error_text = describe(loop.error) if loop.error else None
+    return Replay(ticks["t"][asked], ticks["u_request"][asked], replayed[asked], skipped, error_text)

@@ -1,0 +1,103 @@
+"""A finished run, whether from the loop or from a log."""
+
+import math
+from collections.abc import Iterable
+from pathlib import Path
+from typing import TYPE_CHECKING
+
+import numpy as np
+
+from qube_rt.rt_core.errors import unknown
+from qube_rt.rt_core.io.destinations import check_apart
+from qube_rt.rt_core.io.files import PathLike, as_path
+from qube_rt.rt_core.log.recorder import Event, Header
+from qube_rt.rt_core.log.summary import Tally
+from qube_rt.rt_core.plant import PLANTS, Array
+from qube_rt.rt_core.safety.causes import ASKED_FOR, LIMIT_TRIPS, RIG_FAULTS, Cause, Stop
+
+if TYPE_CHECKING:
+    from matplotlib.figure import Figure
+
+
+class Run:
+    """`t`, `x`, `u` and `run[name]` span the duration asked for. `all_ticks` adds the braking after it."""
+
+    def __init__(
+        self, header: Header, rows: Array, events: list[Event], tally: Tally, log: Path | None = None
+    ) -> None:
+        self.header, self.events, self.log = header, events, log
+        self.plant = PLANTS[header.plant]
+        self.all_ticks: dict[str, Array] = dict(zip(header.columns, rows.T, strict=True))
+        self._rows = rows[: np.searchsorted(rows[:, 0], (header.duration or math.inf) - 1e-9)]
+        notes = {event.kind: event.detail for event in events}
+        self.summary = tally.summarise(_outcome(events), notes.get("start", ""), notes.get("powered", ""))
+        self.error: BaseException | None = None  # what the controller raised, with its traceback
+
+    def __getitem__(self, name: str) -> Array:
+        if name not in self.all_ticks:
+            raise unknown("signal", name, self.all_ticks)
+        return self.all_ticks[name][: len(self._rows)]
+
+    def __repr__(self) -> str:
+        name = self.header.controller.get("name", "")
+        return f"<Run of {name} on {self.plant.name}: {self.summary.duration:g} s, {self.summary.cause}>"
+
+    @property
+    def t(self) -> Array:
+        return self["t"]
+
+    @property
+    def x(self) -> Array:
+        """One row a tick, one column a state."""
+        return self._rows[:, 1 : 1 + len(self.plant.states)]
+
+    @property
+    def u(self) -> Array:
+        """What was applied. `run["u_request"]` is what the controller asked for."""
+        return self["u"]
+
+    @property
+    def reference(self) -> Array:
+        return self["reference"]
+
+    @property
+    def ok(self) -> bool:
+        """Whether it ran to its end, or until told to stop."""
+        return self.summary.cause in (Cause.FINISHED, Cause.STOP_COMMAND)
+
+    def fault(self, *harmless: Cause) -> Stop | None:
+        """Why a job must not power the rig again, even if it came while braking. The end and limit trips are not."""
+        stops = (Stop(event.cause, event.detail) for event in self.events if event.cause)
+        return next(
+            (stop for stop in stops if stop.cause not in (Cause.FINISHED, *LIMIT_TRIPS, *harmless)), None
+        )
+
+    def plot(self, *signals: str | Iterable[str], timing: bool = False) -> "Figure":
+        """The usual signals, those named, or the loop's timing."""
+        from qube_rt.rt_core.log.plots import plot_runs, plot_timing
+
+        names = [name for given in signals for name in ([given] if isinstance(given, str) else given)]
+        return plot_timing(self) if timing else plot_runs([self], *names)
+
+    def export(self, path: PathLike, *, all_ticks: bool = False, overwrite: bool = False) -> None:
+        """Write a .csv, .npz or .mat file, which may not be the run's own log."""
+        from qube_rt.rt_core.log.export import export
+
+        check_apart({"the table": path}, [self.log])
+        columns = self.all_ticks if all_ticks else {name: self[name] for name in self.all_ticks}
+        export(columns, as_path(path), overwrite)
+
+
+def _outcome(events: list[Event]) -> Stop:
+    """Of the stops since the run last resumed: a fault of the rig, else one not asked for, else the first."""
+    events = events[max((i for i, event in enumerate(events) if event.kind == "resume"), default=0) :]
+    stops = [Stop(event.cause, event.detail) for event in events if event.cause]
+    return min(stops, key=lambda stop: (stop.cause not in RIG_FAULTS, stop.cause in ASKED_FOR))
+
+
+class Interrupted(KeyboardInterrupt):
+    """Raised once the motor is off and the log complete. `run` holds what had happened."""
+
+    def __init__(self, run: Run) -> None:
+        super().__init__(f"the motor is off{f'; the log is {run.log}' if run.log else ''}")
+        self.run = run

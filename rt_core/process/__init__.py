@@ -1,0 +1,1 @@
+"""Helper processes, the worker pool and signals."""

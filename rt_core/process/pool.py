@@ -1,0 +1,169 @@
+"""One way to spread jobs: over this machine's cores, or over a Dask cluster.
+
+In both, a thread hands each job to a process of its own. Jobs seed the global random generators, which a
+Dask worker draws from too.
+"""
+
+import base64
+import os
+import socket
+import sys
+import threading
+import traceback
+from collections import deque
+from collections.abc import Callable, Generator, Iterable, Iterator
+from concurrent.futures import CancelledError, Executor, Future, ThreadPoolExecutor
+from contextlib import contextmanager
+from importlib.metadata import version
+from typing import Any, TypeVar
+
+import cloudpickle
+import psutil
+from threadpoolctl import threadpool_limits
+
+from qube_rt.rt_core.errors import DeviceError, InputError, whole_number
+from qube_rt.rt_core.io.user_code import MODULE_PREFIX, describe
+from qube_rt.rt_core.process.companion import Companion, serve
+
+Result = TypeVar("Result")
+
+MAX_WORKERS, MAX_PENDING = 1024, 2048
+CLUSTER_TIMEOUT = 30.0
+_own = threading.local()  # a thread's `process`
+
+
+def count_workers(workers: int | None, scheduler: str | None, worth: int) -> int:
+    """By default one for each core, but no more than the work is `worth`. 1 with no scheduler is this process."""
+    if scheduler and workers is not None:
+        raise InputError("give either --workers or --scheduler: a cluster has its own workers")
+    cores = len(os.sched_getaffinity(0)) if sys.platform == "linux" else psutil.cpu_count() or 1
+    wanted = cores if workers is None else whole_number("workers", workers, 1, MAX_WORKERS)
+    return MAX_WORKERS if scheduler else max(1, min(wanted, worth) if workers is None else wanted)
+
+
+def pack(thing: object, name: str) -> bytes:
+    """For another process, with the code of a user's file inside."""
+    for module in [module for key, module in sys.modules.items() if key.startswith(MODULE_PREFIX)]:
+        cloudpickle.register_pickle_by_value(module)
+    try:
+        return bytes(cloudpickle.dumps(thing))
+    except Exception as error:
+        raise InputError(
+            f"{name} cannot be sent to another process ({describe(error)}). Use --workers 1"
+        ) from None
+
+
+def spread(
+    jobs: Iterable[Callable[[], Result]], workers: int, scheduler: str | None
+) -> Generator[Result, None, None]:
+    """Each job's result, in order. Close it to give up those that are left."""
+    if workers == 1:
+        yield from map(_on_one_thread, jobs)
+        return
+    pending: deque[Future[Result]] = deque()
+    own_version = version("qube-rt")
+    with _cluster(scheduler) if scheduler else _cores(workers) as executor:
+        for job in jobs:
+            pending.append(executor.submit(_work, own_version, pack(job, "the job")))
+            if len(pending) >= min(MAX_PENDING, 4 * workers):
+                yield pending.popleft().result()
+        while pending:
+            yield pending.popleft().result()
+
+
+def _on_one_thread(job: Callable[[], Result]) -> Result:
+    """Wherever it runs, since the number of threads changes how BLAS rounds."""
+    with threadpool_limits(1):
+        return job()
+
+
+def _work(sender_version: str, packed: bytes) -> Any:
+    if sender_version != version("qube-rt"):
+        raise InputError(
+            f"a worker has qube-rt {version('qube-rt')}, not {sender_version}. Install the same on each"
+        )
+    _own.process = getattr(_own, "process", None) or Companion("worker", __name__, {})
+    try:
+        result, error = cloudpickle.loads(
+            base64.b64decode(_own.process.ask(base64.b64encode(packed) + b"\n"))
+        )
+    except DeviceError:
+        _own.process = None
+        raise
+    if error:
+        raise error
+    return result
+
+
+def _end_with_parent() -> None:
+    os.read(0, 1)  # returns once its end of our stdin has closed
+    os._exit(0)
+
+
+def _take_jobs(link: socket.socket) -> None:
+    os.dup2(2, 1)  # a controller's prints would fill the pipe
+    threading.Thread(target=_end_with_parent, daemon=True).start()
+    for line in link.makefile("rb"):
+        try:
+            job = cloudpickle.loads(base64.b64decode(line))
+            answer: tuple[object, Exception | None] = _on_one_thread(job), None
+        except ImportError as error:
+            answer = None, InputError(f"a worker lacks what the job imports: {error}")
+        except Exception as error:
+            error.add_note(traceback.format_exc())
+            answer = None, error
+        link.sendall(base64.b64encode(cloudpickle.dumps(answer)) + b"\n")
+
+
+@contextmanager
+def _cores(workers: int) -> Iterator[Executor]:
+    started: list[Companion] = []
+    closing = threading.Event()
+
+    def start() -> None:
+        _own.process = Companion("worker", __name__, {})
+        started.append(_own.process)
+        if closing.is_set():
+            _own.process.process.kill()
+
+    executor = ThreadPoolExecutor(workers, initializer=start)
+    try:
+        yield executor
+    finally:
+        executor.shutdown(wait=False, cancel_futures=True)
+        closing.set()
+        for companion in started:
+            companion.process.kill()
+        executor.shutdown()
+        for companion in started:
+            companion.close()
+
+
+@contextmanager
+def _cluster(address: str) -> Iterator[Executor]:
+    """The scheduler gives a dead worker's jobs to another."""
+    try:
+        import distributed
+    except ImportError:
+        raise InputError(
+            '--scheduler needs Dask. From the clone, install it with: pip install ".[dask]"'
+        ) from None
+    try:
+        client: Any = distributed.Client(address, timeout=CLUSTER_TIMEOUT / 3, set_as_default=False)
+    except (OSError, ValueError) as error:
+        raise InputError(f"no Dask scheduler answers at {address}: {error}") from None
+    with client:
+        try:
+            client.wait_for_workers(1, timeout=CLUSTER_TIMEOUT)
+        except TimeoutError:
+            raise DeviceError(
+                f"the cluster at {address} has no workers. Start one: dask worker {address}"
+            ) from None
+        try:
+            yield client.get_executor(pure=False)
+        except (distributed.KilledWorker, CancelledError) as error:
+            raise DeviceError(f"the cluster lost a job: {error}") from None
+
+
+if __name__ == "__main__":
+    serve(lambda settings: _take_jobs)

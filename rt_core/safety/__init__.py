@@ -1,0 +1,1 @@
+"""What keeps a rig safe, whatever its controller does. Start at machine.py."""

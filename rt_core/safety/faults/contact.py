@@ -1,0 +1,72 @@
+"""The test for an arm that has met a hard stop, or anything else, wherever its encoder says that it is."""
+
+import math
+from collections import deque
+
+from qube_rt.rt_core.safety.causes import Cause, Stop
+from qube_rt.rt_core.safety.faults.encoders import ARM_GIVES_NO_COUNT, ARM_SILENCE
+from qube_rt.rt_core.safety.faults.residuals import PULL_ERROR, Residuals
+
+STANDING, STANDING_TIME = 0.03, 0.1  # an arm stands if it stays within this many rad for this many s
+PRESSING_TIME = 0.025  # s
+IMPACT, BLOW = 2.5, 10.0  # rad/s; and V over two steps, beyond what the motor and the pendulum could give
+REBOUND = (
+    0.3  # the share of its speed that the arm may keep, and of the blow that may lie in the steps around it
+)
+MOTOR_ERROR = 1.5
+WITNESS = 0.5  # the least |cos α| at which the pendulum shows what the arm does
+
+
+class ContactTest:
+    """After a contact, `place` is the arm's angle there and `side` the direction that was blocked."""
+
+    def __init__(self, residuals: Residuals) -> None:
+        self._residuals = residuals
+        self.place = self.side = self._standing_for = self._pressing_for = 0.0
+        self._anchor, self.struck = math.inf, False
+        self._steps = deque([(0.0,) * 5] * 4, maxlen=4)
+
+    def check(self, powered: bool) -> Stop | None:
+        r = self._residuals
+        pressed, struck = self._pressed(), self._struck()
+        self.struck = bool(struck)
+        if not ((side := pressed or struck) and powered):
+            return None
+        if r.arm_silent > ARM_SILENCE:  # a frozen encoder looks the same, but would go with a swing
+            swing = r.lever * abs(r.cos * r.load.value) / r.arm_inertia
+            if abs(r.cos) < WITNESS or abs(r.swing.value) >= REBOUND * swing:
+                return ARM_GIVES_NO_COUNT
+        self.place, self.side = r.theta, side
+        return Stop(
+            Cause.CONTACT,
+            f"the arm met a hard stop or an obstacle at {r.theta:+.2f} rad. If nothing is in its way, "
+            "it was not centred, or its encoder slips",
+        )
+
+    def _pressed(self) -> float:
+        """The side on which an arm that stands bears more load than its cable and friction could be, or 0."""
+        r = self._residuals
+        self._standing_for += r.step
+        if abs(r.theta - self._anchor) > STANDING:
+            self._anchor, self._standing_for = r.theta, 0.0
+        if self._standing_for < STANDING_TIME:
+            self._pressing_for = 0.0
+            return 0.0
+        side = math.copysign(1.0, r.load.value)
+        pressing = side * r.load.value > r.most_held(side) + PULL_ERROR * abs(r.pull.value) and side * r.u > 0
+        self._pressing_for = self._pressing_for + r.step if pressing else 0.0
+        return side if self._pressing_for > PRESSING_TIME else 0.0
+
+    def _struck(self) -> float:
+        """The side on which the arm has just lost its speed in one blow, or 0. A blow spans two steps."""
+        r = self._residuals
+        self._steps.append((r.rate, r.peak_u, r.pull.raw, r.load.raw, r.swing.raw))
+        before, first, second, after = self._steps
+        side, speed = math.copysign(1.0, before[0]), abs(before[0])
+        if speed < IMPACT or side * second[0] > REBOUND * speed or not r.has_pendulum:
+            return 0.0
+        blow = side * (first[3] + second[3])
+        explained = MOTOR_ERROR * second[1] + 2 * PULL_ERROR * max(abs(before[2]), abs(after[2]))
+        sudden = max(abs(before[3]), abs(after[3])) < REBOUND * blow
+        on_pendulum = abs(first[4] + second[4]) * r.step > REBOUND * speed  # as when a hand catches it
+        return side if sudden and blow > explained + BLOW and not on_pendulum else 0.0

@@ -1,0 +1,71 @@
+"""The fault detector: it checks a Qube's readings against each other, the voltage and the current.
+
+Labs modify their rigs, and hands and pushes disturb them. So no test rests on an equation being exact: each
+needs something plain, such as an encoder that has stopped counting, and a wide margin besides.
+"""
+
+from collections.abc import Collection
+
+from qube_rt.rt_core.protocols import Reading, Setup
+from qube_rt.rt_core.safety.causes import Cause, Stop
+from qube_rt.rt_core.safety.faults.contact import ContactTest
+from qube_rt.rt_core.safety.faults.encoders import ArmEncoderTest, PendulumEncoderTest
+from qube_rt.rt_core.safety.faults.motor import DRAWS_NO_CURRENT, BrakingTest, CurrentTest
+from qube_rt.rt_core.safety.faults.residuals import Residuals
+
+# The tests that have nothing more to say after each fault.
+_ENDED_BY = {
+    Cause.FROZEN_ENCODER: {"arm_encoder", "pendulum_encoder", "contact", "current", "braking"},
+    Cause.PENDULUM_ENCODER: {"pendulum_encoder", "contact"},
+    Cause.CONTACT: {"contact"},
+    Cause.NO_CURRENT: {"current", "contact", "braking"},
+    Cause.BRAKING_FAILED: {"braking"},
+}
+
+
+class Detector:
+    """For one spell of power. `rest` is the angle to which the cable pulls the arm."""
+
+    def __init__(self, setup: Setup, tests_off: Collection[str], rest: float) -> None:
+        self._residuals = residuals = Residuals(setup.parameters, rest)
+        self._off = {*tests_off} | (set() if residuals.has_pendulum else {"pendulum_encoder"})
+        self.arm, self.contact = ArmEncoderTest(residuals, setup.limits.voltage), ContactTest(residuals)
+        self._pendulum, self._braking = PendulumEncoderTest(residuals), BrakingTest(residuals)
+        self._current = CurrentTest(residuals, setup.parameters)
+        self.arm_trusted = self.pendulum_trusted = True
+
+    @property
+    def believes_rest(self) -> bool:
+        """Whether readings that show the rig at rest can be believed."""
+        return self.arm_trusted and self.pendulum_trusted and self.arm.probe is None
+
+    def watch(self, reading: Reading, applied: float, braking: bool) -> Stop | None:
+        """Take a reading, and the voltage that led up to it. Returns a fault, once for each part."""
+        residuals, angles = self._residuals, reading.angles
+        if not residuals.update(angles[0], angles[1] if residuals.has_pendulum else 0.0, applied, reading.dt):
+            return None
+        self.arm.follow(self.arm_trusted)
+        if fault := self._first_fault(reading.current, applied, braking):
+            self._off |= _ENDED_BY[fault.cause]
+            self.arm_trusted &= fault.cause is not Cause.FROZEN_ENCODER
+            self.pendulum_trusted &= fault.cause is not Cause.PENDULUM_ENCODER
+            self.arm.probe = None
+        return fault
+
+    def prove_arm(self) -> None:
+        """At a run's end: an arm that is driven and gives no count must show that it can give one."""
+        if "arm_encoder" not in self._off:
+            self.arm.start_probe()
+
+    def _first_fault(self, current: float, applied: float, braking: bool) -> Stop | None:
+        off = self._off
+        if "current" not in off and (fault := self._current.check(current, applied)):
+            return fault
+        if "arm_encoder" not in off and (fault := self.arm.check()):
+            return fault
+        if "pendulum_encoder" not in off and (fault := self._pendulum.check()):
+            return fault
+        # A motor with no power looks like one that presses against a stop.
+        if "contact" not in off and (fault := self.contact.check(not self._current.missing_for)):
+            return DRAWS_NO_CURRENT if self._current.absent and not self.contact.struck else fault
+        return self._braking.check(self.pendulum_trusted) if braking and "braking" not in off else None

@@ -1,0 +1,133 @@
+"""The guard: a process that turns the motor off when the loop hangs or dies.
+
+A card opens in one process only and keeps its last voltage. So when the heartbeat stops, the
+guard kills the loop's process, opens the card itself and turns it off. In case the guard dies too,
+a note says that the motor is on, until it is known to be off.
+"""
+
+import json
+import logging
+import os
+import pkgutil
+import socket
+import sys
+import time
+from collections.abc import Callable
+from contextlib import suppress
+from functools import partial
+from pathlib import Path
+from typing import Any
+
+import psutil
+
+from qube_rt.rt_core.errors import DeviceError
+from qube_rt.rt_core.io.files import note_path, notes_on
+from qube_rt.rt_core.process.companion import Companion, receive, serve
+from qube_rt.rt_core.timing.realtime import GUARD_PRIORITY, raise_priority
+
+logger = logging.getLogger("qube_rt")
+
+# Past the loop's own 50 ms stop, which can still brake, and in time to be off by 150 ms.
+HEARTBEAT_TIMEOUT = 0.09
+RETRY_TIME = 3.0
+BEAT, DISARM = b".", b"x"
+
+
+class Guard:
+    """The loop's end. `switch` names a function, `module:name`, that returns a way to cut the power."""
+
+    def __init__(self, switch: str, arguments: list[str]) -> None:
+        self._note = note_path("powered", " ".join(arguments))
+        settings = {"pid": os.getpid(), "switch": switch, "arguments": arguments, "note": self._note}
+        self._companion = Companion("guard", __name__, settings)
+        keepers = [
+            (pid, psutil.Process(pid).create_time()) for pid in (os.getpid(), self._companion.process.pid)
+        ]
+        self._words = json.dumps({"arguments": arguments, "keepers": keepers})
+
+    def arm(self) -> None:
+        self._note.write_text(self._words)  # first, since a slow disk would look like a hang
+        if self._companion.process.poll() is not None or not self.beat():
+            self._note.unlink()
+            raise DeviceError("the guard process has died, so the motor stays off. Start the run again")
+
+    def beat(self) -> bool:
+        """Call after each write. False if the guard has died."""
+        return self._companion.send(BEAT)
+
+    def disarm(self) -> None:
+        """Call only once the motor is known to be off."""
+        self._companion.send(DISARM)
+        self._note.unlink(missing_ok=True)
+
+    def close(self) -> None:
+        """If still armed, the guard now opens the card and turns it off."""
+        self._companion.close()
+
+
+def turn_off_abandoned_motors(switch: str) -> None:
+    """Those that were on when their loop and its guard both ended. `switch` is as for `Guard`."""
+    for path in notes_on("powered"):
+        with suppress(OSError, ValueError):
+            note = json.loads(path.read_text())
+            if any(_lives(*keeper) for keeper in note["keepers"]):
+                continue
+            logger.warning(
+                "An earlier run ended without turning its motor off (%s).", " ".join(note["arguments"])
+            )
+            logger.warning("%s", _turn_off(partial(_cut_now, switch, note["arguments"]), path, 0.0))
+            path.unlink(
+                missing_ok=True
+            )  # the Qube may have been put away, and opening it turns it off anyway
+
+
+def _cut_now(switch: str, arguments: list[str]) -> None:
+    pkgutil.resolve_name(switch)(*arguments)()
+
+
+def _lives(pid: int, started: float) -> bool:
+    with suppress(psutil.Error):
+        process = psutil.Process(pid)
+        return abs(process.create_time() - started) < 2 and process.status() != psutil.STATUS_ZOMBIE
+    return False
+
+
+def _prepare(settings: dict[str, Any]) -> Callable[[socket.socket], None]:
+    cut_power = pkgutil.resolve_name(settings["switch"])(*settings["arguments"])
+    loop = psutil.Process(settings["pid"])
+    raise_priority(GUARD_PRIORITY)
+
+    def watch(link: socket.socket) -> None:
+        reason = "the loop let go of the rig without turning it off"
+        try:
+            while heard := receive(link):
+                link.settimeout(None if heard.endswith(DISARM) else HEARTBEAT_TIMEOUT)
+        except TimeoutError:
+            reason = f"the loop wrote nothing for {HEARTBEAT_TIMEOUT * 1e3:.0f} ms, so its process was killed"
+            with suppress(psutil.Error):
+                loop.kill()
+        if link.gettimeout() is not None:
+            outcome = _turn_off(cut_power, Path(settings["note"]), RETRY_TIME)
+            with suppress(OSError):
+                print(f"\nqube guard: {reason}. {outcome}", file=sys.stderr, flush=True)
+
+    return watch
+
+
+def _turn_off(cut_power: Callable[[], None], note: Path, patience: float) -> str:
+    deadline = time.monotonic() + patience
+    while True:
+        try:
+            cut_power()
+        except DeviceError as error:
+            if time.monotonic() > deadline:
+                return f"THE MOTOR MAY STILL BE ON: switch the Qube off. {error}"
+            time.sleep(0.002)  # a dying process holds the card for a moment
+        else:
+            with suppress(OSError):
+                note.unlink()
+            return "The motor is off."
+
+
+if __name__ == "__main__":
+    serve(_prepare)

@@ -1,0 +1,205 @@
+"""The safety layer: a state machine with no I/O. CONTROL → BRAKING → OFF, and never back."""
+
+import enum
+import math
+from collections.abc import Sequence
+from dataclasses import dataclass
+from typing import Protocol
+
+from qube_rt.rt_core.control.estimator import RateFilter
+from qube_rt.rt_core.plant import Value, wrap
+from qube_rt.rt_core.protocols import Reading, Setup, Status
+from qube_rt.rt_core.rig import Limits
+from qube_rt.rt_core.safety.causes import Cause, Stop
+from qube_rt.rt_core.safety.faults.detector import Detector
+
+MAX_SILENCE = 0.05  # s without a write
+HEAT_WINDOW = 10.0  # s
+LEAST_CURRENT = 0.75  # share of what the voltage implies, counted as heat even if the sensor reads less
+# The card warns of a stall whenever the arm is slow above 5 V, as at each reversal of a swing-up.
+STALL_WARNING_TIME = 0.3
+MAX_BRAKING_TIME, LETTING_GO_TIME = 2.0, 0.4  # s. In the last stretch, it ends when the arm would not drift
+QUIET_SPEED, QUIET_SWING, QUIET_TIME = 0.7, 0.5, 0.3  # rad/s, rad from hanging, s
+RETREAT, RETURN_RATE = 1.0, 6.0  # rad by which the arm backs away from what it has met; 1/s
+FARTHEST = 0.67  # share of the hard stop's angle, past which no retreat goes and no cable's rest is believed
+
+
+class Mode(enum.IntEnum):
+    CONTROL = 0
+    BRAKING = 1
+    OFF = 2
+
+
+class Brake(Protocol):
+    """How a rig is slowed, and how far that takes. It needs the physics, so it is handed in."""
+
+    allowed: float  # the largest reach that keeps clear of the hard stops
+
+    def voltage(self, angle: float, rate: float) -> float: ...
+
+    def reach(self, x: Sequence[float], applied: float, request: float) -> float:
+        """The arm's largest angle if braking begins after one period of `request`."""
+
+
+def excess(limits: Limits, angle: Value, rate: Value) -> tuple[Value, Value]:
+    """By how much the arm's angle and speed pass their limits, for one rig or a batch."""
+    return abs(angle) - limits.arm, abs(rate) - limits.speed
+
+
+@dataclass
+class Heat:
+    """The motor's filtered I², in A². It outlives an episode."""
+
+    level: float = 0.0
+
+    def update(self, current: float, dt: float) -> None:
+        self.level += (current * current - self.level) * -math.expm1(-dt / HEAT_WINDOW)
+
+
+def release_range(rest: float, hard_stop: float) -> tuple[float, float]:
+    """Where the arm may be let go. Its cable swings it as far past `rest` again, which must be short of a stop."""
+    rest = max(-FARTHEST * hard_stop, min(FARTHEST * hard_stop, rest))
+    return 2 * rest - hard_stop, 2 * rest + hard_stop
+
+
+class Safety:
+    """Estimates rates for itself, because a user may have replaced the loop's estimator.
+
+    `rest` is the angle to which the cable pulls the arm.
+    """
+
+    def __init__(
+        self, setup: Setup, brake: Brake, heat: Heat, detector: Detector | None, rest: float
+    ) -> None:
+        self.mode = Mode.CONTROL
+        self.stops: list[Stop] = []
+        self.applied = 0.0
+        self._limits, self._brake, self._heat, self._detector = setup.limits, brake, heat, detector
+        self._back_emf = setup.parameters.get("km", 0.0)
+        self._least_conductance = LEAST_CURRENT / setup.parameters.get("Rm", math.inf)
+        p = setup.parameters
+        self._coupling = p["mp"] * p["r"] * p["l"] / p["Jr"] if "Jr" in p else 0.0
+        self._release_range = release_range(rest, setup.limits.hard_stop)
+        self._estimator = RateFilter[float]()
+        self.x = list(setup.plant.rest)
+        self._angle = math.nan
+        self._rate = self._stalling_for = self._braking_for = self._quiet_for = 0.0
+
+    @property
+    def heat(self) -> float:
+        """The motor's heat as a share of its limit."""
+        return self._heat.level / self._limits.current**2
+
+    def stop(self, cause: Cause, detail: str) -> None:
+        """Take authority from the controller, and brake."""
+        if self.mode is Mode.CONTROL:
+            self.mode = Mode.BRAKING
+            self.stops.append(Stop(cause, detail))
+            if cause is Cause.FINISHED and self._detector:
+                self._detector.prove_arm()
+
+    def cut(self, cause: Cause, detail: str) -> None:
+        """Go to 0 V at once: the rig cannot be trusted to brake."""
+        if self.mode is not Mode.OFF:
+            self.mode = Mode.OFF
+            self.stops.append(Stop(cause, detail))
+
+    def watch(self, reading: Reading) -> None:
+        if not math.isfinite(sum(reading.angles) + reading.current):
+            self.cut(Cause.DEVICE_LOST, f"the rig gave a reading that is not a number: {reading}")
+            return
+        self._watch_device(reading)
+        if (
+            self._detector
+            and self.mode is not Mode.OFF
+            and (fault := self._detector.watch(reading, self.applied, self.mode is Mode.BRAKING))
+        ):
+            self._respond(fault)
+        self.x = self._estimator.estimate(reading.angles, reading.dt)
+        self._angle, self._rate = self.x[0], self.x[len(reading.angles)]
+        implied = (self.applied - self._back_emf * self._rate) * self._least_conductance
+        self._heat.update(max(abs(reading.current), abs(implied)), reading.dt)
+        if self.mode is Mode.CONTROL:
+            self._watch_limits()
+        elif self.mode is Mode.BRAKING:
+            self._watch_braking(reading)
+
+    def authorise(self, request: float) -> float:
+        """The voltage to write. `request` counts only while the controller has authority."""
+        limit = self._limits.voltage
+        u = max(-limit, min(limit, request))
+        if self.mode is Mode.CONTROL:
+            if not math.isfinite(request):
+                self.stop(Cause.CONTROLLER_ERROR, f"the controller returned {request}")
+            elif self._brake.reach(self.x, self.applied, u) > self._brake.allowed:
+                motion = f"{self._angle:+.2f} rad and {self._rate:+.1f} rad/s"
+                self.stop(Cause.ARM_LIMIT, f"the arm was heading for its hard stop, at {motion}")
+        if self._detector and self._detector.arm.probe is not None:
+            u = self._detector.arm.probe
+        elif self.mode is Mode.BRAKING:
+            u = self._braking_voltage()
+        self.applied = 0.0 if self.mode is Mode.OFF else max(-limit, min(limit, u))
+        return self.applied
+
+    def _respond(self, fault: Stop) -> None:
+        """A fault is named even if it comes while braking, and braking then starts afresh."""
+        blind_disk = fault.cause is Cause.FROZEN_ENCODER and self._limits.hard_stop == math.inf
+        if fault.cause is Cause.BRAKING_FAILED or blind_disk:  # the disk may as well coast
+            self.cut(*fault)
+        else:
+            self.mode, self._braking_for, self._quiet_for = Mode.BRAKING, 0.0, 0.0
+            self.stops.append(fault)
+
+    def _braking_voltage(self) -> float:
+        angle, rate, detector = self._angle, self._rate, self._detector
+        if detector and not detector.arm_trusted:
+            angle, rate = angle + detector.arm.unseen.angle, rate + detector.arm.unseen.rate
+        elif detector and (side := detector.contact.side):  # the stops are not where they were thought to be
+            goal = max(side * detector.contact.place - RETREAT, -FARTHEST * self._limits.hard_stop)
+            return self._brake.voltage(0.0, rate + RETURN_RATE * (angle - side * goal))
+        low, high = self._release_range
+        return self._brake.voltage(angle, rate + RETURN_RATE * (angle - max(low, min(high, angle))))
+
+    def _watch_device(self, reading: Reading) -> None:
+        if not (status := reading.status):
+            self._stalling_for = 0.0
+            return
+        self._stalling_for = self._stalling_for + reading.dt if Status.STALL_WARNING in status else 0.0
+        if Status.AMPLIFIER_FAULT in status:
+            self.cut(Cause.AMPLIFIER_FAULT, "the amplifier reports a fault. Let it cool, and check its power")
+        elif Status.STALL in status or _reached(self._stalling_for, STALL_WARNING_TIME):
+            self.cut(Cause.STALL, "the motor stalled. Free the arm")
+        elif Status.WATCHDOG_EXPIRED in status:
+            self.stop(Cause.LATE, "the card's watchdog expired. Lighten the controller or the machine's load")
+
+    def _watch_limits(self) -> None:
+        limits, angle, rate = self._limits, self._angle, self._rate
+        past_limit, past_speed = excess(limits, angle, rate)
+        if past_limit > 0:
+            self.stop(Cause.ARM_LIMIT, f"the arm reached {angle:+.2f} rad; its limit is ±{limits.arm:g}")
+        elif past_speed > 0:
+            self.stop(
+                Cause.SPEED_LIMIT, f"the speed reached {rate:+.1f} rad/s; its limit is {limits.speed:g}"
+            )
+        elif self.heat > 1:
+            self.stop(Cause.OVERHEAT, f"the motor's heat passed that of {limits.current:g} A. Let it rest")
+
+    def _watch_braking(self, reading: Reading) -> None:
+        # A raised pendulum is about to throw the arm, however still the arm is now.
+        raised = any(abs(wrap(alpha - math.pi)) > QUIET_SWING for alpha in reading.angles[1:])
+        unsure = self._detector and not self._detector.believes_rest
+        restless = raised or unsure or abs(self._rate) > QUIET_SPEED
+        self._quiet_for = 0.0 if restless else self._quiet_for + reading.dt
+        self._braking_for += reading.dt
+        late = self._braking_for > MAX_BRAKING_TIME - LETTING_GO_TIME and abs(self._drift()) < QUIET_SPEED
+        if late or _reached(self._quiet_for, QUIET_TIME) or _reached(self._braking_for, MAX_BRAKING_TIME):
+            self.mode = Mode.OFF
+
+    def _drift(self) -> float:
+        """The arm's mean speed if it were let go now: a swinging pendulum would share its momentum with it."""
+        return self._rate - self._coupling * math.cos(self.x[1]) * self.x[-1]
+
+
+def _reached(elapsed: float, limit: float) -> bool:
+    """Ten periods of 0.01 add up to slightly less than 0.1."""
+    return elapsed > limit - 1e-9

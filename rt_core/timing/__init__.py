@@ -1,0 +1,1 @@
+"""Keeping the period: pacing, real-time priority and warm caches."""

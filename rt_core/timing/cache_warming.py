@@ -1,0 +1,49 @@
+"""A dry run of the tick, on objects of its own, that refills the processor's caches.
+
+After a sleep the caches are cold, and a tick takes several times as long as it does in a busy loop.
+"""
+
+import math
+from collections.abc import Callable
+from typing import Any
+
+from qube_rt.rt_core.connection import Connection
+from qube_rt.rt_core.control.estimator import RateFilter
+from qube_rt.rt_core.control.reference import make_reference
+from qube_rt.rt_core.log.recorder import Header, Recorder, tick_columns
+from qube_rt.rt_core.loop import Loop
+from qube_rt.rt_core.protocols import Observation, Reading, Setup
+from qube_rt.rt_core.timing.pacing import VirtualPacer
+
+
+class _Props:
+    """A driver with no device, and a controller that asks for nothing."""
+
+    def __init__(self, setup: Setup) -> None:
+        self._reading = Reading(setup.plant.rest[: len(setup.plant.joints)], 0.0, setup.period)
+
+    def read(self, periods: int) -> Reading:
+        return self._reading
+
+    def step(self, obs: Observation) -> float:
+        return float(obs.x.tolist()[0] * obs.x[0])
+
+    def _nothing(self, *arguments: object) -> Any:
+        pass
+
+    enable = write = disable = close = reset = _nothing
+
+
+class _NoRecorder(Recorder):
+    def tick(self, row: object) -> None:
+        pass
+
+
+def rehearsal(rig: Connection) -> Callable[[], None]:
+    setup, props = rig.setup, _Props(rig.setup)
+    header = Header(
+        plant=setup.plant.name, period=setup.period, duration=None, columns=tick_columns(setup.plant)
+    )
+    stage = Connection(setup, props, VirtualPacer(), rig.brake)
+    loop = Loop(stage, RateFilter[float](), make_reference(0.0), math.inf, _NoRecorder(header))
+    return lambda: loop.act(loop.ask(props, loop.sense()))

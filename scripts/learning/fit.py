@@ -1,0 +1,163 @@
+"""qube fit"""
+
+import json
+from pathlib import Path
+from typing import Annotated
+
+from typer import Option, Typer
+
+import qube_rt
+from qube_rt.rt_core.io.destinations import check_apart, kept_apart
+from qube_rt.rt_core.io.files import check_writable
+from qube_rt.scripts import options
+
+app = Typer(help="Fit a model to data.", no_args_is_help=True, rich_markup_mode=None)
+
+Start = Annotated[
+    str | None, Option("--rig", metavar="NAME|FILE", help="Starting and held parameters, and the limits.")
+]
+
+
+@app.command()
+def physics(
+    data: options.Data,
+    out: Annotated[Path, Option(metavar="FILE", help="The rig file.")] = Path("rig.toml"),
+    rig: Start = None,
+    hold: Annotated[list[str] | None, Option(metavar="NAME", help="Keep this parameter. Repeatable.")] = None,
+    as_json: options.Json = False,
+    yes: options.Yes = False,
+) -> None:
+    """Fit the equations' parameters, and write a rig file."""
+    from qube_rt.scripts.report import errors_text, table
+
+    with kept_apart({"--out": out}, data):
+        check_writable(out, yes)
+        fit = qube_rt.fit_physics(data, rig, hold=options.split_commas(hold))
+    fit.save(out, overwrite=yes)
+    if as_json:
+        print(
+            json.dumps(
+                {"values": fit.values, "errors": fit.errors, "held": fit.held, "residual": fit.residual}
+            )
+        )
+        return
+    remarks = {name: f"+/- {error:.2g}" for name, error in fit.errors.items()}
+    remarks |= {name: f"held: {reason}" for name, reason in fit.held.items()}
+    print(table([(name, f"{value:.4g}", remarks[name]) for name, value in fit.values.items()]))
+    print(f"RMS error over windows of up to 1 s: {errors_text(fit.residual)}\nWrote {out}")
+
+
+@app.command()
+def dnn(
+    data: options.Data,
+    out: Annotated[Path, Option(metavar="FILE", help="The model.")] = Path("dnn.npz"),
+    hidden: Annotated[str, Option(metavar="WIDTHS", help="The hidden layers.")] = "200,200",
+    ensemble: Annotated[int, Option(metavar="N", help="Train this many networks, and use their mean.")] = 1,
+    residual: Annotated[
+        bool, Option("--residual", help="Learn only what the fitted equations miss.")
+    ] = False,
+    rig: Start = None,
+    effort: Annotated[float, Option(metavar="TIMES", help="Scales the length of the training.")] = 1.0,
+    seed: options.Seed = 0,
+    yes: options.Yes = False,
+) -> None:
+    """Train a neural network that predicts the rig. Needs torch."""
+    from qube_rt.scripts.report import errors_text, progress_bar
+
+    widths = options.parse_value(hidden)
+    with kept_apart({"--out": out}, data), progress_bar("Training") as progress:
+        check_writable(out, yes)
+        model = qube_rt.fit_dnn(
+            data,
+            hidden=widths if isinstance(widths, list) else [widths],
+            ensemble=ensemble,
+            residual=residual,
+            rig=rig,
+            effort=effort,
+            seed=seed,
+            progress=progress,
+        )
+    model.save(out, overwrite=yes)
+    if errors := model.training.held_out:
+        print(
+            f"RMS error up to {model.training.horizon} ticks ahead, on held-out data: {errors_text(errors)}"
+        )
+    print(f"Wrote {out}")
+
+
+@app.command()
+def koopman(
+    data: options.Data,
+    out: Annotated[Path, Option(metavar="FILE", help="The model.")] = Path("koopman.npz"),
+    form: Annotated[str, Option(metavar="NAME", help="linear, bilinear or nonlinear.")] = "bilinear",
+    degree: Annotated[
+        int | None, Option(metavar="N", help="Of the monomials. 1 with no harmonics is DMD.")
+    ] = None,
+    harmonics: Annotated[int | None, Option(metavar="N", help="Sines and cosines of multiples of α.")] = None,
+    centres: Annotated[int | None, Option(metavar="N", help="Radial functions.")] = None,
+    delays: Annotated[int | None, Option(metavar="N", help="Past states in the dictionary.")] = None,
+    ridge: Annotated[
+        float | None,
+        Option(metavar="SIZE", help="The squared penalty. By default, the best on held-out data."),
+    ] = None,
+    l1: Annotated[
+        float | None, Option(metavar="SIZE", help="The absolute penalty, for a sparse model.")
+    ] = None,
+    project: Annotated[bool, Option("--project", help="Apply the projection P; linear form only.")] = False,
+    auto: Annotated[
+        bool, Option("--auto", help="Choose the dictionary and ridge by held-out error.")
+    ] = False,
+    seed: options.Seed = 0,
+    yes: options.Yes = False,
+) -> None:
+    """Fit a Koopman model."""
+    from qube_rt.scripts.report import table
+
+    check_apart({"--out": out}, data)
+    check_writable(out, yes)
+    given = {
+        "degree": degree,
+        "harmonics": harmonics,
+        "centres": centres,
+        "delays": delays,
+        "ridge": ridge,
+        "l1": l1,
+    }
+    settings = {name: value for name, value in given.items() if value is not None}
+    model = qube_rt.fit_koopman(data, form, auto=auto, project=project, seed=seed, **settings)
+    model.save(out, overwrite=yes)
+    fitted = model.koopman
+    if fitted.ranking:
+        rows = [
+            (str(each.dictionary.degree), str(each.dictionary.harmonics), f"{each.ridge:g}", f"{error:.3g}")
+            for each, error in fitted.ranking
+        ]
+        print(table([("degree", "harmonics", "ridge", "held-out error"), *rows]))
+    print(
+        f"Wrote {out}: a {fitted.form} model of {fitted.size} functions, {(fitted.weights != 0).mean():.0%} in use"
+    )
+
+
+@app.command()
+def gp(
+    data: options.Data,
+    out: Annotated[Path, Option(metavar="FILE", help="The model.")] = Path("gp.npz"),
+    plot: Annotated[
+        Path | None, Option(metavar="FILE", help="The plot. By default a PNG beside the model.")
+    ] = None,
+    points: options.Points = 400,
+    seed: options.Seed = 0,
+    yes: options.Yes = False,
+) -> None:
+    """Learn the first joint's acceleration, f + g u, and plot f and g with their bands."""
+    from qube_rt.scripts.report import check_figure, write_figure
+
+    plot = plot or out.with_name(f"{out.stem}{'-plot' if out.suffix.lower() == '.png' else ''}.png")
+    check_apart({"--out": out, "--plot": plot}, data)
+    check_writable(out, yes)
+    check_figure(plot, yes)
+    model = qube_rt.fit_gp(data, points=points, seed=seed)
+    model.save(out, overwrite=yes)
+    write_figure(model.plot, plot, yes)
+    arm = model.arm
+    print(f"Wrote {out} and {plot}: {arm.gp.count} points, sigma {arm.sigma:.3g} rad/s2 on 95% of the data")

@@ -1,0 +1,72 @@
+"""qube import"""
+
+from pathlib import Path
+from typing import Annotated
+
+from typer import Argument, Option
+
+import qube_rt
+from qube_rt.scripts import options
+
+
+def import_data(
+    files: Annotated[
+        list[Path], Argument(metavar="FILES...", help="CSV, MAT, TDMS or npz files, or folders of them.")
+    ],
+    out: Annotated[Path, Option(metavar="FILE", help="The data set.")] = Path("data.npz"),
+    columns: Annotated[
+        str | None,
+        Option(metavar="SPEC", help="In order, as in u,theta,alpha,t; or pairs, as in u=Vm,alpha=3."),
+    ] = None,
+    plant: Annotated[str | None, Option(metavar="NAME", help="furuta, disk or link.")] = None,
+    angles: Annotated[str | None, Option(metavar="UNIT", help="rad, deg or counts.")] = None,
+    alpha_zero: Annotated[str, Option(metavar="up|down", help="Where the pendulum is at α = 0.")] = "up",
+    negate: Annotated[
+        list[str] | None, Option(metavar="SIGNAL", help="u, theta, alpha or q. Repeatable.")
+    ] = None,
+    delay: Annotated[float, Option(metavar="ROWS", help="The voltage acts this many rows late.")] = 0.0,
+    period: Annotated[
+        float | None, Option(metavar="S", help="The time between rows, in place of a t column.")
+    ] = None,
+    time_unit: Annotated[str | None, Option(metavar="UNIT", help="s, ms, us or ns.")] = None,
+    resample: Annotated[
+        float | None, Option(metavar="S", help="The data set's period. By default 0.01.")
+    ] = None,
+    skip: Annotated[float, Option(metavar="S", help="Leave out the start of each file.")] = 0.0,
+    clip: Annotated[
+        float | None, Option(metavar="V", help="The limit, if u is from before saturation.")
+    ] = None,
+    join: Annotated[bool, Option("--join", help="The files are the signals of one recording.")] = False,
+    unchecked: Annotated[
+        bool, Option("--no-check", help="Do not check the data against the physics.")
+    ] = False,
+    yes: options.Yes = False,
+) -> None:
+    """Turn other programs' recordings into a data set."""
+    from qube_rt.models.data.coverage import coverage
+    from qube_rt.rt_core.io.destinations import check_apart
+    from qube_rt.rt_core.io.files import check_writable
+    from qube_rt.scripts.report import coverage_lines, labelled
+
+    check_apart({"--out": out}, files)
+    check_writable(out, yes)
+    data = qube_rt.import_data(
+        files,
+        columns=columns,
+        plant=plant,
+        angles=angles,
+        alpha_zero=alpha_zero,
+        negate=options.split_commas(negate),
+        delay=delay,
+        period=period,
+        time_unit=time_unit,
+        resample=resample,
+        skip=skip,
+        clip=clip,
+        join=join,
+        check=not unchecked,
+    )
+    data.save(out, overwrite=yes)
+    about = f"{data.plant}, {len(data):,} rows at {data.period * 1e3:g} ms; episodes: {len(data.episodes)}"
+    found = coverage(data, qube_rt.make_rig(f"sim:{data.plant}").limits)
+    print(labelled({"Data": about, **coverage_lines(found), "Wrote": str(out)}))

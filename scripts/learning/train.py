@@ -1,0 +1,204 @@
+"""qube train"""
+
+from contextlib import ExitStack
+from pathlib import Path
+from typing import TYPE_CHECKING, Annotated, Any
+
+from typer import Argument, Option, Typer
+
+import qube_rt
+from qube_rt.rt_core.errors import InputError, whole_number
+from qube_rt.rt_core.io.destinations import check_apart, kept_apart
+from qube_rt.rt_core.io.shell import shell_words
+from qube_rt.scripts import options
+
+if TYPE_CHECKING:
+    from qube_rt.controllers.ddpg.policy import TrainedPolicy
+
+app = Typer(help="Train a controller, from data or on a rig.", no_args_is_help=True, rich_markup_mode=None)
+
+
+@app.command("koopman-mpc")
+def koopman_mpc(
+    data: options.Data,
+    out: Annotated[Path, Option(metavar="FILE", help="The controller.")] = Path("koopman-mpc.npz"),
+    form: Annotated[
+        str | None,
+        Option(metavar="NAME", help="bilinear (the pendulum's default) or linear, which only balances."),
+    ] = None,
+    yes: options.Yes = False,
+) -> None:
+    """Fit the Koopman model that the MPC plans with."""
+    from qube_rt.rt_core.io.files import check_writable
+
+    check_apart({"--out": out}, data)
+    check_writable(out, yes)
+    trained = qube_rt.train_koopman_mpc(data, form)
+    trained.save(out, overwrite=yes)
+    koopman = trained.koopman
+    print(
+        f"Wrote {out}: a {koopman.form} model of {koopman.size} functions. {_try_it(out, f'sim:{trained.plant}')}"
+    )
+
+
+@app.command()
+def ddpg(
+    data: Annotated[
+        list[Path] | None, Argument(metavar="[DATA]...", help="Logs or data sets, to fit a network to.")
+    ] = None,
+    model: Annotated[
+        str | None, Option(metavar="NAME|FILE", help="Train in this fitted model, or in a rig's equations.")
+    ] = None,
+    out: Annotated[Path, Option(metavar="FILE", help="The policy.")] = Path("ddpg.npz"),
+    rig: Annotated[str | None, Option(metavar="NAME|FILE", help="The rig whose limits apply.")] = None,
+    period: Annotated[
+        float | None, Option(metavar="S", help="With a rig's equations. By default 0.01.")
+    ] = None,
+    settings: options.Settings = None,
+    seed: options.Seed = 0,
+    seeds: Annotated[
+        int, Option(metavar="N", help="Train this many, from --seed up, and keep the best as --out.")
+    ] = 1,
+    workers: options.Workers = None,
+    scheduler: options.Scheduler = None,
+    plot: Annotated[Path | None, Option(metavar="FILE", help="Plot the learning curve.")] = None,
+    yes: options.Yes = False,
+) -> None:
+    """Train a swing-up policy inside a model of the rig. Needs torch. After Ctrl-C, the same command goes on."""
+    from qube_rt.rt_core.io.files import check_writable
+    from qube_rt.scripts.report import check_figure, progress_bar, write_figure
+    from qube_rt.verbs.train import MAX_TRAININGS, check_ddpg_settings
+
+    def file_of(seed: int) -> Path:
+        return out.with_stem(f"{out.stem}-seed{seed}")
+
+    chosen: dict[str, Any] = {"seed": seed} | options.parse_settings(settings)
+    check_ddpg_settings(chosen)
+    spread = whole_number("--seeds", seeds, 1, MAX_TRAININGS) > 1 or scheduler
+    first = whole_number("the seed", chosen["seed"], 0, 2**32 - 1)
+    results = {"--out": out} | {
+        f"seed {n}'s policy": file_of(n) for n in range(first, first + seeds) if spread
+    }
+    checkpoint = out.parent / f"{out.name}.unfinished"
+    outputs = results | {"--plot": plot}
+    check_apart(outputs, [*(data or ()), checkpoint])
+    for path in results.values():
+        check_writable(path, yes)
+    check_figure(plot, yes)
+    with kept_apart(outputs), ExitStack() as bar:
+        fitting = bar.enter_context(progress_bar("Fitting the network")) if data else lambda share: None
+
+        def show(label: str, test: dict[str, float]) -> None:
+            bar.close()
+            figures = "reward {reward:.3f}, caught {success:4.0%}, steady u {steady_u:.2f} V".format(**test)
+            print(f"{label}: {figures}  {'#' * round(30 * test['reward'])}", flush=True)
+
+        def keep(policy: "TrainedPolicy") -> None:
+            policy.save(path := file_of(policy.origin["settings"]["seed"]), overwrite=yes)
+            show(str(path), policy.kept)
+
+        chosen |= {"model": model, "rig": rig, "period": period, "fitting": fitting}
+        if spread:
+            policy = qube_rt.train_ddpg_seeds(
+                seeds, data or None, workers=workers, scheduler=scheduler, finished=keep, **chosen
+            )[0]
+        else:
+            policy = qube_rt.train_ddpg(
+                data or None,
+                checkpoint=checkpoint,
+                report=lambda test: show(f"Round {test['round']:2} of {test['rounds']}", test),
+                **chosen,
+            )
+    policy.save(out, overwrite=yes)
+    write_figure(policy.plot, plot, yes)
+    kept = f"seed {policy.origin['settings']['seed']}, round {policy.origin['round']}"
+    print(f"Wrote {out}: {kept}, which caught {policy.kept['success']:.0%} inside the model. {_try_it(out)}")
+
+
+@app.command("et-irl")
+def et_irl(
+    rig: options.Rig = "sim:furuta",
+    out: Annotated[Path, Option(metavar="FILE", help="The controller.")] = Path("et-irl.npz"),
+    start: Annotated[
+        Path | None, Option("--from", metavar="FILE", help="Go on from this trained file.")
+    ] = None,
+    duration: Annotated[float | None, Option(metavar="S", help="By default 60, and 300 on the link.")] = None,
+    period: options.Period = 0.01,
+    fast: Annotated[
+        bool | None, Option("--fast/--real-time", help="By default a simulated rig runs in virtual time.")
+    ] = None,
+    settings: options.Settings = None,
+    seed: options.Seed = 0,
+    log: Annotated[
+        Path | None, Option(metavar="FILE", help="In real time, by default a new file under ./runs.")
+    ] = None,
+    plot: Annotated[Path | None, Option(metavar="FILE", help="Plot events, residual and weights.")] = None,
+    yes: options.Yes = False,
+) -> None:
+    """Learn a critic on the rig itself, under a probing input. This moves the motor."""
+    from qube_rt.rt_core.io.files import check_writable
+    from qube_rt.scripts.report import check_figure, write_figure
+    from qube_rt.scripts.rig.run import status_line
+
+    checkpoint = out.parent / f"{out.name}.unfinished"
+    outputs = {"--out": out, "--log": log, "--plot": plot}
+    check_apart(outputs, [start, checkpoint])
+    check_writable(out, yes)
+    check_figure(plot, yes)
+    if checkpoint.exists() and not (start and start.resolve() == checkpoint.resolve()):
+        raise InputError(
+            f"{checkpoint} is from an unfinished training. Go on with --from {shell_words(checkpoint)}, or delete it"
+        )
+    with kept_apart(outputs):
+        trained = qube_rt.train_et_irl(
+            rig,
+            start=start,
+            duration=duration,
+            fast=fast,
+            seed=seed,
+            settings=options.parse_settings(settings),
+            checkpoint=checkpoint,
+            period=period,
+            log=log,
+            overwrite=yes,
+            watcher=status_line,
+        )
+    trained.save(out, overwrite=yes)
+    checkpoint.unlink(missing_ok=True)
+    write_figure(trained.plot, plot, yes)
+    assert trained.run
+    ticks = trained.run.all_ticks
+    before = [ticks[f"k{index + 1}"][0] for index in range(len(trained.gain))]
+    print(f"{ticks['updates'][-1]:.0f} updates applied and {ticks['refusals'][-1]:.0f} refused.")
+    for when, gain in (("before", before), ("after ", trained.gain.tolist())):
+        print(f"K {when} {', '.join(f'{round(entry, 6) + 0:.3g}' for entry in gain)}")
+    print(f"Wrote {out}. {_try_it(out, rig)}")
+
+
+@app.command("gp-fl")
+def gp_fl(
+    data: options.Data,
+    out: Annotated[Path, Option(metavar="FILE", help="The controller.")] = Path("gp-fl.npz"),
+    points: options.Points = 400,
+    seed: options.Seed = 0,
+    yes: options.Yes = False,
+) -> None:
+    """Fit the Gaussian process that feedback linearisation cancels."""
+    from qube_rt.controllers.gp_fl.controller import BETA, RATES
+    from qube_rt.rt_core.io.files import check_writable
+
+    check_apart({"--out": out}, data)
+    check_writable(out, yes)
+    trained = qube_rt.train_gp_fl(data, points=points, seed=seed)
+    trained.save(out, overwrite=yes)
+    arm = trained.arm
+    print(f"{arm.gp.count} points; sigma is under {arm.sigma:.3g} rad/s2 on 95% of the data.")
+    if rate := RATES.get(arm.plant):
+        print(
+            f"There the error's ultimate bound is {BETA * arm.sigma / rate**2:.2g} rad, for beta = {BETA:g}."
+        )
+    print(f"Wrote {out}. {_try_it(out, f'sim:{arm.plant}')}")
+
+
+def _try_it(out: Path, rig: str = "sim:furuta") -> str:
+    return f"Try it with: {shell_words('qube', 'run', out, *([] if rig == 'sim:furuta' else ['--rig', rig]))}"

@@ -1,0 +1,1 @@
+"""The commands that drive or steer a rig."""

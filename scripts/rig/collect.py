@@ -1,0 +1,49 @@
+"""qube collect"""
+
+from pathlib import Path
+from typing import Annotated
+
+from typer import Argument, Option
+
+import qube_rt
+from qube_rt.scripts import options
+from qube_rt.scripts.rig.run import report_run, status_line
+
+
+def collect(
+    signal: Annotated[str, Argument(metavar="[SIGNAL]", help="mix, sine, chirp, noise or free.")] = "mix",
+    rig: options.Rig = "sim:furuta",
+    duration: Annotated[float, Option(metavar="S", help="How long to collect.")] = 120.0,
+    amplitude: Annotated[float | None, Option(metavar="V", help="The signal's size.")] = None,
+    period: options.Period = 0.01,
+    fast: options.Fast = False,
+    seed: options.Seed = 0,
+    out: Annotated[
+        Path | None, Option(metavar="FILE", help="The log. By default a new file under ./runs.")
+    ] = None,
+    as_json: options.Json = False,
+    yes: options.Yes = False,
+) -> None:
+    """Excite a rig, and log the data to fit models with."""
+    from qube_rt.models.data.coverage import coverage
+    from qube_rt.models.data.dataset import Dataset
+    from qube_rt.scripts.report import coverage_lines
+
+    def covered(run: "qube_rt.Run") -> tuple[dict[str, object], dict[str, str]]:
+        if not len(data := Dataset.from_run(run)):
+            return {}, {}
+        found = coverage(data, qube_rt.make_rig(rig).limits)
+        trips = sum(event.kind == "resume" for event in run.events)
+        rested = float(run["resting"].sum()) * period
+        about = f"{len(data):,} rows; limit trips: {trips}; rested the motor for {rested:.0f} s"
+        return {"rows": len(data), "trips": trips, "coverage": vars(found)}, {
+            "Data": about,
+            **coverage_lines(found),
+        }
+
+    wiring = {"period": period, "fast": fast, "log": out or True, "overwrite": yes, "watcher": status_line}
+    report_run(
+        lambda: qube_rt.collect(rig, signal, duration=duration, amplitude=amplitude, seed=seed, **wiring),
+        as_json,
+        covered,
+    )

@@ -1,0 +1,1 @@
+"""The trials of `qube eval`, and their results."""

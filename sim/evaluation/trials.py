@@ -1,0 +1,140 @@
+"""The three trials: what each asks of a controller, and how its run is judged. docs/eval.md defines them."""
+
+import math
+from dataclasses import dataclass
+
+import msgspec
+import numpy as np
+from msgspec.structs import replace
+from numpy.typing import NDArray
+
+from qube_rt.rt_core.control.reference import Reference, lines_through, make_reference
+from qube_rt.rt_core.errors import InputError, unknown
+from qube_rt.rt_core.log.run import Run
+from qube_rt.rt_core.log.summary import STEADY_TIME, UPRIGHT
+from qube_rt.rt_core.plant import Array
+from qube_rt.rt_core.rig import Push, Rig
+from qube_rt.rt_core.safety.causes import Cause
+from qube_rt.rt_core.safety.machine import Mode
+from qube_rt.sim.variation import start_state
+
+TASKS = ("swingup", "tracking", "push")
+SWING_UP_TIME, CATCH_BY = 10.0, 6.0
+LEAD = 2.0  # s at a reference of 0 before the tracking or the push; a real pendulum gets CATCH_BY to rise
+LEVELS, LEVEL_TIME = (0.5, -0.5, 0.5), 3.0  # rad; s
+LEVEL_STEADY = (1.5, 2.0)  # s into a level: later, a controller with preview sets off for the next
+TRACKED, FALLEN = 0.25, 0.8  # rad
+STRONGEST_PUSH = {"furuta": 0.012, "disk": 0.02, "link": 40.0}  # N m, for 50 ms
+RECOVER_BY, RECOVERED = 3.0, 0.05  # s; rad, for the disk and the link
+
+
+class Figures(msgspec.Struct, gc=False):
+    """One trial's, in SI units. Infinity: it never came to that. NaN: it does not apply."""
+
+    success: bool
+    cause: Cause
+    detail: str
+    catch_time: float
+    error: float
+    effort: float
+    steady_error: float
+    steady_alpha: float
+    steady_u: float
+    peak_angle: float
+
+
+@dataclass(frozen=True)
+class Plan:
+    """What is judged begins at `lead`."""
+
+    task: str
+    rig: Rig
+    x0: list[float] | None
+    reference: Reference
+    lead: float
+    duration: float
+
+
+def tasks_for(rig: Rig, wanted: list[str] | None) -> list[str]:
+    """Those wanted, or all that the rig allows."""
+    obstacles = {
+        "swingup": rig.plant != "furuta" and "needs the pendulum",
+        "tracking": rig.limits.arm <= max(LEVELS) and f"needs an arm limit above {max(LEVELS)} rad",
+        "push": (not rig.simulated or rig.simulation.model)
+        and "needs a rig that is simulated by the equations",
+    }
+    tasks = list(dict.fromkeys(str(task).lower().replace("-", "") for task in wanted or ()))
+    for task in tasks:
+        if task not in TASKS:
+            raise unknown("task", task, TASKS)
+        if obstacles[task]:
+            raise InputError(f"the {task} trial {obstacles[task]}")
+    return tasks or [task for task in TASKS if not obstacles[task]]
+
+
+def plan_trial(task: str, rig: Rig, seed: int) -> Plan:
+    x0, level = start_state(rig.plant, seed) if rig.simulated else None, make_reference(0.0)
+    if task == "swingup":
+        return Plan(task, rig, x0, level, 0.0, SWING_UP_TIME)
+    if x0:
+        x0[1:] = [0.0] * (len(x0) - 1)
+    if task == "tracking":
+        lead = LEAD if x0 or rig.plant != "furuta" else CATCH_BY
+        times = np.repeat(lead + LEVEL_TIME * np.arange(len(LEVELS)), 2).tolist()
+        square = lines_through(times, np.repeat([0.0, *LEVELS], 2)[1:-1].tolist(), "the tracking trial")
+        return Plan(task, rig, x0, square, lead, lead + LEVEL_TIME * len(LEVELS))
+    generator = np.random.default_rng([seed, 2])
+    push = Push(
+        LEAD, float(generator.choice([-1, 1]) * generator.uniform(0.5, 1)) * STRONGEST_PUSH[rig.plant]
+    )
+    pushed = replace(rig, simulation=replace(rig.simulation, pushes=(*rig.simulation.pushes, push)))
+    return Plan(task, pushed, x0, level, LEAD, LEAD + RECOVER_BY + STEADY_TIME)
+
+
+def judge(plan: Plan, run: Run) -> Figures:
+    judged = (run["mode"] == Mode.CONTROL) & (run.t > plan.lead - 1e-9)
+    t, u, error = run.t[judged] - plan.lead + 1e-9, run.u[judged], (run.x[:, 0] - run.reference)[judged]
+    pendulum, finished = plan.rig.plant == "furuta", run.summary.cause is Cause.FINISHED
+    alpha = run.x[judged, 1] if pendulum else np.zeros(len(t))
+    stayed_up = finished and bool(np.all(np.abs(alpha) < FALLEN))
+    if plan.task == "tracking":
+        steady, caught = np.digitize(t % LEVEL_TIME, LEVEL_STEADY) == 1, math.nan
+        success = stayed_up and _rms(error[steady]) < TRACKED
+    else:
+        steady = t > plan.duration - plan.lead - STEADY_TIME
+        caught = (
+            _settled(t, np.abs(alpha) < UPRIGHT if pendulum else np.abs(error) < RECOVERED)
+            if finished
+            else math.inf
+        )
+        success = caught <= CATCH_BY if plan.task == "swingup" else stayed_up and caught <= RECOVER_BY
+    return Figures(
+        success=success,
+        cause=run.summary.cause,
+        detail=run.summary.detail,
+        catch_time=caught,
+        error=_rms(error) if finished else math.inf,
+        effort=_rms(u) if finished else math.inf,
+        steady_error=_rms(error[steady]) if finished else math.inf,
+        steady_alpha=math.nan if not pendulum else _rms(alpha[steady]) if finished else math.inf,
+        steady_u=_rms(u[steady]) if finished else math.inf,
+        peak_angle=run.summary.peak_angle,
+    )
+
+
+def was_raised(plan: Plan, run: Run) -> bool:
+    """Whether a pendulum began hanging, and was brought upright."""
+    if plan.rig.plant != "furuta" or not len(run.t):
+        return False
+    alpha = np.abs(run.x[:, 1])
+    return bool(alpha[0] > FALLEN and np.any(alpha[run["mode"] == Mode.CONTROL] < UPRIGHT))
+
+
+def _settled(t: Array, inside: NDArray[np.bool_]) -> float:
+    """From when `inside` holds to the end."""
+    first = int(np.max(np.flatnonzero(~inside), initial=-1)) + 1
+    return round(float(t[first]), 6) if first < len(t) else math.inf
+
+
+def _rms(values: Array) -> float:
+    return math.sqrt(np.mean(values**2)) if len(values) else math.inf
