@@ -13,7 +13,7 @@ from qube_rt.rt_core.io.files import PathLike, as_path
 from qube_rt.rt_core.io.rig_file import amend, read_rig_file
 from qube_rt.rt_core.io.store import is_stored
 from qube_rt.rt_core.log.reader import is_log
-from qube_rt.rt_core.plant import PLANTS
+from qube_rt.rt_core.registry import PLANTS
 from qube_rt.rt_core.rig import MAX_TRAVEL, Rig
 from qube_rt.sim.variation import varied
 
@@ -149,6 +149,7 @@ def _suits(driver: str, card: str) -> bool:
 
 
 def _check(rig: Rig) -> None:
+    plant = PLANTS[rig.plant]
     if (rig.driver, None) not in DRIVERS.values():
         raise unknown("driver", rig.driver, DRIVERS)
     if rig.driver == "serial":
@@ -175,8 +176,13 @@ def _check(rig: Rig) -> None:
         for name in changed.keys() - rig.parameters.keys():
             raise unknown("parameter in a change:", name, rig.parameters)
         check_parameters(rig.plant, changed)
-    if rig.simulation.equations != "own" and rig.plant != "link":
-        raise InputError("only the link's equations can be replaced")
+    alike = [
+        name
+        for name in PLANTS
+        if PLANTS[name].joints == plant.joints and PLANTS[name].input_unit == plant.input_unit
+    ]
+    if rig.simulation.equations not in ("own", *alike):
+        raise unknown(f"equations for the {rig.plant}:", rig.simulation.equations, ["own", *alike])
     for fault in rig.simulation.faults:
         if rig.plant != "furuta" and fault.kind in ("frozen_pendulum", "reversed_pendulum", "off_centre"):
             raise InputError(f"the fault {fault.kind} is for the pendulum, not the {rig.plant}")

@@ -19,6 +19,11 @@ def inlined(function: Callable[P, R]) -> Callable[P, R]:
     return cast(Callable[P, R], njit(cache=True, error_model="numpy", inline="always")(function))
 
 
+def embedded(function: Callable[P, R]) -> Callable[P, R]:
+    """For code that needs no file and no cache of its own, since it becomes part of its compiled callers."""
+    return cast(Callable[P, R], njit(error_model="numpy", forceinline=True)(function))
+
+
 def vectorised(function: Callable[P, R]) -> Callable[P, R]:
     """Sums may be reordered, so that they can use the processor's vector units. NaN keeps its meaning."""
     options = {"cache": True, "error_model": "numpy", "fastmath": {"reassoc", "contract"}}

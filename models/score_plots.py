@@ -9,7 +9,7 @@ from matplotlib.figure import Figure
 from qube_rt.models.data.dataset import Dataset, around
 from qube_rt.models.prediction import Model
 from qube_rt.models.scoring import Score, predict, window_starts
-from qube_rt.rt_core.plant import PLANTS
+from qube_rt.rt_core.registry import PLANTS
 
 EXAMPLES = 4
 

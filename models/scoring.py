@@ -11,7 +11,8 @@ import numpy as np
 from qube_rt.models.data.dataset import Dataset, Rows, around
 from qube_rt.models.prediction import Model, Past
 from qube_rt.rt_core.errors import InputError
-from qube_rt.rt_core.plant import PLANTS, Array
+from qube_rt.rt_core.plant import Array
+from qube_rt.rt_core.registry import PLANTS
 
 STRIDE = 0.5  # s
 BLOCK_WINDOWS = 500

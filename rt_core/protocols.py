@@ -3,12 +3,14 @@
 import enum
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
-from typing import NamedTuple, Protocol
+from typing import Any, NamedTuple, Protocol
 
 import numpy as np
+from msgspec.structs import asdict
 
 from qube_rt.rt_core.control.reference import Reference
-from qube_rt.rt_core.plant import PLANTS, Array, Plant
+from qube_rt.rt_core.plant import Array, Plant
+from qube_rt.rt_core.registry import PLANTS
 from qube_rt.rt_core.rig import Limits, Rig
 
 
@@ -86,6 +88,15 @@ class Setup:
     @classmethod
     def of(cls, rig: Rig, period: float) -> "Setup":
         return cls(PLANTS[rig.plant], dict(rig.parameters), rig.limits, period, rig.latency)
+
+    def as_builtins(self) -> dict[str, Any]:
+        """For another process. The plant goes by its name."""
+        return vars(self) | {"plant": self.plant.name, "limits": asdict(self.limits)}
+
+    @classmethod
+    def from_builtins(cls, fields: dict[str, Any]) -> "Setup":
+        fields = dict(fields, plant=PLANTS[fields["plant"]], limits=Limits(**fields["limits"]))
+        return cls(**fields)
 
 
 @dataclass(slots=True)

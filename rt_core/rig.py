@@ -6,7 +6,8 @@ from typing import Literal, TypeAlias
 from msgspec import Struct, field, structs
 
 from qube_rt.rt_core.errors import InputError, number, unknown, whole_number
-from qube_rt.rt_core.plant import COUNTS_PER_TURN, PLANTS
+from qube_rt.rt_core.plant import COUNTS_PER_TURN
+from qube_rt.rt_core.registry import PLANTS
 
 AMPLIFIER_VOLTS = 15.0
 CONTINUOUS_AMPS = 0.5
@@ -114,7 +115,7 @@ class Simulation(Table, frozen=True):
     pushes: tuple[Push, ...] = ()
     faults: tuple[Fault, ...] = ()
     changes: tuple[Change, ...] = ()
-    equations: Literal["own", "umlauft"] = "own"  # the second is a paper's plant, in the link's place
+    equations: str = "own"  # or the name of another plant with the same joints, which it really is
 
     def __post_init__(self) -> None:
         if self.latency is not None:

@@ -7,13 +7,14 @@ import numpy as np
 from numpy.typing import ArrayLike, NDArray
 
 from qube_rt.models.physics.brake import ModelBrake
-from qube_rt.models.physics.model import dynamics
+from qube_rt.models.physics.dynamics import input_memory
 from qube_rt.models.physics.parameters import pack_truth
 from qube_rt.models.prediction import LearnedModel
 from qube_rt.rt_core.control.estimator import RateFilter
 from qube_rt.rt_core.errors import InputError, number
-from qube_rt.rt_core.plant import PERIODS, PLANTS, Array
+from qube_rt.rt_core.plant import PERIODS, Array
 from qube_rt.rt_core.protocols import Setup
+from qube_rt.rt_core.registry import PLANTS
 from qube_rt.rt_core.rig import Rig
 from qube_rt.rt_core.safety.machine import excess
 from qube_rt.sim.learned import learned_motion
@@ -42,11 +43,11 @@ class Batch:
         self.setup = Setup.of(rigs[0], number("the period, in seconds,", period, *PERIODS))
         self._brake = ModelBrake(self.setup)
         self._counts = rigs[0].simulation.counts_per_turn
-        self._kind = pack_truth(rigs[0])[0]
+        self._dynamics = pack_truth(rigs[0])[0]
         self._p = np.array([pack_truth(rig)[1] for rig in rigs])
         self._latency = np.array([rig.true_latency for rig in rigs], dtype=np.float64)
         self._offsets = (0.0, np.array([rig.simulation.alpha_offset for rig in rigs]))
-        self._inputs = np.zeros((len(rigs), dynamics.input_memory(self._latency.max(), period)))
+        self._inputs = np.zeros((len(rigs), input_memory(self._latency.max(), period)))
         self._learned = learned_motion(rigs[0], period, len(rigs), model)
         if self._learned:
             self._inputs = self._learned.inputs
@@ -96,8 +97,7 @@ class Batch:
                 self.touched_hard_stop |= self._learned.step(self.state, volts)
                 states[:, tick] = self.state
             return states
-        states, touched = dynamics.rollout(
-            self._kind,
+        states, touched = self._dynamics.rollout(
             self._p,
             self.state,
             self._inputs,

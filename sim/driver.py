@@ -7,11 +7,11 @@ from typing import Literal
 import numpy as np
 from msgspec.structs import replace
 
-from qube_rt.models.physics.model import dynamics
+from qube_rt.models.physics.dynamics import input_memory
 from qube_rt.models.physics.parameters import default_rig, pack_truth
 from qube_rt.rt_core.errors import DeviceError, InputError
-from qube_rt.rt_core.plant import PLANTS
 from qube_rt.rt_core.protocols import Reading
+from qube_rt.rt_core.registry import PLANTS
 from qube_rt.rt_core.rig import Push, Rig
 from qube_rt.rt_core.safety.machine import MAX_SILENCE
 from qube_rt.sim.faults import Faults
@@ -39,12 +39,12 @@ class SimulatedDriver:
         self.clock: Callable[[], float] | None = None
         self._simulation, self._period, self._latency = rig.simulation, period, rig.true_latency
         self._hard_stop = rig.limits.hard_stop
-        (self._kind, self._p), *later = (
+        (self._dynamics, self._p), *later = (
             pack_truth(rig, true | {"theta0": true.get("theta0", 0.0) + off_centre})
             for _, true in [(0.0, rig.true_parameters), *rig.changed_parameters]
         )
         self._changes = [(at, p) for (at, _), (_, p) in zip(rig.changed_parameters, later, strict=True)]
-        self._inputs = np.zeros(dynamics.input_memory(self._latency + period, period))
+        self._inputs = np.zeros(input_memory(self._latency + period, period))
         self._offsets = [-off_centre, rig.simulation.alpha_offset][: len(self.state) // 2]
         self._patience = math.inf if rig.simulation.strict_timing else max(MAX_SILENCE, period)
         self._learned = learned_motion(rig, period, 1)
@@ -53,8 +53,8 @@ class SimulatedDriver:
         self._pushes, self._faults = list(rig.simulation.pushes), Faults(rig.simulation.faults)
         self._read_at = self._delay = self._earlier_u = 0.0
         # Load the compiled code now, not in the first tick.
-        dynamics.step(self._kind, self._p, self.state.copy(), self._inputs, 0.0, 0.0, period, 1.0, 0.0, 0.0)
-        dynamics.motor_current(self._kind, self._p, 0.0, 0.0)
+        self._dynamics.step(self._p, self.state.copy(), self._inputs, 0.0, 0.0, period, 1.0, 0.0, 0.0)
+        self._dynamics.motor_current(self._p, 0.0, 0.0)
 
     def enable(self) -> bool:
         self._enabled, self.u = True, 0.0
@@ -73,7 +73,7 @@ class SimulatedDriver:
         state, counts = self.state.tolist(), self._simulation.counts_per_turn
         angles = [quantise(q + offset, counts) for q, offset in zip(state, self._offsets, strict=False)]
         u = self.u * self._faults.motor_gain
-        current = dynamics.motor_current(self._kind, self._p, u, state[len(angles)])
+        current = self._dynamics.motor_current(self._p, u, state[len(angles)])
         if not self._simulation.faults:
             self.swing = angles[-1] - math.pi if len(angles) == 2 else 0.0
             return Reading(tuple(angles), current, periods * self._period)
@@ -130,8 +130,8 @@ class SimulatedDriver:
                 on_pendulum += torque
             else:
                 on_arm += torque
-        self.touched_hard_stop |= dynamics.step(
-            *(self._kind, self._p, self.state, self._inputs, u),
+        self.touched_hard_stop |= self._dynamics.step(
+            *(self._p, self.state, self._inputs, u),
             *(latency, self._period, self._hard_stop, on_arm, on_pendulum),
         )
 

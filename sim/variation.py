@@ -6,7 +6,8 @@ import numpy as np
 from msgspec.structs import replace
 
 from qube_rt.rt_core.errors import InputError
-from qube_rt.rt_core.plant import COUNTS_PER_TURN, PLANTS
+from qube_rt.rt_core.plant import COUNTS_PER_TURN
+from qube_rt.rt_core.registry import PLANTS
 from qube_rt.rt_core.rig import Rig
 
 START_SPREAD = 0.3  # rad

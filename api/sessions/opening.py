@@ -20,8 +20,9 @@ from qube_rt.models.physics.brake import ModelBrake
 from qube_rt.models.physics.linear import SmoothModel
 from qube_rt.rt_core.connection import Connection
 from qube_rt.rt_core.errors import InputError, number, vector
-from qube_rt.rt_core.plant import COUNTS_PER_TURN, PLANTS
+from qube_rt.rt_core.plant import COUNTS_PER_TURN
 from qube_rt.rt_core.protocols import Setup
+from qube_rt.rt_core.registry import PLANTS
 from qube_rt.rt_core.rig import Rig
 from qube_rt.rt_core.safety.guard import Guard, turn_off_abandoned_motors
 from qube_rt.rt_core.safety.heat import remembered_heat

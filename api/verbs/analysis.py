@@ -11,8 +11,8 @@ from qube_rt.models.physics.linear import SmoothModel, StateSpace, discretize
 from qube_rt.rigs import RigSpec, make_rig
 from qube_rt.rt_core.control.contract import check
 from qube_rt.rt_core.errors import number, unknown, vector
-from qube_rt.rt_core.plant import PLANTS
 from qube_rt.rt_core.protocols import Setup
+from qube_rt.rt_core.registry import PLANTS
 from qube_rt.sessions.opening import check_timing
 
 _POINTS: dict[str, dict[str, Sequence[float]]] = {

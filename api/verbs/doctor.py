@@ -17,7 +17,7 @@ from qube_rt.rt_core.errors import InputError, number
 from qube_rt.rt_core.io.destinations import kept_apart
 from qube_rt.rt_core.io.files import PathLike, as_path, check_writable
 from qube_rt.rt_core.log.run import Run
-from qube_rt.rt_core.plant import PLANTS
+from qube_rt.rt_core.registry import PLANTS
 from qube_rt.rt_core.rig import Rig
 from qube_rt.sessions.opening import LONGEST_PERIOD, check_timing, connect, input_gain
 

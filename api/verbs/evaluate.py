@@ -23,9 +23,9 @@ from qube_rt.rt_core.episode import LOG_FOLDER
 from qube_rt.rt_core.errors import DeviceError, InputError, number, whole_number
 from qube_rt.rt_core.io.files import PathLike, as_path
 from qube_rt.rt_core.io.user_code import describe
-from qube_rt.rt_core.plant import PLANTS
 from qube_rt.rt_core.process.pool import count_workers, pack, spread
 from qube_rt.rt_core.protocols import Controller, Setup
+from qube_rt.rt_core.registry import PLANTS
 from qube_rt.rt_core.rig import MAX_LATENCY, Rig
 from qube_rt.rt_core.safety.causes import Cause, Stop
 from qube_rt.sessions.opening import check_timing, connect

@@ -24,10 +24,11 @@ from qube_rt.models.koopman.rig_model import (
     with_best_ridge,
 )
 from qube_rt.models.loading import load_learned
+from qube_rt.models.physics import fitting
 from qube_rt.models.physics.fit_faults import fit_faults
 from qube_rt.models.physics.fitting import PhysicsFit
 from qube_rt.models.physics.inheritance import inherit
-from qube_rt.models.physics.model import PhysicsModel, fitting
+from qube_rt.models.physics.model import PhysicsModel
 from qube_rt.models.prediction import Model
 from qube_rt.rigs import MAX_SEED, RigSpec, make_rig
 from qube_rt.rt_core.errors import InputError, number, whole_number

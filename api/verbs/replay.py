@@ -19,7 +19,6 @@ from qube_rt.factory.controllers import borrow_controller, check_settings_held, 
 from qube_rt.factory.lookup import BUILT_IN, ControllerSpec
 from qube_rt.factory.offers import OfferSpec, controllers_on_offer
 from qube_rt.factory.records import record_of
-from qube_rt.rt_core import replay as core
 from qube_rt.rt_core.bus.panel import Panel
 from qube_rt.rt_core.control.contract import prepare, warm_up
 from qube_rt.rt_core.control.preview import WithoutPreview
@@ -28,6 +27,7 @@ from qube_rt.rt_core.errors import InputError
 from qube_rt.rt_core.io.files import PathLike, as_path
 from qube_rt.rt_core.io.rig_file import logged_rig
 from qube_rt.rt_core.io.user_code import describe
+from qube_rt.rt_core.log import replay as core
 from qube_rt.rt_core.log.reader import load
 from qube_rt.rt_core.log.run import Run
 from qube_rt.rt_core.protocols import Controller, Setup

@@ -7,7 +7,8 @@ from numpy.typing import NDArray
 
 from qube_rt.controllers.ddpg.policy import MAX_REFERENCE, Singles, see
 from qube_rt.models.prediction import LearnedModel
-from qube_rt.rt_core.plant import FURUTA, Array, wrap
+from qube_rt.rt_core.plant import Array, wrap
+from qube_rt.rt_core.registry import PLANTS
 from qube_rt.rt_core.rig import Rig
 from qube_rt.sim.uncertain import UncertainBatch
 from qube_rt.sim.variation import START_SPREAD
@@ -68,7 +69,7 @@ class World:
         kinds = np.zeros(count, int) if self._testing else random.integers(3, size=count)
         spreads = np.array([[START_SPREAD, 0, 0, 0], [0.8, 0.25, 1.5, 1.5], [1.0, math.pi, 5, 12]])[kinds]
         spreads[kinds == 1] *= random.random((np.count_nonzero(kinds == 1), 1))
-        starts = spreads * random.uniform(-1, 1, (count, 4)) + np.outer(kinds == 0, FURUTA.rest)
+        starts = spreads * random.uniform(-1, 1, (count, 4)) + np.outer(kinds == 0, PLANTS["furuta"].rest)
         self.references[which] = random.uniform(-MAX_REFERENCE, MAX_REFERENCE, count) * (
             random.random(count) < 0.5
         )

@@ -15,8 +15,9 @@ from qube_rt.controllers.et_irl.settings import TUNINGS, Problem
 from qube_rt.rt_core.errors import InputError, number
 from qube_rt.rt_core.io.store import About, Storable, Stored
 from qube_rt.rt_core.log.run import Run
-from qube_rt.rt_core.plant import PLANTS, Array
+from qube_rt.rt_core.plant import Array
 from qube_rt.rt_core.protocols import Setup
+from qube_rt.rt_core.registry import PLANTS
 
 if TYPE_CHECKING:
     from matplotlib.figure import Figure

@@ -9,8 +9,9 @@ from qube_rt.controllers.koopman_mpc.ilqr import Goal, Plan, improve, keep_clear
 from qube_rt.controllers.koopman_mpc.model import MISMATCHES, Dynamics
 from qube_rt.controllers.koopman_mpc.settings import MIN_S, Costs
 from qube_rt.rt_core.bus.live_parameters import POSITIVE
-from qube_rt.rt_core.plant import FURUTA, Array, wrap
+from qube_rt.rt_core.plant import Array, wrap
 from qube_rt.rt_core.protocols import Setup
+from qube_rt.rt_core.registry import PLANTS
 
 TERMINAL = 10.0  # the last state's weight, relative to the others'
 PUSH_TIME = 1.0  # s over which a steady error is expected to fade
@@ -77,7 +78,7 @@ class SwingingPlanner:
         self._plan.s[:, 1] += math.tau * round((s[1] - source.s[0, 1]) / math.tau)
 
     def _opening(self, side: float) -> Plan:
-        rest, t = np.array([*FURUTA.rest, 0.0, 0.0]), np.arange(self._horizon) * self._period
+        rest, t = np.array([*PLANTS["furuta"].rest, 0.0, 0.0]), np.arange(self._horizon) * self._period
         tries = []
         for hertz in OPENING_HERTZ:
             plan = self._blank()

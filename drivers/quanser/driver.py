@@ -9,8 +9,9 @@ from qube_rt.drivers.encoders import MARK, Encoders
 from qube_rt.drivers.quanser.outputs import RED, YELLOW, Outputs, power_switch
 from qube_rt.drivers.quanser.sdk import attempt, bits, call, channels, doubles, int32s, load_sdk, open_card
 from qube_rt.rt_core.errors import DeviceError
-from qube_rt.rt_core.plant import COUNTS_PER_TURN, PLANTS
+from qube_rt.rt_core.plant import COUNTS_PER_TURN
 from qube_rt.rt_core.protocols import Reading, Status
+from qube_rt.rt_core.registry import PLANTS
 from qube_rt.rt_core.rig import Rig
 
 POWER_SWITCH = f"{power_switch.__module__}:{power_switch.__name__}"

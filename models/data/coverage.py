@@ -6,7 +6,8 @@ from dataclasses import dataclass
 import numpy as np
 
 from qube_rt.models.data.dataset import Dataset
-from qube_rt.rt_core.plant import PLANTS, wrap
+from qube_rt.rt_core.plant import wrap
+from qube_rt.rt_core.registry import PLANTS
 from qube_rt.rt_core.rig import Limits
 
 BINS = 10

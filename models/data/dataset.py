@@ -14,7 +14,8 @@ from qube_rt.rt_core.errors import InputError, number
 from qube_rt.rt_core.io.store import About, Storable, Stored
 from qube_rt.rt_core.io.tables import Table
 from qube_rt.rt_core.log.run import Run
-from qube_rt.rt_core.plant import PLANTS, Array
+from qube_rt.rt_core.plant import Array
+from qube_rt.rt_core.registry import PLANTS
 from qube_rt.rt_core.safety.causes import RIG_FAULTS, Cause
 from qube_rt.rt_core.safety.machine import Mode
 

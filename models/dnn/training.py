@@ -13,10 +13,11 @@ from scipy.signal import lfilter
 from qube_rt.models.data import smoothing
 from qube_rt.models.data.dataset import Dataset, around
 from qube_rt.models.dnn.network import NetworkModel, Training, advance, creep_decay, features, perceptron
-from qube_rt.models.physics.model import PhysicsModel, dynamics
+from qube_rt.models.physics.model import PhysicsModel
 from qube_rt.models.physics.parameters import pack
 from qube_rt.rt_core.errors import InputError
 from qube_rt.rt_core.plant import Array
+from qube_rt.rt_core.registry import PLANTS
 from qube_rt.rt_core.rig import Rig
 
 
@@ -171,11 +172,11 @@ class _Learner:
 
 def _torque_scale(rig: Rig) -> Array:
     """For each joint, the torque that gives it a typical residual acceleration."""
-    kind, p = pack(rig.plant, rig.parameters | {"coulomb": 0.0})
-    unit = [
-        dynamics.accelerations(kind, p, 0.0, 0.0, 0.0, 0.0, 0.0, *push) for push in ((1.0, 0.0), (0.0, 1.0))
-    ]
-    still = dynamics.accelerations(kind, p, 0.0, 0.0, 0.0, 0.0, 0.0, 0.0, 0.0)
+    dynamics, p = pack(rig.plant, rig.parameters | {"coulomb": 0.0})
+    plant = PLANTS[rig.plant]
+    still, *unit = (
+        dynamics.accelerations(p, plant.target, 0.0, *push) for push in ((0.0, 0.0), (1.0, 0.0), (0.0, 1.0))
+    )
     gains = np.diag(np.subtract(unit, still))
     return np.asarray(RESIDUAL_ACCELERATION / gains[gains > 0])
 

@@ -11,7 +11,8 @@ from qube_rt.models.prediction import LearnedModel
 from qube_rt.rt_core.errors import InputError
 from qube_rt.rt_core.io.rig_file import rig_toml
 from qube_rt.rt_core.io.store import Stored, check_fits
-from qube_rt.rt_core.plant import PLANTS, Array
+from qube_rt.rt_core.plant import Array
+from qube_rt.rt_core.registry import PLANTS
 from qube_rt.rt_core.rig import Rig
 
 if TYPE_CHECKING:

@@ -15,7 +15,8 @@ from qube_rt.models.prediction import LearnedModel, Past
 from qube_rt.rt_core.errors import InputError
 from qube_rt.rt_core.io.rig_file import rig_toml
 from qube_rt.rt_core.io.store import About, Stored, check_fits
-from qube_rt.rt_core.plant import PLANTS, Array, wrap
+from qube_rt.rt_core.plant import Array, wrap
+from qube_rt.rt_core.registry import PLANTS
 from qube_rt.rt_core.rig import Rig
 
 KIND = "koopman"

@@ -10,7 +10,6 @@ from collections.abc import Sequence
 import numpy as np
 
 from qube_rt.models.physics.linear import SmoothModel
-from qube_rt.models.physics.model import dynamics
 from qube_rt.models.physics.parameters import pack
 from qube_rt.rt_core.control.estimator import RateFilter
 from qube_rt.rt_core.plant import Array
@@ -32,7 +31,7 @@ class ModelBrake:
         self.allowed = (1 - CLEARANCE) * limits.hard_stop
         # No help is expected from friction or the cable.
         weak = {**setup.parameters, "coulomb": 0.0, "ks": 0.0, "br": 0.0}
-        self._kind, self._p = pack(plant.name, weak | {"Rm": WEAKENING * weak.get("Rm", 0.0)})
+        self._dynamics, self._p = pack(plant.name, weak | {"Rm": WEAKENING * weak.get("Rm", 0.0)})
         self._design = np.array(
             [self._gain, limits.hard_stop, limits.voltage, setup.period, setup.latency, lag]
         )
@@ -41,14 +40,14 @@ class ModelBrake:
         self.reach(plant.rest, 0.0, 0.0)
 
     def voltage(self, angle: float, rate: float) -> float:
-        return dynamics.braking_input(self._gain, self._hard_stop, angle, rate)
+        return self._dynamics.braking_input(self._gain, self._hard_stop, angle, rate)
 
     def reach(self, x: Sequence[float], applied: float, request: float) -> float:
         if self._hard_stop == math.inf:
             return abs(x[0])
-        return dynamics.braking_reach(self._kind, self._p, self._design, np.array(x), applied, request)
+        return self._dynamics.braking_reach(self._p, self._design, np.array(x), applied, request)
 
     def reaches(self, x: Array, applied: Array, requests: Array) -> Array:
         if self._hard_stop == math.inf:
             return np.abs(x[:, 0])
-        return dynamics.braking_reaches(self._kind, self._p, self._design, x, applied, requests)
+        return self._dynamics.braking_reaches(self._p, self._design, x, applied, requests)

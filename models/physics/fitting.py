@@ -15,13 +15,15 @@ from msgspec.structs import replace
 from qube_rt.models.data import smoothing
 from qube_rt.models.data.dataset import Dataset, Rows, around
 from qube_rt.models.data.importing.contact import arm_held
+from qube_rt.models.physics.dynamics import input_memory
 from qube_rt.models.physics.jackknife import dependence, standard_errors
-from qube_rt.models.physics.model import dynamics, simulate
-from qube_rt.models.physics.parameters import NAMES, POSITIVE, check_parameters, pack
+from qube_rt.models.physics.model import simulate
+from qube_rt.models.physics.parameters import POSITIVE, check_parameters, pack
 from qube_rt.rt_core.errors import InputError, unknown
 from qube_rt.rt_core.io.files import PathLike, as_path, check_writable
 from qube_rt.rt_core.io.rig_file import rig_toml, write_rig_file
-from qube_rt.rt_core.plant import PLANTS, Array
+from qube_rt.rt_core.plant import Array
+from qube_rt.rt_core.registry import PLANTS
 from qube_rt.rt_core.rig import Rig, Simulation
 
 MIN_TIME = 2.0  # s
@@ -130,7 +132,7 @@ class _Problem:
 
     def cut(self, seconds: float, most: float) -> list[_Windows]:
         data, period = self.data, self.data.period
-        memory = dynamics.input_memory(MAX_LATENCY + 1e-6, period) - 1
+        memory = input_memory(MAX_LATENCY + 1e-6, period) - 1
         before = max(memory, smoothing.margin(period))
         length, short = (max(4, round(time / period)) for time in (seconds, SHORT))
         starts = data.starts(before, length, length)
@@ -190,9 +192,9 @@ class _Problem:
         values, joints = self.values(z), x.shape[1] // 2
         if windows.arm_held:
             values["Jr"] *= LOCKED
-        kind, p = pack(self.data.plant, values)
+        dynamics, p = pack(self.data.plant, values)
         latency = max(values["latency"], 0.0)
-        states = simulate(kind, p, latency, x, windows.earlier, windows.u[:, :ticks], self.data.period)
+        states = simulate(dynamics, p, latency, x, windows.earlier, windows.u[:, :ticks], self.data.period)
         angles = np.concatenate([x[:, None, :joints], states[..., :joints]], axis=1)
         angles[..., 1:] += values.get("alpha_offset", 0.0)
         return np.asarray(np.nan_to_num(angles - windows.angles[:, : ticks + 1], nan=10.0).clip(-10, 10))
@@ -260,8 +262,8 @@ def _products(problem: _Problem, groups: list[_Windows]) -> Array:
 def fit_physics(data: Dataset, start: Rig, hold: Collection[str] = ()) -> PhysicsFit:
     data.require(MIN_TIME, "fitting the physics", driven=False)
     problem = _Problem(data, start)
-    for name in set(hold) - {*NAMES[data.plant], "latency"}:
-        raise unknown("parameter to hold", name, [*NAMES[data.plant], "latency"])
+    for name in set(hold) - {*start.parameters, "latency"}:
+        raise unknown("parameter to hold", name, [*start.parameters, "latency"])
     known = dict.fromkeys(ALWAYS_HELD[data.plant], "it sets the scale") | dict.fromkeys(hold, "as asked")
     held = dict(known)
     # With no voltage, the motor only adds to the arm's damping.

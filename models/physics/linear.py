@@ -6,7 +6,6 @@ from typing import NamedTuple
 
 import numpy as np
 
-from qube_rt.models.physics.dynamics import accelerations
 from qube_rt.models.physics.parameters import pack
 from qube_rt.rt_core.plant import Array
 
@@ -22,12 +21,11 @@ class SmoothModel:
     """The equations without dead band and dry friction, which have no slope."""
 
     def __init__(self, plant: str, parameters: Mapping[str, float]) -> None:
-        self._kind, self._p = pack(plant, {**parameters, "dead_band": 0.0, "coulomb": 0.0})
+        self._dynamics, self._p = pack(plant, {**parameters, "dead_band": 0.0, "coulomb": 0.0})
 
     def derivative(self, x: Sequence[float] | Array, u: float) -> list[float]:
-        if len(x) == 2:
-            return [x[1], accelerations(self._kind, self._p, x[0], 0.0, x[1], 0.0, u, 0.0, 0.0)[0]]
-        return [x[2], x[3], *accelerations(self._kind, self._p, x[0], x[1], x[2], x[3], u, 0.0, 0.0)]
+        state = tuple(map(float, x))
+        return [*state[len(state) // 2 :], *self._dynamics.accelerations(self._p, state, float(u), 0.0, 0.0)]
 
     def drift_and_gain(self, x: Sequence[float]) -> tuple[float, float]:
         """f and g in the first joint's q'' = f + g u."""

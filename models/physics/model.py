@@ -4,7 +4,7 @@ import math
 
 import numpy as np
 
-from qube_rt.models.physics.model import dynamics
+from qube_rt.models.physics.dynamics import Dynamics, input_memory
 from qube_rt.models.physics.parameters import pack_truth
 from qube_rt.models.prediction import StateModel
 from qube_rt.rt_core.plant import Array
@@ -18,19 +18,19 @@ class PhysicsModel(StateModel):
 
     def __init__(self, rig: Rig) -> None:
         self.rig, self.plant, self.period = rig, rig.plant, None
-        self._kind, self._p = pack_truth(rig)
+        self._dynamics, self._p = pack_truth(rig)
 
     def memory(self, period: float) -> int:
-        return dynamics.input_memory(self.rig.true_latency, period)
+        return input_memory(self.rig.true_latency, period)
 
     def step(self, x: Array, inputs: Array, period: float, torques: Array | None = None) -> Array:
         """`torques[row, joint]` act from outside."""
         earlier, u = inputs[:, 1:], inputs[:, :1]
-        return simulate(self._kind, self._p, self.rig.true_latency, x, earlier, u, period, torques)[:, 0]
+        return simulate(self._dynamics, self._p, self.rig.true_latency, x, earlier, u, period, torques)[:, 0]
 
 
 def simulate(
-    kind: int,
+    dynamics: Dynamics,
     p: Array,
     latency: float,
     x: Array,
@@ -44,6 +44,4 @@ def simulate(
     given = x, np.hstack([earlier, blank]), u, blank if torques is None else torques
     x, inputs, u, pushes = (np.array(array, dtype=np.float64, order="C") for array in given)
     parameters = np.tile(p, (len(x), 1))
-    return dynamics.rollout(kind, parameters, x, inputs, u, blank[:, 0] + latency, period, math.inf, pushes)[
-        0
-    ]
+    return dynamics.rollout(parameters, x, inputs, u, blank[:, 0] + latency, period, math.inf, pushes)[0]

@@ -1,37 +1,33 @@
-"""The plants' physical parameters: their names, their ranges, and the default rigs."""
+"""A plant's parameters: its default rig, the values that are possible, and the vector that compiled code takes."""
 
 from collections.abc import Mapping
-from functools import cache
 from importlib.resources import files
+from types import SimpleNamespace
 
 import msgspec
 import numpy as np
 
+from qube_rt.models.physics.dynamics import Dynamics, dynamics_of
 from qube_rt.rt_core.errors import InputError, number
 from qube_rt.rt_core.io.rig_file import parse_rig
 from qube_rt.rt_core.plant import Array
-from qube_rt.rt_core.rig import Rig
+from qube_rt.rt_core.registry import PLANTS
+from qube_rt.rt_core.rig import Limits, Rig
 
-_MOTOR = ("Rm", "km", "dead_band", "coulomb")
-# In the order of dynamics.py's kinds, and of its parameter vectors.
-NAMES = {
-    "furuta": (*_MOTOR, "Jr", "br", "Jp", "mp", "r", "l", "bp", "ks", "theta0"),
-    "disk": (*_MOTOR, "J", "b"),
-    "link": ("J", "M", "l", "D"),
-}
 POSITIVE = {"Rm", "km", "Jr", "Jp", "mp", "r", "l", "J"}
 # The integrator is accurate only for motions slower than this, in 1/s.
 MAX_RATE = 400.0
 
 
-@cache
-def _default_text(name: str) -> str:
-    return (files("qube_rt.models") / "rigs" / f"{name}.toml").read_text(encoding="utf-8")
-
-
 def default_rig(name: str) -> Rig:
-    """A plant's, or "datasheet"."""
-    return rig_from_text(_default_text(name), name)
+    """A plant's, or that of a file among the plants, such as "datasheet"."""
+    if name not in PLANTS:
+        return rig_from_text(
+            (files("qube_rt.models.plants") / f"{name}.toml").read_text(encoding="utf-8"), name
+        )
+    plant = PLANTS[name]
+    limits = Limits(plant.input_limit, plant.travel, plant.hard_stop, plant.speed_limit)
+    return Rig("sim", name, dict(plant.parameters), limits)
 
 
 def rig_from_text(text: str, origin: str) -> Rig:
@@ -39,39 +35,27 @@ def rig_from_text(text: str, origin: str) -> Rig:
     return msgspec.convert(parse_rig(str(text), origin) | {"driver": "sim"}, Rig)
 
 
-def pack(plant: str, parameters: Mapping[str, float]) -> tuple[int, Array]:
-    """The kind and the vector that the compiled dynamics take."""
-    return list(NAMES).index(plant), np.array([parameters[name] for name in NAMES[plant]], dtype=np.float64)
+def pack(plant: str, parameters: Mapping[str, float]) -> tuple[Dynamics, Array]:
+    """The compiled equations, and the parameters as they take them."""
+    return dynamics_of(plant), np.array(
+        [parameters[name] for name in PLANTS[plant].parameters], dtype=np.float64
+    )
 
 
-def pack_truth(rig: Rig, changed: Mapping[str, float] | None = None) -> tuple[int, Array]:
+def pack_truth(rig: Rig, changed: Mapping[str, float] | None = None) -> tuple[Dynamics, Array]:
     """What a simulated rig really is."""
-    kind, p = pack(rig.plant, {**rig.true_parameters, **(changed or {})})
-    return (len(NAMES) if rig.simulation.equations == "umlauft" else kind), p
+    plant = rig.plant if rig.simulation.equations == "own" else rig.simulation.equations
+    return pack(plant, {**PLANTS[plant].parameters, **rig.true_parameters, **(changed or {})})
 
 
-def check_parameters(plant: str, p: Mapping[str, float]) -> None:
+def check_parameters(name: str, p: Mapping[str, float]) -> None:
     """Refuse values that no rig can have."""
-    for name in NAMES[plant]:
-        number(f"the parameter {name}", p[name], -np.inf if name == "theta0" else 0.0)
-        if name in POSITIVE and p[name] == 0:
-            raise InputError(f"the parameter {name} must be above 0")
-    if plant == "furuta":
-        least = (p["mp"] * p["r"] * p["l"]) ** 2 / p["Jp"]
-        if p["Jr"] <= least:
-            raise InputError(
-                f"Jr must be above (mp r l)²/Jp = {least:.3g}. It is the arm's inertia including mp r², "
-                "and Jp is taken about the pivot"
-            )
-        inertia = p["Jr"] - least
-        rate = max(
-            (p["km"] ** 2 / p["Rm"] + p["br"]) / inertia, (p["ks"] / inertia) ** 0.5, p["bp"] / p["Jp"]
-        )
-    elif plant == "disk":
-        rate = (p["km"] ** 2 / p["Rm"] + p["b"]) / p["J"]
-    else:
-        rate = max(p["D"] / p["J"], (10 * p["M"] * p["l"] / p["J"]) ** 0.5)
-    if rate > MAX_RATE:
+    plant = PLANTS[name]
+    for key, usual in plant.parameters.items():
+        number(f"the parameter {key}", p[key], -np.inf if key == "theta0" or usual < 0 else 0.0)
+        if key in POSITIVE and p[key] == 0:
+            raise InputError(f"the parameter {key} must be above 0")
+    if plant.fastest_rate and (rate := plant.fastest_rate(SimpleNamespace(**p))) > MAX_RATE:
         raise InputError(
             f"these parameters give a time constant of {1e3 / rate:.2g} ms, under the limit of "
             f"{1e3 / MAX_RATE:g} ms. Check that they are in SI units"

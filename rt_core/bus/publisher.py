@@ -64,7 +64,7 @@ class Bus:
         self._announce_every = max(1, round(0.5 / header.period))
         self._about = {field: getattr(header, field) for field in _ANNOUNCED}
         self._about |= {"controller": header.controller.get("name"), "limits": setup.limits}
-        self._tell({"episode": {"number": self._episodes, "setup": msgspec.to_builtins(setup)}})
+        self._tell({"episode": {"number": self._episodes, "setup": setup.as_builtins()}})
         return self.take_commands()
 
     def end(self) -> None:

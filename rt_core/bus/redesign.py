@@ -6,8 +6,6 @@ import subprocess
 import sys
 from typing import Any
 
-import msgspec
-
 from qube_rt.rt_core.errors import InputError, QubeError
 from qube_rt.rt_core.process.companion import python_command
 
@@ -37,7 +35,7 @@ def _design() -> None:
     from qube_rt.rt_core.protocols import Setup
 
     try:
-        designed = pkgutil.resolve_name(job["function"])(msgspec.convert(setup, Setup), **job["settings"])
+        designed = pkgutil.resolve_name(job["function"])(Setup.from_builtins(setup), **job["settings"])
     except QubeError as error:
         sys.exit(str(error))
     json.dump(designed, sys.stdout, allow_nan=False)

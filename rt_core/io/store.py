@@ -25,7 +25,7 @@ from qube_rt.rt_core.io.files import (
     check_writable,
     replacing,
 )
-from qube_rt.rt_core.plant import PLANTS
+from qube_rt.rt_core.registry import PLANTS
 
 FORMAT = 1
 MAX_BYTES = 4_000_000_000

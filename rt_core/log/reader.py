@@ -21,7 +21,8 @@ from qube_rt.rt_core.io.files import PathLike, as_path, check_format, check_read
 from qube_rt.rt_core.log.recorder import LOG_FORMAT, Event, Header, tick_columns
 from qube_rt.rt_core.log.run import Run
 from qube_rt.rt_core.log.summary import Tally
-from qube_rt.rt_core.plant import PERIODS, PLANTS
+from qube_rt.rt_core.plant import PERIODS
+from qube_rt.rt_core.registry import PLANTS
 from qube_rt.rt_core.safety.causes import Cause
 
 MAX_BYTES = 16_000_000_000

@@ -8,7 +8,8 @@ import msgspec
 import numpy as np
 
 from qube_rt.rt_core.log.summary import Tally
-from qube_rt.rt_core.plant import PLANTS, Array, Plant
+from qube_rt.rt_core.plant import Array, Plant
+from qube_rt.rt_core.registry import PLANTS
 from qube_rt.rt_core.safety.causes import Cause, Stop
 
 LOG_FORMAT = 1

@@ -12,7 +12,8 @@ from qube_rt.rt_core.io.destinations import check_apart
 from qube_rt.rt_core.io.files import PathLike, as_path
 from qube_rt.rt_core.log.recorder import Event, Header
 from qube_rt.rt_core.log.summary import Tally
-from qube_rt.rt_core.plant import PLANTS, Array
+from qube_rt.rt_core.plant import Array
+from qube_rt.rt_core.registry import PLANTS
 from qube_rt.rt_core.safety.causes import ASKED_FOR, LIMIT_TRIPS, RIG_FAULTS, Cause, Stop
 
 if TYPE_CHECKING:

@@ -12,7 +12,8 @@ import numpy as np
 from nicegui import ui
 
 from qube_rt.rt_core.errors import QubeError
-from qube_rt.rt_core.plant import PLANTS, Array
+from qube_rt.rt_core.plant import Array
+from qube_rt.rt_core.registry import PLANTS
 from qube_rt.rt_core.safety.causes import ASKED_FOR
 from qube_rt.rt_core.safety.machine import Mode
 from qube_rt.scripts.monitor.controls import Controls

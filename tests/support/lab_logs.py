@@ -8,9 +8,9 @@ from dataclasses import dataclass
 import numpy as np
 
 import qube_rt
-from qube_rt.models.physics.model import dynamics
+from qube_rt.models.physics.dynamics import input_memory
 from qube_rt.models.physics.parameters import pack_truth
-from qube_rt.rt_core.plant import PLANTS
+from qube_rt.rt_core.registry import PLANTS
 
 FINE = 0.001  # s: the step of the truth
 COUNT = math.tau / 2048
@@ -89,12 +89,12 @@ class Log:
 def record(plant, signal, clock="even", seed=0, seconds=5.0, x0=None, **simulation):
     generator = np.random.default_rng([seed, 7])
     rig = qube_rt.make_rig(qube_rt.make_rig(f"sim:{plant}", vary=seed), simulation=simulation)
-    (kind, p), voltage, joints = pack_truth(rig), law(signal, generator), len(PLANTS[plant].joints)
+    (dynamics, p), voltage, joints = pack_truth(rig), law(signal, generator), len(PLANTS[plant].joints)
     ticks, stamps = sampling(clock, generator, seconds)
     x = np.array(x0 or PLANTS[plant].rest, dtype=float)
     if signal == "free" and not x0:
         x[1] -= generator.uniform(0.6, 2.8)
-    inputs = np.zeros(dynamics.input_memory(rig.true_latency, FINE))
+    inputs = np.zeros(input_memory(rig.true_latency, FINE))
     angles, applied, rows, u = [], [], [], 0.0
     for tick in range(ticks[-1] + 40):
         if len(rows) < len(ticks) and tick == ticks[len(rows)]:
@@ -103,7 +103,7 @@ def record(plant, signal, clock="even", seed=0, seconds=5.0, x0=None, **simulati
             rows.append([stamps[len(rows)], u, *seen])
         angles.append(x[:joints].copy())
         applied.append(u)
-        dynamics.step(kind, p, x, inputs, u, rig.true_latency, FINE, rig.limits.hard_stop, 0.0, 0.0)
+        dynamics.step(p, x, inputs, u, rig.true_latency, FINE, rig.limits.hard_stop, 0.0, 0.0)
     return Log(rig, np.array(rows), np.array(angles), np.array(applied))
 
 

@@ -8,7 +8,8 @@ import numpy as np
 from qube_rt.models.data import smoothing
 from qube_rt.models.data.dataset import Dataset
 from qube_rt.models.data.importing.timing import Mask
-from qube_rt.rt_core.plant import PLANTS, Array
+from qube_rt.rt_core.plant import Array
+from qube_rt.rt_core.registry import PLANTS
 
 STILL_TIME, STILL_ANGLE = 0.2, 0.012  # s and rad
 PUSH_TIME = 0.05  # s over which the voltage is averaged, since a faster one moves nothing

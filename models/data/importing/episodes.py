@@ -10,7 +10,8 @@ from qube_rt.models.data.importing.contact import blocked
 from qube_rt.models.data.importing.recording import SAMPLE_TIMES, ImportOptions, Recording
 from qube_rt.models.data.importing.timing import Mask
 from qube_rt.rt_core.errors import InputError
-from qube_rt.rt_core.plant import COUNTS_PER_TURN, PLANTS, Array
+from qube_rt.rt_core.plant import COUNTS_PER_TURN, Array
+from qube_rt.rt_core.registry import PLANTS
 from qube_rt.rt_core.rig import AMPLIFIER_VOLTS
 
 USUAL_PERIOD = 0.01

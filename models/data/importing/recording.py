@@ -13,7 +13,8 @@ from qube_rt.models.data.importing.timing import Clock, Mask, sampling_clock, us
 from qube_rt.rt_core.errors import InputError, number, unknown
 from qube_rt.rt_core.io.headings import UNITS
 from qube_rt.rt_core.io.tables import Table
-from qube_rt.rt_core.plant import PLANTS, Array
+from qube_rt.rt_core.plant import Array
+from qube_rt.rt_core.registry import PLANTS
 from qube_rt.rt_core.rig import AMPLIFIER_VOLTS
 
 ANGLE_UNITS = {unit: UNITS[unit].scale for unit in ("rad", "deg", "counts")}

@@ -1,0 +1,52 @@
+"""The public names. lazy_loader reads this list, and so do type checkers."""
+
+from .factory.controllers import make_controller as make_controller
+from .factory.offers import monitor as monitor
+from .models.data.dataset import Dataset as Dataset
+from .models.gp.process import GaussianProcess as GaussianProcess
+from .models.gp.process import Kernel as Kernel
+from .models.koopman.dictionary import Dictionary as Dictionary
+from .models.koopman.estimator import Koopman as Koopman
+from .models.koopman.estimator import choose_koopman as choose_koopman
+from .rigs import make_rig as make_rig
+from .rt_core.bus.client import Client as Client
+from .rt_core.bus.keys import make_keys as make_keys
+from .rt_core.control.contract import ContractError as ContractError
+from .rt_core.control.estimator import RateFilter as RateFilter
+from .rt_core.errors import DeviceError as DeviceError
+from .rt_core.errors import InputError as InputError
+from .rt_core.errors import QubeError as QubeError
+from .rt_core.log.plots import plot_runs as plot_runs
+from .rt_core.log.reader import load as load
+from .rt_core.log.run import Interrupted as Interrupted
+from .rt_core.log.run import Run as Run
+from .rt_core.protocols import Observation as Observation
+from .rt_core.protocols import Setup as Setup
+from .sim.batch import Batch as Batch
+from .verbs.analysis import check_controller as check_controller
+from .verbs.analysis import linearize as linearize
+from .verbs.data import collect as collect
+from .verbs.data import import_data as import_data
+from .verbs.data import load_data as load_data
+from .verbs.doctor import doctor as doctor
+from .verbs.evaluate import evaluate as evaluate
+from .verbs.fit import fit_dnn as fit_dnn
+from .verbs.fit import fit_gp as fit_gp
+from .verbs.fit import fit_koopman as fit_koopman
+from .verbs.fit import fit_physics as fit_physics
+from .verbs.fit import load_model as load_model
+from .verbs.fit import score as score
+from .verbs.make_env import make_env as make_env
+from .verbs.make_env import make_vector_env as make_vector_env
+from .verbs.replay import replay as replay
+from .verbs.run import run as run
+from .verbs.train import train_ddpg as train_ddpg
+from .verbs.train import train_ddpg_seeds as train_ddpg_seeds
+from .verbs.train import train_et_irl as train_et_irl
+from .verbs.train import train_gp_fl as train_gp_fl
+from .verbs.train import train_koopman_mpc as train_koopman_mpc
+from .verbs.tune import Study as Study
+from .verbs.tune import load_study as load_study
+from .verbs.tune import tune as tune
+
+__version__: str

@@ -1,0 +1,17 @@
+"""The built-in plants, drivers, controllers and kinds of model. A new one is one file, and one line here."""
+
+from qube_rt.rt_core.registry import MODELS, PLANTS
+
+PLANTS.register("furuta", "qube_rt.models.plants.furuta:Furuta")
+PLANTS.register("disk", "qube_rt.models.plants.disk:Disk")
+PLANTS.register("link", "qube_rt.models.plants.link:Link")
+PLANTS.register("umlauft", "qube_rt.models.plants.umlauft:Umlauft")
+
+# Drivers
+
+# Controllers
+
+# Kinds of model
+MODELS.register("dnn", "qube_rt.models.dnn.network:NetworkModel")
+MODELS.register("koopman", "qube_rt.models.koopman.rig_model:KoopmanModel")
+MODELS.register("gp", "qube_rt.models.gp.rig_model:GpModel")

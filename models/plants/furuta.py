@@ -1,0 +1,61 @@
+"""The Qube with its pendulum. docs/rigs.md has the equations and the meaning of each parameter."""
+
+from math import cos, pi, sin
+from typing import Any
+
+from qube_rt.models.plants.motor import motor_current, with_dry_friction
+from qube_rt.rt_core.errors import InputError
+from qube_rt.rt_core.plant import GRAVITY, Joints
+
+
+class Furuta:
+    joints, wraps = ("theta", "alpha"), ("alpha",)
+    rest, target = (0, pi), (0, 0)
+    input_unit, input_limit = "V", 8.0
+    travel, hard_stop = 1.92, 2.4
+    # A real Servo 2: the `train` recordings of van Esch, Bonassi and Schön (arXiv:2408.12266, MIT licence).
+    # docs/twin.md has the commands that fit these. km, mp and l set the scale, and bp was held too.
+    parameters = {
+        "Rm": 9.7862,
+        "km": 0.042,
+        "dead_band": 0.11045,
+        "coulomb": 0.00022676,
+        "Jr": 0.00027751,
+        "br": 0.00018045,
+        "Jp": 0.00012557,
+        "mp": 0.024,
+        "r": 0.084852,
+        "l": 0.0645,
+        "bp": 1e-06,
+        "ks": 0.001744,
+        "theta0": 0.0016357,
+    }
+    current = staticmethod(motor_current)
+
+    @staticmethod
+    def accelerations(q: Joints, v: Joints, u: float, p: Any, push: Joints) -> Joints:
+        s, c, m = sin(q[1]), cos(q[1]), p.mp * p.r * p.l
+        torque = p.km * motor_current(u, v[0], p) - p.br * v[0] + push[0]
+        on_arm = torque - 2 * p.Jp * s * c * v[0] * v[1] - m * s * v[1] * v[1] - p.ks * (q[0] - p.theta0)
+        on_pendulum = p.Jp * s * c * v[0] * v[0] + p.mp * GRAVITY * p.l * s - p.bp * v[1] + push[1]
+        # Eliminate α'' from the two equations.
+        lever = m * c / p.Jp
+        inertia = p.Jr + (p.Jp * s * s - m * c * lever)
+        arm = with_dry_friction(on_arm + lever * on_pendulum, inertia, v[0], p.coulomb) / inertia
+        return arm, on_pendulum / p.Jp + lever * arm
+
+    @staticmethod
+    def fastest_rate(p: Any) -> float:
+        least = (p.mp * p.r * p.l) ** 2 / p.Jp
+        if (inertia := p.Jr - least) <= 0:
+            raise InputError(
+                f"Jr must be above (mp r l)²/Jp = {least:.3g}. It is the arm's inertia including mp r², "
+                "and Jp is taken about the pivot"
+            )
+        return float(max((p.km**2 / p.Rm + p.br) / inertia, (p.ks / inertia) ** 0.5, p.bp / p.Jp))
+
+    defaults: dict[str, Any] = {
+        # Controllers
+        #
+        # Trials and models
+    }
