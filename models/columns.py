@@ -64,7 +64,7 @@ def reorderings(tables: Sequence[Table], roles: Roles) -> Iterator[tuple[str, st
     """Each other way to deal the same columns: as a value of --columns, and in words."""
     places = [(id(table), index) for table in tables for index in range(len(table.names))]
     numbers = {role: places.index((id(table), index)) + 1 for role, (table, index) in roles.items()}
-    plain = [role for role in ("t", "u", "theta", "alpha", "q") if role in roles]
+    plain: list[str] = [role for role in ("t", "u", "theta", "alpha", "q") if role in roles]
     deals = [dict(zip(plain, order, strict=True)) for order in itertools.permutations(plain)][1:]
     if "sin_theta" in roles or "sin_alpha" in roles:
         deals = [{"theta": "alpha", "alpha": "theta"}]

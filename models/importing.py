@@ -165,7 +165,7 @@ def _unwrapped(angle: Array) -> Array:
 def _clock(stamps: Array | None, angles: Array, period: float | None) -> tuple[Clock, list[str]]:
     """With notes on what was done. Stamps that agree with the `period` still show where rows are missing."""
     if period and (stamps is None or not _agrees(stamps, period)):
-        clock = Clock(np.arange(len(angles)) * period, np.ones(len(angles), bool))
+        clock = Clock(np.arange(len(angles), dtype=np.float64) * period, np.ones(len(angles), bool))
         return clock, [] if stamps is None else ["its time column disagrees with --period, and is ignored"]
     assert stamps is not None
     same_time = np.r_[False, np.diff(stamps) == 0]

@@ -218,7 +218,7 @@ def _negating(options: ImportOptions, signal: str, plant: str) -> ImportOptions:
     """Negating u and all the angles changes nothing, so the shorter of two lists will do."""
     negate = set(options.negate) ^ {signal}
     others = negate ^ ({"u", "theta", "alpha"} if plant == "furuta" else {"u", "q"})
-    return replace(options, negate=sorted(min(negate, others, key=len)))
+    return replace(options, negate=sorted(others if len(others) < len(negate) else negate))
 
 
 def _differences(given: ImportOptions, reading: _Reading) -> Iterator[tuple[str, str]]:

@@ -205,7 +205,8 @@ def choose_koopman(
     """
     episodes = _episodes(x, u)
     folds = _folds(episodes, horizon)
-    errors, refusal = [], InputError("there are no candidates to choose from")
+    errors: list[tuple[Koopman, float]] = []
+    refusal = InputError("there are no candidates to choose from")
     for _, group in itertools.groupby(candidates, lambda each: replace(each, ridge=0.0, l1=0.0)):
         alike = list(group)
         try:
