@@ -12,7 +12,6 @@ from msgspec.structs import replace
 from qube_rt.drivers.bridge.driver import PROTECTION, SerialQube
 from qube_rt.drivers.forks import withheld_from_children
 from qube_rt.drivers.quanser_qube import CARDS, POWER_SWITCH, QuanserQube
-from qube_rt.drivers.startup.homing import MOST_VOLTS
 from qube_rt.drivers.startup.memory import CentreMemory
 from qube_rt.drivers.startup.mover import CalledOff, Checkable, Mover
 from qube_rt.drivers.startup.procedure import is_homed, start_up
@@ -131,16 +130,16 @@ def _start_up(
         centre = start_up(rig, Mover(bench, input_gain(rig.plant, rig.parameters), called_off), known)
     except CalledOff:
         return
-    limits = rig.limits.within(centre.reach)
-    if memory and (
-        known or limits == rig.limits or rig.limits.voltage >= MOST_VOLTS
-    ):  # or more volts may get further
+    if memory:
         memory.centre = centre
     connection.start_up, connection.rest_angle = None, centre.rest
     if bench is connection or rig.plant == "furuta":
         cast(Checkable, connection.driver).move_zero(centre.angle)
-    if limits != rig.limits:
-        logger.warning("The arm has %.2f rad each way, so its limit is now ±%g.", centre.reach, limits.arm)
+    if (limits := rig.limits.within(centre.reach)) != rig.limits:
+        again = "If something was in its way, clear that and run `qube doctor`. The next run then homes again"
+        logger.warning(
+            "The arm has %.2f rad each way, so its limit is ±%g. %s.", centre.reach, limits.arm, again
+        )
         connection.setup = Setup.of(replace(rig, limits=limits), connection.setup.period)
         connection.brake = ModelBrake(connection.setup)
 

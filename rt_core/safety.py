@@ -155,7 +155,8 @@ class Safety:
         if detector and not detector.arm_trusted:
             angle, rate = angle + detector.arm.unseen.angle, rate + detector.arm.unseen.rate
         elif detector and (side := detector.contact.side):  # the stops are not where they were thought to be
-            goal = max(side * detector.contact.place - RETREAT, -FARTHEST * self._limits.hard_stop)
+            farthest = min(FARTHEST * self._limits.hard_stop, self._limits.arm)
+            goal = max(side * detector.contact.place - RETREAT, -farthest)
             return self._brake.voltage(0.0, rate + RETURN_RATE * (angle - side * goal))
         low, high = self._release_range
         return self._brake.voltage(angle, rate + RETURN_RATE * (angle - max(low, min(high, angle))))

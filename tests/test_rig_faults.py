@@ -176,3 +176,19 @@ def test_the_simulator_is_homed_off_centre_and_slips_to_a_stop():
 def test_a_fault_that_cannot_be_is_refused(name, fault, message):
     with pytest.raises(qube_rt.InputError, match=message):
         qube_rt.make_rig(name, simulation={"faults": [fault]})
+
+
+@pytest.mark.parametrize("reference", [0.0, -1.0])
+@pytest.mark.parametrize("torque", [-0.008, 0.008, 0.012])
+def test_a_steady_push_on_the_arm_is_not_contact(plug_in, reference, torque):
+    plug_in(from_green=1, push_at=2.0, push_time=2.5, arm_push=torque)
+    assert run("pid", reference=reference, duration=6).summary.cause in ("finished", "arm_limit")
+
+
+@pytest.mark.parametrize("limit", [1.5, 8.0])
+@pytest.mark.parametrize("disk", [0, 1])
+def test_a_frozen_encoder_is_named_at_any_voltage_limit_and_speed(plug_in, limit, disk):
+    device = plug_in(disk=disk, from_green=1, freeze_at=1.0)
+    rig = qube_rt.make_rig("qube2-disk" if disk else "qube2", limits={"voltage": limit})
+    summary = run(constant(3.0) if disk else "pid", rig, reference="sine:1,0.5").summary
+    assert (summary.cause, summary.duration < 2, device.stop_speed) == ("frozen_encoder", True, 0)

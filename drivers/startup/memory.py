@@ -22,6 +22,7 @@ class Centre(NamedTuple):
     angle: float
     reach: float
     rest: float
+    lasting: bool = True  # or else a run with wider limits might find more room
 
 
 class _Note(msgspec.Struct):
@@ -65,7 +66,7 @@ class CentreMemory:
 
     def keep(self) -> None:
         """As the card is let go."""
-        if not (centre := self.centre):
+        if not (centre := self.centre) or not centre.lasting:
             return
         encoders = self._encoders
         rest, left_at = encoders.count_of(centre.rest), encoders.counts[0]

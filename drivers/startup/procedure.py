@@ -13,7 +13,7 @@ from qube_rt.rt_core.rig import Rig
 logger = logging.getLogger("qube_rt")
 
 LEAST_REACH = 0.4  # share of the rig's hard_stop
-OFF_CENTRE = 0.5  # rad
+OFF_CENTRE, USABLE = 0.5, 0.9  # rad; share of the arm's limit
 
 
 def is_homed(rig: Rig) -> bool:
@@ -32,6 +32,11 @@ def start_up(rig: Rig, mover: Mover, centre: Centre | None) -> Centre:
         elif abs(centre.angle + centre.rest) > OFF_CENTRE:
             logger.warning("Turning the arm back to its centre. Keep clear of it.")
             bring_back(mover, centre.angle + centre.rest)
+        if abs(centre.rest) > USABLE * (limit := rig.limits.within(centre.reach).arm):
+            finding = (
+                f"the cable pulls the arm {abs(centre.rest):.2f} rad off centre, and its limit is ±{limit:g}"
+            )
+            raise Unfit(CHECK, finding, RECENTRE)
     except Unfit as unfit:
         raise DeviceError(f"the rig failed its start-up check: {unfit}") from None
     if abs(centre.rest) > OFF_CENTRE:
@@ -52,4 +57,5 @@ def _find_centre(rig: Rig, mover: Mover) -> Centre:
         if not travel.found_both:
             remedy = "Raise limits.voltage, or centre it by hand and set homing = false in a rig file"
         raise Unfit(CHECK, finding, remedy)
-    return Centre(travel.centre, travel.reach, travel.rest - travel.centre)
+    tried_all = travel.high.halted and travel.low.halted and rig.limits.voltage >= MOST_VOLTS
+    return Centre(travel.centre, travel.reach, travel.rest - travel.centre, travel.found_both or tried_all)

@@ -5,10 +5,12 @@ from collections import deque
 
 from qube_rt.rt_core.causes import Cause, Stop
 from qube_rt.rt_core.faults.encoders import ARM_GIVES_NO_COUNT, ARM_SILENCE
-from qube_rt.rt_core.faults.residuals import PULL_ERROR, Residuals
+from qube_rt.rt_core.faults.residuals import FRICTION, PULL_ERROR, Residuals
 
 STANDING, STANDING_TIME = 0.03, 0.1  # an arm stands if it stays within this many rad for this many s
 PRESSING_TIME = 0.025  # s
+# A push drives the arm back by this many rad, for this many s. A rebound is over sooner, and a slip is slower.
+YIELDING, YIELDING_TIME = 0.06, 0.075
 IMPACT, BLOW = 2.5, 10.0  # rad/s; and V over two steps, beyond what the motor and the pendulum could give
 REBOUND = (
     0.3  # the share of its speed that the arm may keep, and of the blow that may lie in the steps around it
@@ -23,13 +25,13 @@ class ContactTest:
     def __init__(self, residuals: Residuals) -> None:
         self._residuals = residuals
         self.place = self.side = self._standing_for = self._pressing_for = 0.0
-        self._anchor, self.struck = math.inf, False
+        self._anchor = math.inf
+        self._yielded = self._yielding_for = 0.0
         self._steps = deque([(0.0,) * 5] * 4, maxlen=4)
 
     def check(self, powered: bool) -> Stop | None:
         r = self._residuals
         pressed, struck = self._pressed(), self._struck()
-        self.struck = bool(struck)
         if not ((side := pressed or struck) and powered):
             return None
         if r.arm_silent > ARM_SILENCE:  # a frozen encoder looks the same, but would go with a swing
@@ -46,13 +48,21 @@ class ContactTest:
     def _pressed(self) -> float:
         """The side on which an arm that stands bears more load than its cable and friction could be, or 0."""
         r = self._residuals
+        side = math.copysign(1.0, r.load.value)
+        if abs(r.load.value) < FRICTION / 2:
+            self._yielded = self._yielding_for = 0.0
+        elif side * r.rate < 0:
+            self._yielded, self._yielding_for = (
+                self._yielded + abs(r.rate) * r.step,
+                self._yielding_for + r.step,
+            )
+        pushed = self._yielded > YIELDING and self._yielding_for > YIELDING_TIME  # which no stop does
         self._standing_for += r.step
         if abs(r.theta - self._anchor) > STANDING:
             self._anchor, self._standing_for = r.theta, 0.0
-        if self._standing_for < STANDING_TIME:
+        if self._standing_for < STANDING_TIME or pushed:
             self._pressing_for = 0.0
             return 0.0
-        side = math.copysign(1.0, r.load.value)
         pressing = side * r.load.value > r.most_held(side) + PULL_ERROR * abs(r.pull.value) and side * r.u > 0
         self._pressing_for = self._pressing_for + r.step if pressing else 0.0
         return side if self._pressing_for > PRESSING_TIME else 0.0

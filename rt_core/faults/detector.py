@@ -8,8 +8,13 @@ from collections.abc import Collection
 
 from qube_rt.rt_core.causes import Cause, Stop
 from qube_rt.rt_core.faults.contact import ContactTest
-from qube_rt.rt_core.faults.encoders import ArmEncoderTest, PendulumEncoderTest
-from qube_rt.rt_core.faults.motor import DRAWS_NO_CURRENT, BrakingTest, CurrentTest
+from qube_rt.rt_core.faults.encoders import (
+    ARM_GIVES_NO_COUNT,
+    ARM_SILENCE,
+    ArmEncoderTest,
+    PendulumEncoderTest,
+)
+from qube_rt.rt_core.faults.motor import BrakingTest, CurrentTest
 from qube_rt.rt_core.faults.residuals import Residuals
 from qube_rt.rt_core.protocols import Reading, Setup
 
@@ -27,7 +32,7 @@ class Detector:
     """For one spell of power. `rest` is the angle to which the cable pulls the arm."""
 
     def __init__(self, setup: Setup, tests_off: Collection[str], rest: float) -> None:
-        self._residuals = residuals = Residuals(setup.parameters, rest)
+        self._residuals = residuals = Residuals(setup.parameters, rest, setup.limits.voltage)
         self._off = {*tests_off} | (set() if residuals.has_pendulum else {"pendulum_encoder"})
         self.arm, self.contact = ArmEncoderTest(residuals, setup.limits.voltage), ContactTest(residuals)
         self._pendulum, self._braking = PendulumEncoderTest(residuals), BrakingTest(residuals)
@@ -58,14 +63,16 @@ class Detector:
             self.arm.start_probe()
 
     def _first_fault(self, current: float, applied: float, braking: bool) -> Stop | None:
-        off = self._off
+        off, r = self._off, self._residuals
+        # A disk at speed draws little current.
+        spinning_unseen = r.arm_silent > ARM_SILENCE and not r.has_pendulum
         if "current" not in off and (fault := self._current.check(current, applied)):
-            return fault
+            return ARM_GIVES_NO_COUNT if spinning_unseen else fault
         if "arm_encoder" not in off and (fault := self.arm.check()):
             return fault
         if "pendulum_encoder" not in off and (fault := self._pendulum.check()):
             return fault
         # A motor with no power looks like one that presses against a stop.
         if "contact" not in off and (fault := self.contact.check(not self._current.missing_for)):
-            return DRAWS_NO_CURRENT if self._current.absent and not self.contact.struck else fault
+            return fault
         return self._braking.check(self.pendulum_trusted) if braking and "braking" not in off else None

@@ -12,11 +12,8 @@ UNSEEN_LOAD, UNSEEN_SWING = 1.8, 15.0  # V and rad/s²: both together are an arm
 DOUBTFUL_SWING, DOUBT_TIME = 1.2, 0.25  # rad/s², and s driven with no count: reason for a probe
 USUAL_TIME = 0.3  # s over which the residuals' usual sizes are learned
 DRIVEN = 0.02  # V
-PROBE_SLOPE, PROBE_TIME, PROBE_VOLTS = (
-    30.0,
-    0.125,
-    2.0,
-)  # V/s, s; and the lowest voltage limit that allows one
+PROBE_SLOPE, PROBE_TIME = 30.0, 0.125  # V/s, s
+PROBE_VOLTS = 1.0  # the lowest voltage limit that allows a probe
 SHAKEN = 60.0  # rad/s² of change in the shaking. It would move the pendulum by counts even in a firm hand
 
 ARM_MOVES_UNSEEN = Stop(
@@ -38,7 +35,7 @@ PENDULUM_GIVES_NO_COUNT = Stop(
 class ArmEncoderTest:
     """At a low voltage, a frozen encoder looks like a hand on the pendulum while friction holds the arm.
 
-    A probe tells them apart: a voltage that ramps towards the centre until the first count.
+    A probe tells them apart: a voltage that ramps towards the cable's rest until the first count.
     """
 
     def __init__(self, residuals: Residuals, voltage_limit: float) -> None:
@@ -80,7 +77,7 @@ class ArmEncoderTest:
             return ARM_MOVES_UNSEEN
         if self.probe is not None:
             self._probing_for += r.step
-            self.probe -= math.copysign(PROBE_SLOPE * r.step, r.theta)
+            self.probe -= math.copysign(PROBE_SLOPE * r.step, r.theta - r.rest)
             return ARM_GIVES_NO_COUNT if self._probing_for > PROBE_TIME else None
         if self._doubtful and pendulum_counts and not self._probed:
             self.start_probe()

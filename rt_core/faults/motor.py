@@ -9,6 +9,7 @@ from qube_rt.rt_core.faults.residuals import FAST, Residuals, Smoothed
 WEAK, STRONG = 0.05, 0.2  # A that the voltage and the speed imply
 WORKING, MISSING, MISSING_TIME = 0.45, 0.3, 0.055  # shares of the implied current and of the usual share; s
 LEARNING_TIME = 0.1  # s
+UNMOVED = 0.7  # share of the voltage that has no effect on the motion
 GAINED, THROW = 8.0, 0.5  # rad/s that a braked arm may gain, and more for each rad/s of the pendulum
 UNSEEN_WHIRL = 30.0  # rad/s
 PRESSING, STANDING, PRESSING_TIME = (
@@ -31,13 +32,12 @@ BRAKING_FAILS = Stop(
 
 
 class CurrentTest:
-    """The sensor's offset and scale are learned. One that has never followed the voltage is not believed."""
+    """The sensor's offset and scale are learned. Until it has followed the voltage, the motion must bear it out."""
 
     def __init__(self, residuals: Residuals, p: Mapping[str, float]) -> None:
         self._residuals, self._resistance, self._back_emf = residuals, p["Rm"], p["km"]
         self._measured, self._implied = Smoothed(), Smoothed()
         self._offset = self._usual_share = self.missing_for = 0.0
-        self.absent = False  # at the last step, whether or not the sensor is believed
 
     def check(self, current: float, applied: float) -> Stop | None:
         r = self._residuals
@@ -47,14 +47,14 @@ class CurrentTest:
         measured, implied = self._measured.value - self._offset, abs(self._implied.value)
         if implied < WEAK:
             self._offset += learning * measured
+        believed = self._usual_share > WORKING or r.load.value / (r.u or math.inf) > UNMOVED
         if implied < STRONG:
             self.missing_for = 0.0
-        elif self._usual_share > WORKING and abs(measured) < MISSING * self._usual_share * implied:
+        elif believed and abs(measured) < MISSING * max(self._usual_share, WORKING) * implied:
             self.missing_for += r.step
         else:
             self._usual_share += learning * (abs(measured) / implied - self._usual_share)
             self.missing_for = 0.0
-        self.absent = abs(measured) < MISSING * implied
         return DRAWS_NO_CURRENT if self.missing_for > MISSING_TIME else None
 
 

@@ -15,6 +15,7 @@ FAST, SLOW, FADING = 0.012, 0.06, 0.06  # s: time constants of the two filters, 
 
 # How far a sound rig may be from its parameters, modified or not.
 FRICTION = 1.0  # V that the dead band and friction may hold
+DISK_HELD = 2.2  # V against which a hand may hold the disk, if the voltage limit is well above that
 CABLE, CABLE_REST = 2.4, 0.5  # V/rad of the stiffest cable; rad by which its rest angle may be off
 PULL_ERROR, GRAVITY_ERROR = 1.2, 0.35  # shares, with a weight at the tip and a weak motor
 
@@ -42,10 +43,11 @@ class Residuals:
     `pendulum_silent` are the seconds since each encoder last counted.
     """
 
-    def __init__(self, p: Mapping[str, float], rest: float) -> None:
+    def __init__(self, p: Mapping[str, float], rest: float, voltage_limit: float = math.inf) -> None:
         volts = p["Rm"] / p["km"]  # for each N m
         weight_moment, pivot_inertia = p.get("mp", 0.0) * p.get("l", 0.0), p.get("Jp", math.inf)
-        self.has_pendulum, self._rest = "Jp" in p, rest
+        self.has_pendulum, self.rest = "Jp" in p, rest
+        self._disk_held = min(DISK_HELD, max(FRICTION, 0.9 * voltage_limit))
         self.arm_inertia = volts * p.get("Jr", p.get("J", 0.0))
         self.pendulum_inertia = volts * p.get("Jp", 0.0)
         self.damping = p["km"] + volts * p.get("br", p.get("b", 0.0))
@@ -77,7 +79,9 @@ class Residuals:
 
     def most_held(self, side: float) -> float:
         """The most load, on this side, that friction and a cable could be."""
-        return FRICTION + CABLE * max(0.0, side * (self.theta - self._rest) * self.has_pendulum + CABLE_REST)
+        if not self.has_pendulum:
+            return self._disk_held
+        return FRICTION + CABLE * max(0.0, side * (self.theta - self.rest) + CABLE_REST)
 
     def _explain(self, rate: float, pendulum_rate: float, u: float, step: float) -> None:
         """At the last reading but one, which has a mean rate on each side."""

@@ -170,9 +170,9 @@ def test_a_stop_behind_a_stiff_cable_is_never_inside_the_limits(examine, fault, 
 def test_a_lower_voltage_alone_tells_a_stop_from_the_cable(examine, monkeypatch):
     monkeypatch.setattr("qube_rt.drivers.startup.homing.ABRUPT_SPEED", math.inf)
     monkeypatch.setattr("qube_rt.drivers.startup.homing.SPARE_SHARE", 0.0)
-    found, _ = examine(ks=3.4e-3, off_centre=1.0)
+    found, _ = examine(ks=3.4e-3, off_centre=1.1)
     assert the_failure(found)[0] == "arm centre"
-    assert found.measured["nearest_stop"] == pytest.approx(1.4, abs=0.01)
+    assert found.measured["nearest_stop"] == pytest.approx(1.3, abs=0.01)
     assert "arm_offset" not in found.measured
 
 

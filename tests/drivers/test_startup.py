@@ -112,7 +112,11 @@ def test_over_the_bridge(plug_in_bridge):
 def test_a_stop_that_cannot_be_reached_is_no_failure(plug_in, settings):
     device = plug_in(**settings)
     assert homes(device)
-    assert (device.yellow_stop_speed, device.yellow_time < 12 + PULSE, device.yellow_arm < 5.3) == (0, True, True)
+    assert (device.yellow_stop_speed, device.yellow_time < 12 + PULSE, device.yellow_arm < 5.3) == (
+        0,
+        True,
+        True,
+    )
 
 
 def test_an_arm_that_is_blocked_in_is_refused(plug_in):
@@ -217,3 +221,16 @@ def test_a_stop_command_in_homing_ends_it(plug_in, start):
         client.stop()
     assert "stop_command" in process.communicate(timeout=60)[0]
     assert (device.times_green, device.is_off, device.yellow_time < 8) == (0, True, True)
+
+
+def test_a_narrow_rig_file_leaves_no_centre_behind(plug_in):
+    device = plug_in(off_centre=1.2, ks=2e-4)
+    assert run("lqr", qube_rt.make_rig("qube2", limits={"hard_stop": 1.0, "arm": 0.8})).ok
+    assert homes(device)
+
+
+def test_a_cable_that_rests_beyond_the_limit_is_refused(plug_in):
+    device = plug_in(off_centre=2.0)
+    with pytest.raises(qube_rt.DeviceError, match=r"2\.00 rad off centre.*Turn the plug"):
+        qube_rt.collect("qube2", log=False, bus=False)
+    assert device.times_green == 0

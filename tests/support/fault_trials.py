@@ -125,7 +125,10 @@ def sound_trial(seed, duration):
     job = generator.choice([*BUILT_IN, "collect"])
     reference = generator.choice([0.0, 0.0, 1.5, "sine:0.5,0.3", "square:0.5,0.2"])
     uniform, side = generator.uniform, generator.choice([-1, 1])
-    settings |= {"push_at": uniform(0, duration), "push_time": uniform(0.02, 0.1)}
+    settings |= {
+        "push_at": uniform(0, duration),
+        "push_time": generator.choice([uniform(0.02, 0.1), uniform(0.3, 3)]),
+    }
     settings |= generator.choice(
         [{"arm_push": side * uniform(0, 0.02)}, {"swing_push": side * uniform(0, 0.008)}]
     )
