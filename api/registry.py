@@ -1,6 +1,6 @@
 """The built-in plants, drivers, controllers and kinds of model. A new one is one file, and one line here."""
 
-from qube_rt.rt_core.registry import MODELS, PLANTS
+from qube_rt.rt_core.registry import FIGURES, MODELS, PLANTS
 
 PLANTS.register("furuta", "qube_rt.models.plants.furuta:Furuta")
 PLANTS.register("disk", "qube_rt.models.plants.disk:Disk")
@@ -15,3 +15,10 @@ PLANTS.register("umlauft", "qube_rt.models.plants.umlauft:Umlauft")
 MODELS.register("dnn", "qube_rt.models.dnn.network:NetworkModel")
 MODELS.register("koopman", "qube_rt.models.koopman.rig_model:KoopmanModel")
 MODELS.register("gp", "qube_rt.models.gp.rig_model:GpModel")
+
+# Figures
+FIGURES.register("runs", "qube_rt.rt_core.log.plots:plot_runs")
+FIGURES.register("timing", "qube_rt.rt_core.log.plots:plot_timing")
+FIGURES.register("replay", "qube_rt.rt_core.log.plots:plot_replay")
+FIGURES.register("evaluation", "qube_rt.sim.evaluation.report:plot_evaluation")
+FIGURES.register("evaluation page", "qube_rt.sim.evaluation.report:write_report")

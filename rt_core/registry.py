@@ -48,3 +48,5 @@ PLANTS: "Registry[Plant]" = Registry(_as_plant)
 DRIVERS: Registry[Any] = Registry()
 CONTROLLERS: Registry[Any] = Registry()
 MODELS: Registry[Any] = Registry()  # by the kind that a model's file states
+# Plots sit above the results that they draw, so a result's `plot` method finds its figure here.
+FIGURES: Registry[Callable[..., Any]] = Registry()

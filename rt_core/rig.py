@@ -142,9 +142,9 @@ class Rig(Table, frozen=True):
         if self.plant not in PLANTS:
             raise unknown("plant", self.plant, PLANTS)
         number("latency", self.latency, 0, MAX_LATENCY)
-        if "pulse" in self.tests_off and self.homing and self.plant == "furuta":
+        if "pulse" in self.tests_off and self.homing and PLANTS[self.plant].has_pendulum:
             raise InputError("homing relies on the pulse. To turn that off, set homing = false too")
-        if PLANTS[self.plant].input_unit == "V":
+        if PLANTS[self.plant].has_motor:
             number("limits.voltage", self.limits.voltage, 0.1, AMPLIFIER_VOLTS)
 
     @property

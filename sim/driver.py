@@ -138,7 +138,7 @@ class SimulatedDriver:
 
 def _with_the_other_module(rig: Rig) -> Rig:
     """The default disk in place of the pendulum, or the reverse."""
-    other = default_rig("disk" if rig.plant == "furuta" else "furuta")
+    other = default_rig(next(name for name in PLANTS if PLANTS[name].has_motor and name != rig.plant))
     return replace(
         other, latency=rig.true_latency, simulation=replace(rig.simulation, parameters={}, changes=())
     )

@@ -1,6 +1,5 @@
 """Linear models for design, and the checks that users put in their own tests."""
 
-import math
 from collections.abc import Mapping, Sequence
 from contextlib import ExitStack
 from typing import Any
@@ -15,12 +14,6 @@ from qube_rt.rt_core.protocols import Setup
 from qube_rt.rt_core.registry import PLANTS
 from qube_rt.sessions.opening import check_timing
 
-_POINTS: dict[str, dict[str, Sequence[float]]] = {
-    "furuta": {"up": (0.0, 0.0, 0.0, 0.0), "down": PLANTS["furuta"].rest},
-    "disk": {"up": (0.0, 0.0), "down": (0.0, 0.0)},
-    "link": {"up": (math.pi, 0.0), "down": (0.0, 0.0)},
-}
-
 
 def linearize(
     rig: RigSpec = "sim:furuta", at: str | Sequence[float] | None = None, period: float | None = None
@@ -30,7 +23,8 @@ def linearize(
     The outputs are the encoder angles. Dead band, dry friction and latency are left out.
     """
     rig = make_rig(rig)
-    states, points = PLANTS[rig.plant].states, _POINTS[rig.plant]
+    plant = PLANTS[rig.plant]
+    states, points = plant.states, {"up": plant.default("linearize.up", plant.target), "down": plant.rest}
     if isinstance(at, str):
         if at.lower() not in points:
             raise unknown("operating point", at, points)

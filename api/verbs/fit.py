@@ -35,6 +35,7 @@ from qube_rt.rt_core.errors import InputError, number, whole_number
 from qube_rt.rt_core.io.files import as_path
 from qube_rt.rt_core.io.rig_file import logged_rig
 from qube_rt.rt_core.io.store import check_fits
+from qube_rt.rt_core.registry import PLANTS
 from qube_rt.rt_core.rig import Rig
 from qube_rt.verbs.data import DataSpec, load_data
 
@@ -150,7 +151,7 @@ def fit_koopman(
     if auto and (chosen := sorted(settings.keys() & {"degree", "ridge"})):
         raise InputError(f"--auto chooses the {chosen[0]} itself. Give one or the other")
     koopman = usual_koopman(data.plant, form, data.period, **settings)
-    hangs = data.plant == "furuta" and bool(np.cos(data.angles[:, 1]).mean() < 0)
+    hangs = PLANTS[data.plant].has_pendulum and bool(np.cos(data.angles[:, 1]).mean() < 0)
     centre = math.pi if hangs and form == "linear" else 0.0  # only that form is tied to one pose
     x, u = episodes_of(data, centre, math.pi if form == "linear" else math.inf)
     horizon = max(1, round((CHOICE_TIME if hangs else CHECK_TIME) / data.period))

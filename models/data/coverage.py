@@ -12,17 +12,10 @@ from qube_rt.rt_core.rig import Limits
 
 BINS = 10
 VISITS = 3  # rows that make a cell count
-# The box that matters: a swing-up's for the pendulum, brisk moves for the others. A disk's angle has no effect.
-SPANS = {
-    "furuta": {"theta": 1.5, "alpha": math.pi, "theta_dot": 10.0, "alpha_dot": 22.0},
-    "disk": {"q_dot": 100.0},
-    "link": {"q": math.pi / 2, "q_dot": 2.0},
-}
-PLANES = {
-    "furuta": (("theta", "theta_dot"), ("alpha", "alpha_dot"), ("alpha", "u")),
-    "disk": (("q_dot", "u"),),
-    "link": (("q", "q_dot"), ("q", "u")),
-}
+ANGLE_SPAN, RATE_SPAN = (
+    math.pi / 2,
+    2.0,
+)  # each way, of the box that matters, unless the plant declares its own
 
 
 @dataclass(frozen=True)
@@ -35,7 +28,8 @@ class Coverage:
 
 
 def coverage(data: Dataset, limits: Limits) -> Coverage:
-    signals = dict(zip(PLANTS[data.plant].states, data.x.T, strict=True)) | {"u": data.u}
+    plant = PLANTS[data.plant]
+    signals = dict(zip(plant.states, data.x.T, strict=True)) | {"u": data.u}
     time = {}
     if "alpha" in signals:
         signals["alpha"] = wrap(signals["alpha"])
@@ -43,9 +37,11 @@ def coverage(data: Dataset, limits: Limits) -> Coverage:
         time = dict(
             zip(("upright", "raised", "swinging", "hanging"), (counts * data.period).tolist(), strict=True)
         )
-    spans = SPANS[data.plant] | {"u": limits.voltage}
+    usual = {name: ANGLE_SPAN if name in plant.joints else RATE_SPAN for name in plant.states}
+    spans = plant.default("coverage.spans", usual) | {"u": limits.voltage}
+    planes = [*((joint, f"{joint}_dot") for joint in plant.joints), (plant.joints[-1], "u")]
     cells = {}
-    for across, up in PLANES[data.plant]:
+    for across, up in plant.default("coverage.planes", planes):
         box = [(-spans[name], spans[name]) for name in (across, up)]
         cells[f"{across} and {up}"] = float(
             np.mean(np.histogram2d(signals[across], signals[up], BINS, box)[0] >= VISITS)

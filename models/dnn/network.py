@@ -43,7 +43,7 @@ def features(xp: Any, x: Tensor, inputs: Tensor, joints: int) -> Tensor:
 
 
 def creep_decay(plant: str, period: float) -> Array:
-    return np.array([math.exp(-period / time) for time in CREEP_TIMES if plant == "furuta"])
+    return np.array([math.exp(-period / time) for time in CREEP_TIMES if PLANTS[plant].has_pendulum])
 
 
 def advance(

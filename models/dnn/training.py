@@ -106,7 +106,7 @@ class _Learner:
         self._centre, spread = _tensor(seen.mean(axis=0))[None], seen.std(axis=0) + 1e-6
         spread[: 2 * self._joints] = 0.7  # an angle that hardly varies must not be blown up
         self._gain = _tensor(1 / spread)[:, None]
-        if data.plant == "disk":
+        if PLANTS[data.plant].is_rotor:
             self._gain[:2] = 0.0  # where a disk points has no effect
         self._output_scale = _tensor(_torque_scale(rig) if residual else self._increment_scale(rows))
         self.layers = []

@@ -17,27 +17,24 @@ from qube_rt.models.prediction import COUNT_NOISE
 from qube_rt.rt_core.errors import InputError, whole_number
 from qube_rt.rt_core.io.store import About, Stored
 from qube_rt.rt_core.plant import Array
+from qube_rt.rt_core.registry import PLANTS
 
-# s to each side, over which accelerations are smoothed: the slower the plant, the longer.
-REACH = {"furuta": 0.02, "disk": 0.05, "link": 0.12}
-INPUTS = {"furuta": 5, "disk": 1, "link": 3}
+SMOOTHING = 0.05  # s to each side, over which accelerations are smoothed. A slow plant declares more
 MAX_DELAY = 0.01  # s
 MIN_TIME = 10.0  # s
 MAX_POINTS, CANDIDATES, TUNING_POINTS = 2000, 6000, 500
 SWING_RATES = (16.0, 27.0)  # rad/s: no swing-up is faster, so no point is spent beyond
-UPRIGHT, CALM_SHARE = (
-    0.35,
-    0.25,
-)  # calm is within this many rad of upright, or else this share of the slowest rows
-CALM_POINTS = {"furuta": 0.25, "disk": 0.7, "link": 0.25}
+# Calm rows are within UPRIGHT rad of upright, or else are the slowest. They get a set share of the points.
+UPRIGHT, CALM_SHARE = 0.35, 0.25
+CALM_POINTS, ROTOR_CALM_POINTS = 0.25, 0.7
 MIN_FREE_SHARE = 0.02  # of the input's variance that the state must leave unexplained
 
 
 def inputs_of(plant: str, x: Array) -> Array:
     """What f and g may depend on, for one state or for rows of them."""
-    if plant == "disk":
+    if PLANTS[plant].is_rotor:
         return x[..., 1:]
-    angle = x[..., -3 if plant == "furuta" else 0][..., None]
+    angle = x[..., -3 if PLANTS[plant].has_pendulum else 0][..., None]
     return np.concatenate([x[..., :-3], np.sin(angle), np.cos(angle), x[..., x.shape[-1] // 2 :]], axis=-1)
 
 
@@ -72,7 +69,7 @@ class ArmModel:
         try:
             own = msgspec.convert(about.details, _Details)
             x, y, u = (stored.arrays[key] for key in "xyu")
-            if x.shape[1:] != (INPUTS[about.plant],):
+            if x.shape[1:] != inputs_of(about.plant, np.array(PLANTS[about.plant].rest)).shape:
                 raise ValueError("its points do not fit its plant")
             import scipy.linalg  # noqa: F401 (only a library that is loaded can be limited)
 
@@ -98,12 +95,12 @@ class _Details:
 def learn_arm(data: Dataset, points: int, seed: int = 0) -> ArmModel:
     points = whole_number("the number of points", points, 10, MAX_POINTS)
     data.require(MIN_TIME, "fitting a Gaussian process")
-    plant, period, reach = data.plant, data.period, REACH[data.plant]
+    plant, period, reach = data.plant, data.period, PLANTS[data.plant].default("gp.smoothing", SMOOTHING)
     felt, friction = without_friction(data)
     rows = data.starts(margin := 2 * smoothing.margin(period, reach), margin)
-    if plant == "furuta":
+    if PLANTS[plant].has_pendulum:
         rows = rows[(np.abs(data.x[rows, 2:]) < SWING_RATES).all(axis=1)]
-    if len(rows) < 10 * INPUTS[plant]:
+    if len(rows) < 10 * len(inputs_of(plant, data.x[0])):
         raise InputError(f"fitting a Gaussian process needs episodes of over {4 * reach + 0.2:g} s")
     generator = np.random.default_rng(seed)
     rows = generator.permutation(rows)[:CANDIDATES]
@@ -122,8 +119,12 @@ def learn_arm(data: Dataset, points: int, seed: int = 0) -> ArmModel:
     gp = GaussianProcess(b=b).fit(x[:TUNING_POINTS], y[:TUNING_POINTS], u[:TUNING_POINTS])
     # Left to itself the choice would go to the extremes, while precision matters most in the calm.
     speed = np.abs(x[:, -1])
-    calm = x[:, 2] > math.cos(UPRIGHT) if plant == "furuta" else speed < np.quantile(speed, CALM_SHARE)
-    kept = min(round(CALM_POINTS[plant] * points), int(calm.sum()))
+    calm = (
+        x[:, 2] > math.cos(UPRIGHT) if PLANTS[plant].has_pendulum else speed < np.quantile(speed, CALM_SHARE)
+    )
+    kept = min(
+        round((ROTOR_CALM_POINTS if PLANTS[plant].is_rotor else CALM_POINTS) * points), int(calm.sum())
+    )
     groups = (np.flatnonzero(calm), kept), (np.flatnonzero(~calm), points - kept)
     picked = np.concatenate(
         [group[gp.most_informative(x[group], u[group], count)] for group, count in groups]
@@ -135,7 +136,7 @@ def learn_arm(data: Dataset, points: int, seed: int = 0) -> ArmModel:
         if gp.at(point.copy())
     ]
     sigma = float(np.quantile(sigmas, 0.95))
-    if plant != "furuta":
+    if not PLANTS[plant].has_pendulum:
         return ArmModel(plant, period, gp, friction, sigma)
     alpha, theta_rate = data.x[:, 1], data.x[:, 2]
     terms = np.column_stack([x[:, 1], x[:, 2] * y, -x[:, 4]])

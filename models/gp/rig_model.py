@@ -38,7 +38,9 @@ class GpModel(LearnedModel):
         rates = x[:, x.shape[1] // 2 :]
         arm = self.arm.gp.mean(inputs_of(self.plant, x), self.arm.friction.felt(u, rates[:, 0]))
         pendulum = (
-            [self.arm.pendulum_acceleration(x[:, 1], x[:, 2], x[:, 3], arm)] if self.plant == "furuta" else []
+            [self.arm.pendulum_acceleration(x[:, 1], x[:, 2], x[:, 3], arm)]
+            if PLANTS[self.plant].has_pendulum
+            else []
         )
         return np.column_stack([rates, arm, *pendulum])
 
@@ -60,8 +62,8 @@ class GpModel(LearnedModel):
             zip(states[::-1], np.abs(points).max(axis=0)[::-1], strict=False)
         )  # the rates come last in both
         spans = dict.fromkeys(states, math.pi) | {n: 1.3 * s for n, s in seen.items() if n.endswith("_dot")}
-        spans |= {"theta": 2.0} if self.plant == "furuta" else {}
-        shown = states[1:] if self.plant == "disk" else states
+        spans |= {"theta": 2.0} if PLANTS[self.plant].has_pendulum else {}
+        shown = states[1:] if PLANTS[self.plant].is_rotor else states
         size = (3.2 * len(shown) + 2, 6)
         figure, grid = plt.subplots(
             2, len(shown), sharex="col", figsize=size, squeeze=False, layout="constrained"

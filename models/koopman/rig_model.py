@@ -29,14 +29,16 @@ RIDGES = (1e-7, 1e-5, 1e-4, 1e-3, 3e-3, 1e-2)
 def usual_koopman(plant: str, form: str, period: float, **changes: Any) -> Koopman:
     """Our settings for this plant and form, with `changes` to them or to their dictionary."""
     shapes: dict[str, Any] = {"degree": 1, "harmonics": 0, "centres": 0}
-    if plant == "furuta":
+    if PLANTS[plant].has_pendulum:
         shapes |= {"degree": 1, "harmonics": 2} if form == "linear" else {"degree": 2, "harmonics": 5}
-    elif plant == "link":
+    elif not PLANTS[plant].is_rotor:
         shapes["harmonics"] = 1
     shapes |= {name: changes.pop(name) for name in list(shapes) if name in changes}
     dictionary = Dictionary(**shapes, angles=(len(PLANTS[plant].joints) - 1,))
-    ridge = 1e-4 if plant == "furuta" and form != "linear" else 1e-7  # hundreds of functions need holding in
-    slow = 5 if plant == "link" else 1
+    ridge = (
+        1e-4 if PLANTS[plant].has_pendulum and form != "linear" else 1e-7
+    )  # hundreds of functions need holding in
+    slow = PLANTS[plant].default("koopman.slowness", 1)
     settings: dict[str, Any] = {
         "ridge": ridge,
         "saturate": form != "linear",
@@ -82,7 +84,7 @@ def episodes_of(data: Dataset, centre: float, within: float = math.inf) -> tuple
     for rows in data.episodes:
         x, u = with_rates(data.angles[rows], data.period), data.u[rows][1:]
         pieces = [slice(None)]
-        if within < math.inf and data.plant == "furuta":
+        if within < math.inf and PLANTS[data.plant].has_pendulum:
             x[:, 1] = wrap(x[:, 1] - centre)
             pieces = unbroken(np.abs(x[:, 1]) < within, np.abs(np.diff(x[:, 1])) > math.pi)
         states += [x[piece] for piece in pieces]
@@ -157,7 +159,7 @@ class KoopmanModel(LearnedModel):
     def _roll(self, x: Array, earlier: Array, u: Array, afresh: bool) -> Array:
         n = self._n
         origin = np.zeros((len(x), n))
-        if self.plant == "furuta":
+        if PLANTS[self.plant].has_pendulum:
             origin[:, 1] = x[:, 1] - wrap(x[:, 1] - self.centre)
         states = np.tile(x[:, :n] - origin, self.koopman.delays + 1)
         states[:, n:] += x[:, n:]

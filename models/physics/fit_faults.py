@@ -3,6 +3,7 @@
 from collections.abc import Iterator
 
 from qube_rt.models.physics.fitting import MAX_LATENCY, PhysicsFit
+from qube_rt.rt_core.registry import PLANTS
 from qube_rt.rt_core.rig import Rig
 
 POOR = 0.4  # of the motion, as the error that is left. Real recordings leave up to 0.22
@@ -29,7 +30,7 @@ def _poor(fit: PhysicsFit) -> Iterator[str]:
 def _implausible(fit: PhysicsFit, start: Rig) -> Iterator[str]:
     if "latency" in fit.errors and fit.rig.latency > 0.97 * MAX_LATENCY:
         yield f"the voltage acts {MAX_LATENCY * 1e3:g} ms late or more, which is beyond what can be fitted"
-    if start.plant == "link":  # no Qube is one, so it may have any size
+    if not PLANTS[start.plant].has_motor:  # no Qube is one, so it may have any size
         return
     p = start.parameters
     ranges = {name: (low * p[name], high * p[name]) for name, (low, high) in FACTORS.items() if name in p}

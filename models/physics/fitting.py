@@ -37,8 +37,6 @@ ROUNDS, EVALUATIONS, SETTLED = 8, 12, 0.03
 ROUGH, FINE = 0.05, 0.001  # the least gain, as a share of the cost, for which the solver goes on
 SAME_ERROR = 0.01  # as a share
 JOINT_WEIGHTS = (1.0, 2.5)  # the pendulum is the easier to predict, and would otherwise count for little
-# The equations give the same motion for many values of these, so something has to be taken as known.
-ALWAYS_HELD = {"furuta": ("km", "mp", "l"), "disk": ("km", "Rm"), "link": ("l",)}
 MOTOR = ("Rm", "dead_band", "latency")
 PENDULUM = ("Jp", "bp", "alpha_offset")
 # What counts as a large change in a parameter that may be zero. The others are fitted on a log scale.
@@ -110,7 +108,7 @@ class _Problem:
     def __init__(self, data: Dataset, start: Rig) -> None:
         self.data, self._arm_held = data, arm_held(data)
         self._start = {**start.parameters, "latency": min(start.latency, MAX_LATENCY)}
-        self._start |= {"alpha_offset": 0.0} if data.plant == "furuta" else {}
+        self._start |= {"alpha_offset": 0.0} if PLANTS[data.plant].has_pendulum else {}
         self.names = list(self._start)
         self.z = np.zeros(len(self.names))
         bounds = [self._bounds(name) for name in self.names]
@@ -264,10 +262,17 @@ def fit_physics(data: Dataset, start: Rig, hold: Collection[str] = ()) -> Physic
     problem = _Problem(data, start)
     for name in set(hold) - {*start.parameters, "latency"}:
         raise unknown("parameter to hold", name, [*start.parameters, "latency"])
-    known = dict.fromkeys(ALWAYS_HELD[data.plant], "it sets the scale") | dict.fromkeys(hold, "as asked")
+    # Many values of some parameters give the same motion, so those are taken as known.
+    known = dict.fromkeys(PLANTS[data.plant].default("fit.held", ()), "it sets the scale") | dict.fromkeys(
+        hold, "as asked"
+    )
     held = dict(known)
     # With no voltage, the motor only adds to the arm's damping.
-    if data.plant == "furuta" and not data.input_varies and abs(np.median(data.u)) < SCALES["dead_band"]:
+    if (
+        PLANTS[data.plant].has_pendulum
+        and not data.input_varies
+        and abs(np.median(data.u)) < SCALES["dead_band"]
+    ):
         held = dict.fromkeys(MOTOR, "the input never changes") | held
     if arm_held(data).all():
         held = {name: "the arm is held" for name in problem.names if name not in PENDULUM} | held

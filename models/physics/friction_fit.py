@@ -7,6 +7,7 @@ import numpy as np
 from qube_rt.models.data.dataset import Dataset
 from qube_rt.models.koopman.rig_model import episodes_of, usual_koopman
 from qube_rt.models.physics.friction import FADE_RATE, FADE_VOLTS, Friction
+from qube_rt.rt_core.registry import PLANTS
 
 NEAR = 0.35  # rad from upright, or else from hanging, within which a pendulum is linear enough
 MIN_ROWS, REFINEMENTS = 300, 4
@@ -15,7 +16,7 @@ MAX_VOLTS = 0.6
 
 def without_friction(data: Dataset) -> tuple[Dataset, Friction]:
     """The data with the input that the joint felt, and what was taken off it."""
-    if data.plant == "link":  # it is driven by a torque, with no amplifier
+    if not PLANTS[data.plant].has_motor:  # it is driven by a torque, with no amplifier
         return data, Friction()
     rate = data.x[:, data.angles.shape[1]]
     motion = (rate + np.roll(rate, -1)) / 2  # over the period that follows each row

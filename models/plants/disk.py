@@ -27,4 +27,10 @@ class Disk:
         # Controllers
         #
         # Trials and models
+        "push.nudge": 0.01,
+        "push.strongest": 0.02,
+        "fit.held": ("km", "Rm"),
+        "coverage.spans": {"q_dot": 100.0},
+        "coverage.planes": (("q_dot", "u"),),
+        "gp.smoothing": 0.05,
     }

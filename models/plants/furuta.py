@@ -58,4 +58,10 @@ class Furuta:
         # Controllers
         #
         # Trials and models
+        "push.nudge": 0.003,  # N m: plain to see in a live run
+        "push.strongest": 0.012,  # N m, for 50 ms of the push trial
+        "fit.held": ("km", "mp", "l"),
+        "coverage.spans": {"theta": 1.5, "alpha": pi, "theta_dot": 10.0, "alpha_dot": 22.0},  # a swing-up's
+        "coverage.planes": (("theta", "theta_dot"), ("alpha", "alpha_dot"), ("alpha", "u")),
+        "gp.smoothing": 0.02,
     }

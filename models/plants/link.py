@@ -24,5 +24,10 @@ class Link:
         # Controllers
         #
         # Trials and models
+        "push.nudge": 20.0,
+        "push.strongest": 40.0,
+        "fit.held": ("l",),
+        "gp.smoothing": 0.12,
+        "koopman.slowness": 5,
         "linearize.up": (pi, 0.0),
     }

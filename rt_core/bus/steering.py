@@ -20,13 +20,12 @@ from qube_rt.rt_core.log.recorder import Event, Recorder
 from qube_rt.rt_core.loop import Loop
 from qube_rt.rt_core.safety.machine import Mode
 
-NUDGE = {"furuta": 0.003, "disk": 0.01, "link": 20.0}  # N m: a push that is plain to see
-
 
 class Steering:
     def __init__(self, panel: Panel, loop: Loop, rig: Connection, recorder: Recorder) -> None:
         self._panel, self._loop, self._recorder, self._setup = panel, loop, recorder, rig.setup
         self._push = getattr(rig.driver, "push", None)
+        self._nudge = rig.setup.plant.default("push.nudge", rig.setup.limits.voltage)
 
     @property
     def t(self) -> float:
@@ -42,7 +41,7 @@ class Steering:
             "parameters": panel.parameters,
             "reference": self._loop.reference.record["spec"],
             "missed": self._loop.missed,
-            "nudge": NUDGE[self._setup.plant.name] if self._push else None,
+            "nudge": self._nudge if self._push else None,
         }
 
     def apply(self, command: Command) -> dict[str, Any] | None:
@@ -64,7 +63,7 @@ class Steering:
                 if not self._push:
                     raise InputError("only a simulated rig can be pushed")
                 if command.torque is None:
-                    command.torque = NUDGE[self._setup.plant.name]
+                    command.torque = self._nudge
                 self._push(command.torque, command.duration, command.on)
         self._recorder.event(
             Event(t, "command", None, describe_command(command), msgspec.to_builtins(command))

@@ -2,7 +2,6 @@
 
 from collections.abc import Iterable, Sequence
 from pathlib import Path
-from typing import TYPE_CHECKING
 
 import matplotlib.pyplot as plt
 import numpy as np
@@ -13,12 +12,10 @@ from matplotlib.lines import Line2D
 from qube_rt.rt_core.errors import InputError, unknown
 from qube_rt.rt_core.io.files import check_writable, replacing
 from qube_rt.rt_core.log.decimation import thinned
+from qube_rt.rt_core.log.replay import Replay
+from qube_rt.rt_core.log.run import Run
 from qube_rt.rt_core.plant import Array
 from qube_rt.rt_core.safety.causes import Cause
-
-if TYPE_CHECKING:
-    from qube_rt.rt_core.log.replay import Replay
-    from qube_rt.rt_core.log.run import Run
 
 SUFFIXES = (".png", ".pdf", ".svg")
 MAX_POINTS, MAX_RUNS = 20_000, 10
@@ -36,7 +33,7 @@ def draw(axes: Axes, t: Array, values: Array, label: str | None = None, style: s
     axes.grid(True, alpha=0.3)
 
 
-def plot_runs(runs: Iterable["Run"], *signals: str) -> Figure:
+def plot_runs(runs: Iterable[Run], *signals: str) -> Figure:
     """The usual signals, or those named, with several runs laid over each other."""
     runs = list(runs)
     if not 0 < len(runs) <= MAX_RUNS:
@@ -75,10 +72,10 @@ def plot_runs(runs: Iterable["Run"], *signals: str) -> Figure:
     return figure
 
 
-def _draw_run(axes: Axes, run: "Run", names: tuple[str, ...], colour: str | None) -> None:
+def _draw_run(axes: Axes, run: Run, names: tuple[str, ...], colour: str | None) -> None:
     for name in (name for name in names if name in run.all_ticks):
         values = run[name].copy()
-        if name == "alpha":  # no line across the wrap at ±π
+        if name in run.plant.wraps:  # no line across the wrap at ±π
             values[1:][np.abs(np.diff(values)) > np.pi] = np.nan
         draw(axes, run.t, values, name, f"{colour or ''}-")
     if names == run.plant.joints[:1]:
@@ -92,7 +89,7 @@ def _draw_run(axes: Axes, run: "Run", names: tuple[str, ...], colour: str | None
         )
 
 
-def plot_replay(replay: "Replay") -> Figure:
+def plot_replay(replay: Replay) -> Figure:
     figure, (both, gap) = plt.subplots(2, sharex=True, figsize=(9, 5), layout="constrained")
     draw(both, replay.t, replay.logged, "logged")
     draw(both, replay.t, replay.replayed, "replayed", "--")
@@ -103,7 +100,7 @@ def plot_replay(replay: "Replay") -> Figure:
     return figure
 
 
-def plot_timing(run: "Run") -> Figure:
+def plot_timing(run: Run) -> Figure:
     if run.header.clock == "virtual":
         raise InputError("this run was made in virtual time (--fast), so it has no timing to plot")
     ticks = run.all_ticks
@@ -125,7 +122,7 @@ def plot_timing(run: "Run") -> Figure:
     return _titled(figure, run)
 
 
-def _titled(figure: Figure, run: "Run") -> Figure:
+def _titled(figure: Figure, run: Run) -> Figure:
     header = run.header
     title = f"{header.controller.get('name')} on {header.driver} ({header.plant}): {run.summary.cause}"
     figure.suptitle(title, parse_math=False)

@@ -22,6 +22,7 @@ from qube_rt.rt_core.log.run import Run
 from qube_rt.rt_core.loop import Loop
 from qube_rt.rt_core.plant import Array
 from qube_rt.rt_core.protocols import Estimator, Reading, Setup, Status
+from qube_rt.rt_core.registry import FIGURES
 from qube_rt.rt_core.safety.machine import Mode
 
 if TYPE_CHECKING:
@@ -72,9 +73,8 @@ class Replay:
         )
 
     def plot(self) -> "Figure":
-        from qube_rt.rt_core.log.plots import plot_replay
-
-        return plot_replay(self)
+        figure: Figure = FIGURES["replay"](self)
+        return figure
 
 
 class _Tape:

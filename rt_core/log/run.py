@@ -13,7 +13,7 @@ from qube_rt.rt_core.io.files import PathLike, as_path
 from qube_rt.rt_core.log.recorder import Event, Header
 from qube_rt.rt_core.log.summary import Tally
 from qube_rt.rt_core.plant import Array
-from qube_rt.rt_core.registry import PLANTS
+from qube_rt.rt_core.registry import FIGURES, PLANTS
 from qube_rt.rt_core.safety.causes import ASKED_FOR, LIMIT_TRIPS, RIG_FAULTS, Cause, Stop
 
 if TYPE_CHECKING:
@@ -75,10 +75,9 @@ class Run:
 
     def plot(self, *signals: str | Iterable[str], timing: bool = False) -> "Figure":
         """The usual signals, those named, or the loop's timing."""
-        from qube_rt.rt_core.log.plots import plot_runs, plot_timing
-
         names = [name for given in signals for name in ([given] if isinstance(given, str) else given)]
-        return plot_timing(self) if timing else plot_runs([self], *names)
+        figure: Figure = FIGURES["timing"](self) if timing else FIGURES["runs"]([self], *names)
+        return figure
 
     def export(self, path: PathLike, *, all_ticks: bool = False, overwrite: bool = False) -> None:
         """Write a .csv, .npz or .mat file, which may not be the run's own log."""

@@ -3,26 +3,28 @@
 import math
 from collections.abc import Mapping
 
+from qube_rt.rt_core.plant import Plant
+
 ELEVATION = math.radians(22)  # of the eye, which faces the arm's centre position
 ARM, PENDULUM, CUBE, HUB = 85.0, 100.0, 48.0, 18.0  # mm, roughly; CUBE is half a side
 
 
-def rig_svg(plant: str, tick: Mapping[str, float]) -> str:
+def rig_svg(plant: Plant, tick: Mapping[str, float]) -> str:
     """A pendulum from the front and above, a disk from above, or a link from the side. The reference is dashed."""
     reference = tick["reference"]
-    if plant == "furuta":
-        shapes = _furuta(tick["theta"], tick["alpha"], reference)
+    if plant.has_pendulum and plant.has_motor:
+        shapes = _arm_and_pendulum(tick["theta"], tick["alpha"], reference)
     else:
-        disk = plant == "disk"
+        disk = plant.is_rotor
         shapes = f'<circle r="{105 if disk else 8}" class="top"/>'
-        for angle, kind in ((reference, "wanted"), (tick["q"], "arm" if disk else "pendulum")):
+        for angle, kind in ((reference, "wanted"), (tick[plant.joints[0]], "arm" if disk else "pendulum")):
             shapes += _line(
                 (0, 0), (100 * math.sin(_finite(angle)), 100 * math.cos(_finite(angle))), kind, angle
             )
     return f'<svg viewBox="-150 -125 300 260" role="img" aria-label="the rig">{shapes}<circle r="5" class="hub"/></svg>'
 
 
-def _furuta(theta: float, alpha: float, reference: float) -> str:
+def _arm_and_pendulum(theta: float, alpha: float, reference: float) -> str:
     def arm_end(angle: float, sideways: float = 0.0, up: float = 0.0) -> tuple[float, float]:
         sin, cos = math.sin(_finite(angle)), math.cos(_finite(angle))
         return _seen(ARM * sin + sideways * cos, -ARM * cos + sideways * sin, up)

@@ -154,7 +154,7 @@ class Page:
         self._show_badge(tick)
         if not source or not window:
             return
-        self._rig.content = rig_svg(source.about["plant"], tick)
+        self._rig.content = rig_svg(PLANTS[source.about["plant"]], tick)
         if everything:
             self._show(source, window, tick)
             with suppress(TimeoutError):  # a slow browser gets fewer frames, not older ones

@@ -11,6 +11,7 @@ import msgspec
 
 from qube_rt.rt_core.io.files import PathLike, as_path, check_writable, replacing
 from qube_rt.rt_core.plant import Plant
+from qube_rt.rt_core.registry import FIGURES
 from qube_rt.rt_core.safety.causes import Cause, Stop
 from qube_rt.sim.evaluation.trials import Figures
 
@@ -142,7 +143,7 @@ class Evaluation:
             line["success % (95 % CI)"] = f"{100 * row.success:.4g} ({100 * low:.1f}-{100 * high:.1f})"
             line["catch (s)"] = _text(row.catch_time, 2)
             line |= {"error (rad)": _text(row.error, 3), "steady (rad)": _text(row.steady_error, 4)}
-            line |= {"steady α": _text(row.steady_alpha, 4)} if self.plant.name == "furuta" else {}
+            line |= {"steady α": _text(row.steady_alpha, 4)} if self.plant.has_pendulum else {}
             line |= {f"effort ({unit})": _text(row.effort, 2), "tick (µs)": _text(row.tick_time * 1e6, 0)}
             line |= {"stops": str(row.safety_stops), "looks ahead": "yes" if row.looks_ahead else "no"}
             lines.append(line | ({"raised by": row.raised_by or "-"} if any_raised else {}))
@@ -163,16 +164,13 @@ class Evaluation:
         return len({getattr(row, name) for row in self.rows}) > 1
 
     def plot(self) -> "Figure":
-        from qube_rt.sim.evaluation.report import plot_evaluation
-
-        return plot_evaluation(self)
+        figure: Figure = FIGURES["evaluation"](self)
+        return figure
 
     def report(self, path: PathLike, *, overwrite: bool = False) -> None:
         """The table and the plots as one .html page, or the plots alone as .png, .pdf or .svg."""
-        from qube_rt.sim.evaluation.report import write_report
-
         check_writable(as_path(path), overwrite, REPORT_SUFFIXES)
-        write_report(self, as_path(path))
+        FIGURES["evaluation page"](self, as_path(path))
 
     def export(self, path: PathLike, *, overwrite: bool = False) -> None:
         """A CSV file with one row a trial."""

@@ -13,6 +13,7 @@ from qube_rt.rt_core.errors import InputError, unknown
 from qube_rt.rt_core.log.run import Run
 from qube_rt.rt_core.log.summary import STEADY_TIME, UPRIGHT
 from qube_rt.rt_core.plant import Array
+from qube_rt.rt_core.registry import PLANTS
 from qube_rt.rt_core.rig import Push, Rig
 from qube_rt.rt_core.safety.causes import Cause
 from qube_rt.rt_core.safety.machine import Mode
@@ -24,8 +25,7 @@ LEAD = 2.0  # s at a reference of 0 before the tracking or the push; a real pend
 LEVELS, LEVEL_TIME = (0.5, -0.5, 0.5), 3.0  # rad; s
 LEVEL_STEADY = (1.5, 2.0)  # s into a level: later, a controller with preview sets off for the next
 TRACKED, FALLEN = 0.25, 0.8  # rad
-STRONGEST_PUSH = {"furuta": 0.012, "disk": 0.02, "link": 40.0}  # N m, for 50 ms
-RECOVER_BY, RECOVERED = 3.0, 0.05  # s; rad, for the disk and the link
+RECOVER_BY, RECOVERED = 3.0, 0.05  # s; rad, with no pendulum
 
 
 class Figures(msgspec.Struct, gc=False):
@@ -58,7 +58,7 @@ class Plan:
 def tasks_for(rig: Rig, wanted: list[str] | None) -> list[str]:
     """Those wanted, or all that the rig allows."""
     obstacles = {
-        "swingup": rig.plant != "furuta" and "needs the pendulum",
+        "swingup": not PLANTS[rig.plant].has_pendulum and "needs the pendulum",
         "tracking": rig.limits.arm <= max(LEVELS) and f"needs an arm limit above {max(LEVELS)} rad",
         "push": (not rig.simulated or rig.simulation.model)
         and "needs a rig that is simulated by the equations",
@@ -79,14 +79,13 @@ def plan_trial(task: str, rig: Rig, seed: int) -> Plan:
     if x0:
         x0[1:] = [0.0] * (len(x0) - 1)
     if task == "tracking":
-        lead = LEAD if x0 or rig.plant != "furuta" else CATCH_BY
+        lead = LEAD if x0 or not PLANTS[rig.plant].has_pendulum else CATCH_BY
         times = np.repeat(lead + LEVEL_TIME * np.arange(len(LEVELS)), 2).tolist()
         square = lines_through(times, np.repeat([0.0, *LEVELS], 2)[1:-1].tolist(), "the tracking trial")
         return Plan(task, rig, x0, square, lead, lead + LEVEL_TIME * len(LEVELS))
     generator = np.random.default_rng([seed, 2])
-    push = Push(
-        LEAD, float(generator.choice([-1, 1]) * generator.uniform(0.5, 1)) * STRONGEST_PUSH[rig.plant]
-    )
+    strongest = PLANTS[rig.plant].default("push.strongest", rig.limits.voltage)
+    push = Push(LEAD, float(generator.choice([-1, 1]) * generator.uniform(0.5, 1)) * strongest)
     pushed = replace(rig, simulation=replace(rig.simulation, pushes=(*rig.simulation.pushes, push)))
     return Plan(task, pushed, x0, level, LEAD, LEAD + RECOVER_BY + STEADY_TIME)
 
@@ -94,7 +93,7 @@ def plan_trial(task: str, rig: Rig, seed: int) -> Plan:
 def judge(plan: Plan, run: Run) -> Figures:
     judged = (run["mode"] == Mode.CONTROL) & (run.t > plan.lead - 1e-9)
     t, u, error = run.t[judged] - plan.lead + 1e-9, run.u[judged], (run.x[:, 0] - run.reference)[judged]
-    pendulum, finished = plan.rig.plant == "furuta", run.summary.cause is Cause.FINISHED
+    pendulum, finished = PLANTS[plan.rig.plant].has_pendulum, run.summary.cause is Cause.FINISHED
     alpha = run.x[judged, 1] if pendulum else np.zeros(len(t))
     stayed_up = finished and bool(np.all(np.abs(alpha) < FALLEN))
     if plan.task == "tracking":
@@ -124,7 +123,7 @@ def judge(plan: Plan, run: Run) -> Figures:
 
 def was_raised(plan: Plan, run: Run) -> bool:
     """Whether a pendulum began hanging, and was brought upright."""
-    if plan.rig.plant != "furuta" or not len(run.t):
+    if not PLANTS[plan.rig.plant].has_pendulum or not len(run.t):
         return False
     alpha = np.abs(run.x[:, 1])
     return bool(alpha[0] > FALLEN and np.any(alpha[run["mode"] == Mode.CONTROL] < UPRIGHT))

@@ -31,7 +31,7 @@ def _spaces(setup: Setup) -> tuple[Space[Any], Space[Any]]:
 
 
 def start_spread(setup: Setup) -> float:
-    return START_SPREAD if setup.plant.name == "furuta" else task.REFERENCE_SPREAD
+    return START_SPREAD if setup.plant.has_pendulum else task.REFERENCE_SPREAD
 
 
 def _checked_options(options: dict[str, Any] | None, known: Collection[str]) -> dict[str, Any]:

@@ -26,7 +26,7 @@ LEAST_SWING, HELD_ARM = 0.2, 0.02  # rad, and the share of it that the arm moves
 def arm_held(data: Dataset) -> Mask:
     """The rows of episodes in which the pendulum swings from an arm that is clamped."""
     rows = np.zeros(len(data), bool)
-    for episode in data.episodes if data.plant == "furuta" else ():
+    for episode in data.episodes if PLANTS[data.plant].has_pendulum else ():
         arm, swing = np.ptp(data.angles[episode], axis=0)
         rows[episode] = swing > LEAST_SWING and arm < max(STILL_ANGLE, HELD_ARM * min(swing, np.pi))
     return rows
@@ -37,18 +37,18 @@ def blocked(data: Dataset) -> Mask:
     from scipy.ndimage import maximum_filter1d, minimum_filter1d, uniform_filter1d
 
     rows = np.zeros(len(data), bool)
-    if PLANTS[data.plant].input_unit != "V":
+    if not PLANTS[data.plant].has_motor:
         return rows
     angle, width = data.angles[:, 0], 2 * smoothing.margin(data.period, STILL_TIME / 2) + 1
     still = maximum_filter1d(angle, width) - minimum_filter1d(angle, width) < STILL_ANGLE
     still[: width // 2] = still[-(width // 2) :] = False
     push = np.abs(uniform_filter1d(data.u, smoothing.margin(data.period, PUSH_TIME)))
     needed = np.full(len(data), PUSH)
-    if data.plant == "furuta":
+    if PLANTS[data.plant].has_pendulum:
         swing = np.abs(smoothing.accelerations(data.angles[:, 1], data.period, PUSH_TIME))
         needed += CABLE * np.abs(angle) + SWING * swing * (np.abs(angle) < FAR)
     rows |= maximum_filter1d(still & (uniform_filter1d(1.0 * (push > needed), width) > 0.5), width)
-    if data.plant == "furuta" and np.ptp(angle) > FAR:
+    if PLANTS[data.plant].has_pendulum and np.ptp(angle) > FAR:
         hit = rows | _impacts(data)
         for end in (angle.min(), angle.max()):
             if (hit & (near := np.abs(angle - end) < ON_STOP)).any():

@@ -70,7 +70,7 @@ class _Split:
 
     def __init__(self, recording: Recording, skip: float, period: float, bridged: float = 0.0) -> None:
         numeric = np.isfinite(recording.t + recording.u + recording.angles.sum(axis=1))
-        if PLANTS[recording.plant].input_unit == "V":
+        if PLANTS[recording.plant].has_motor:
             numeric &= np.abs(recording.u) <= 2 * AMPLIFIER_VOLTS  # such as 9999, for a missing value
         steps = np.diff(recording.t, append=np.inf)
         nearby = _nearby(np.nan_to_num(steps, nan=recording.sample_time).clip(0, SAMPLE_TIMES[1])).min(axis=0)
@@ -184,7 +184,7 @@ def _resampled(plant: str, t: Array, u: Array, angles: Array, delay: float, peri
     """Angles are interpolated. The input keeps its integral over each new period."""
     from scipy.interpolate import CubicSpline
 
-    if plant == "furuta":  # whole turns, as from an angle kept within 0 to 2π
+    if PLANTS[plant].has_pendulum:  # whole turns, as from an angle kept within 0 to 2π
         angles = angles - math.tau * np.round([np.median(angles[:, 0]) / math.tau, angles[0, 1] / math.tau])
     t = t - t[0]
     ticks = np.round(t / period)

@@ -15,10 +15,10 @@ import numpy as np
 from qube_rt.models.data import smoothing
 from qube_rt.models.data.dataset import Dataset, Rows, around
 from qube_rt.models.data.importing.timing import Mask
-from qube_rt.models.physics.parameters import default_rig
 from qube_rt.rt_core.plant import GRAVITY, Array
+from qube_rt.rt_core.registry import PLANTS
 
-WINDOW = {"furuta": 0.2, "disk": 0.2, "link": 1.0}  # s
+WINDOW, SLOW_WINDOW = 0.2, 1.0  # s: for a Qube, and for a plant with no motor
 MAX_WINDOWS = 300
 LEAST_ACCELERATION = 4.0  # rad/s²: less is mostly counts
 LEAST_INPUT, LEAST_INPUT_SHARE = 0.15, 0.1  # V, and of the largest: less is mostly friction
@@ -44,7 +44,7 @@ def pendulum_misfit(
 
     None if nothing moves enough to tell.
     """
-    p, (_, alpha, arm_rate, rate) = default_rig("furuta").parameters, data.x.T
+    p, (_, alpha, arm_rate, rate) = PLANTS[data.plant].parameters, data.x.T
     arm, pendulum = _accelerations(data).T
     s, c, lever = np.sin(alpha), np.cos(alpha), p["mp"] * p["l"] / p["Jp"]
     coupling, pull = lever * p["r"] * c * arm, lever * GRAVITY
@@ -102,7 +102,7 @@ class MotorEquation:
         """With the input times `sign`, acting `delay` seconds later."""
         if self._too_fast:
             return 1.0
-        bands = DEAD_BANDS if self._data.plant != "link" else {}
+        bands = DEAD_BANDS if PLANTS[self._data.plant].has_motor else {}
         inputs = [sign * self._input(delay, limit) for limit in (math.inf, *bands)]
         lost = [Term(values, 0.0, share) for values, share in zip(inputs[1:], bands.values(), strict=True)]
         columns = _integrated(self._data, self._starts, inputs)
@@ -123,9 +123,9 @@ class MotorEquation:
 
 
 def _motor_terms(data: Dataset) -> list[Term]:
-    p, accelerations = default_rig(data.plant).parameters, _accelerations(data)
+    p, accelerations = PLANTS[data.plant].parameters, _accelerations(data)
     angle, rate, first = data.angles[:, 0], data.x[:, data.angles.shape[1]], accelerations[:, 0]
-    if data.plant == "link":
+    if not PLANTS[data.plant].has_motor:
         weight = _aligned(data, p["M"] * GRAVITY * p["l"] * np.sin(angle))
         return [
             Term(p["J"] * first, 0.3, 3.5),
@@ -134,7 +134,7 @@ def _motor_terms(data: Dataset) -> list[Term]:
         ]
     volts = p["Rm"] / p["km"]  # for each N m
     back_emf, friction = _aligned(data, p["km"] * rate), Term(_aligned(data, np.tanh(rate / 0.3)), 0.0, 0.25)
-    if data.plant == "disk":  # from the bare hub to a heavy load. Its top speed hardly depends on that
+    if PLANTS[data.plant].is_rotor:  # from the bare hub to a heavy load. Its top speed hardly depends on that
         return [Term(volts * p["J"] * first, 0.15, 6.0), Term(back_emf, 0.8, 1.8), friction]
     s, c, swing = np.sin(data.angles[:, 1]), np.cos(data.angles[:, 1]), data.x[:, 3]
     lever = p["mp"] * p["r"] * p["l"]
@@ -159,8 +159,12 @@ def _aligned(data: Dataset, values: Array) -> Array:
     return smoothing.like_accelerations(values, data.period, reach=data.period)
 
 
+def window_rows(plant: str, period: float) -> int:
+    return round((WINDOW if PLANTS[plant].has_motor else SLOW_WINDOW) / period)
+
+
 def _width(data: Dataset) -> int:
-    return round(WINDOW[data.plant] / data.period)
+    return window_rows(data.plant, data.period)
 
 
 def _starts(data: Dataset) -> Rows:

@@ -15,7 +15,7 @@ import numpy as np
 from qube_rt.models.data.dataset import Dataset
 from qube_rt.models.data.importing.columns import reorderings
 from qube_rt.models.data.importing.episodes import GAP, SLOW_ROW, USUAL_PERIOD, to_dataset
-from qube_rt.models.data.importing.misfit import USUAL_GRAVITY, WINDOW, MotorEquation, pendulum_misfit
+from qube_rt.models.data.importing.misfit import USUAL_GRAVITY, MotorEquation, pendulum_misfit, window_rows
 from qube_rt.models.data.importing.recording import (
     ANGLE_UNITS,
     ImportOptions,
@@ -25,6 +25,7 @@ from qube_rt.models.data.importing.recording import (
 )
 from qube_rt.rt_core.errors import InputError
 from qube_rt.rt_core.io.tables import Table
+from qube_rt.rt_core.registry import PLANTS
 
 SAMPLE_ROWS = 12_000
 GOOD, HOPELESS = 0.2, 0.4  # misfits
@@ -85,7 +86,7 @@ def check_physics(tables: Sequence[Table], options: ImportOptions) -> None:
         faults, flags = zip(*_differences(unskipped, advice), strict=True)
         raise InputError(f"{name}: {', and '.join(faults)}. Use {' '.join(flags)}. {WAY_OUT}")
     to_dataset(read_recording(tables, options), options)  # which names any fault that is not in the physics
-    if given and plant == "furuta":
+    if given and PLANTS[plant].has_pendulum:
         _check_time_base(name, given)
     if (
         given
@@ -156,7 +157,7 @@ def _readings(
 
 def _evidence(recording: Recording, options: ImportOptions) -> Dataset:
     """At one period for all files. Lost rows are spanned only if too little is left between them."""
-    usual, width = replace(options, resample=USUAL_PERIOD), round(WINDOW[recording.plant] / USUAL_PERIOD)
+    usual, width = replace(options, resample=USUAL_PERIOD), window_rows(recording.plant, USUAL_PERIOD)
     with suppress(InputError):
         data = to_dataset(recording, usual)
         if len(data.starts(1, width)) > len(data) / 4:
@@ -171,7 +172,7 @@ def _whole_counts(recording: Recording) -> bool:
 
 def _poses(reading: _Reading) -> Iterator[_Reading]:
     """With each zero and sign of α."""
-    if reading.data.plant != "furuta":
+    if not PLANTS[reading.data.plant].has_pendulum:
         yield reading
         return
     for turned, mirrored in itertools.product((False, True), repeat=2):
@@ -181,7 +182,7 @@ def _poses(reading: _Reading) -> Iterator[_Reading]:
             options = replace(options, alpha_zero="up" if options.alpha_zero == "down" else "down")
         if mirrored:
             changes.add(("negate", "alpha"))
-            options = _negating(options, "alpha", "furuta")
+            options = _negating(options, "alpha", reading.data.plant)
         data = replace(
             reading.data, angles=reading.data.angles * [1, -1 if mirrored else 1] + [0, math.pi * turned]
         )
@@ -204,7 +205,7 @@ def _drives(reading: _Reading, step: float) -> Iterator[_Reading]:
             yield signed
             continue
         # The link is too slow to show a delay of a few rows.
-        misfit, delay = motor.best_delay(sign, [0.0] if reading.data.plant == "link" else DELAYS)
+        misfit, delay = motor.best_delay(sign, [0.0] if not PLANTS[reading.data.plant].has_motor else DELAYS)
         delayed = replace(signed, misfits=(signed.misfits[0], misfit))
         # In doubt, advise too little: a fit takes the rest as latency, which cannot be negative.
         if delay > longest and motor.misfit(sign, delay - longest / 3) < ABOUT_AS_GOOD * misfit:
@@ -223,7 +224,7 @@ def _drives(reading: _Reading, step: float) -> Iterator[_Reading]:
 def _negating(options: ImportOptions, signal: str, plant: str) -> ImportOptions:
     """Negating u and all the angles changes nothing, so the shorter of two lists will do."""
     negate = set(options.negate) ^ {signal}
-    others = negate ^ ({"u", "theta", "alpha"} if plant == "furuta" else {"u", "q"})
+    others = negate ^ {"u", *PLANTS[plant].joints}
     return replace(options, negate=sorted(others if len(others) < len(negate) else negate))
 
 

@@ -195,16 +195,19 @@ def _plant(roles: Roles, options: ImportOptions, tables: Sequence[Table]) -> str
     def has(joint: str) -> bool:
         return joint in roles or {f"sin_{joint}", f"cos_{joint}"} <= roles.keys()
 
-    plant = options.plant or ("furuta" if has("theta") or has("alpha") or not has("q") else None)
-    if plant != "furuta" and not has("q"):
+    # Only one plant has an arm and a pendulum by these names. Several have the one joint q.
+    joints = ("theta", "alpha") if has("theta") or has("alpha") or not has("q") else ("q",)
+    fitting = [name for name in PLANTS if PLANTS[name].joints == joints]
+    plant = options.plant or (fitting[0] if len(fitting) == 1 else None)
+    joints = PLANTS[plant].joints if plant else joints
+    if joints == ("q",) and not has("q"):
         roles |= {role.replace("theta", "q"): place for role, place in roles.items() if "theta" in role}
-    joints = PLANTS[plant or "disk"].joints
     lacks = [f"an angle {joint}" for joint in joints if not has(joint)]
     lacks += [] if "u" in roles else ["a voltage u"]
     lacks += [] if "t" in roles or options.period else ["a time t (or --period)"]
     if lacks:
         advice = "Name the columns, as in --columns t,u,theta,alpha or --columns u=NAME"
-        advice += "; for a disk or link give --plant" if plant == "furuta" and not has("alpha") else ""
+        advice += "; for a disk or link give --plant" if "alpha" in joints and not has("alpha") else ""
         advice += "; --join takes signals from several files" if "u" not in roles else ""
         raise InputError(f"it lacks {', '.join(lacks)}. {listing(tables)}. {advice}")
     if plant is None:
@@ -224,7 +227,7 @@ def _check_scales(recording: Recording) -> None:
             "Give its time's unit with --time-unit, or the true spacing with --period"
         )
     peak = np.nanquantile(np.abs(recording.u), 0.99)
-    if PLANTS[recording.plant].input_unit == "V" and peak > AMPLIFIER_VOLTS:
+    if PLANTS[recording.plant].has_motor and peak > AMPLIFIER_VOLTS:
         raise InputError(
             f"{name}: u reaches {peak:g}, so it is not the applied voltage in V. "
             "Check --columns; if it is the command before saturation, give --clip with the limit"
