@@ -1,1 +1,1 @@
-"""The loop and all that it needs. Imports nothing else of ours."""
+"""The control loop and all that it needs. Imports no other part of qube_rt."""

@@ -26,7 +26,7 @@ _REPR.maxlevel = 3
 
 
 def brief(value: object) -> str:
-    """`value` for a message, however long or deeply nested it is."""
+    """The repr of `value`, shortened to fit in a message."""
     try:
         return _REPR.repr(value)
     except ValueError:  # Python prints no integer of thousands of digits
@@ -42,7 +42,7 @@ def unknown(what: str, name: object, choices: Iterable[str]) -> InputError:
 
 
 def number(name: str, value: object, low: float = -math.inf, high: float = math.inf) -> float:
-    """`value` as a finite float from `low` to `high`."""
+    """Check that `value` is a finite number from `low` to `high`, and return it as a float."""
     if isinstance(value, bool) or not isinstance(value, numbers.Real) or not _finite(value):
         raise InputError(f"{name} must be a finite number, not {brief(value)}")
     if not low <= float(value) <= high:
@@ -59,14 +59,14 @@ def _finite(value: numbers.Real) -> bool:
 
 
 def whole_number(name: str, value: object, low: int, high: int) -> int:
-    """`value` as an int from `low` to `high`."""
+    """Check that `value` is an integer from `low` to `high`, and return it as an int."""
     if isinstance(value, bool) or not isinstance(value, numbers.Integral) or not low <= int(value) <= high:
         raise InputError(f"{name} must be a whole number from {low:,} to {high:,}, not {brief(value)}")
     return int(value)
 
 
 def vector(name: str, values: object, entries: Iterable[str], low: float = -math.inf) -> list[float]:
-    """`values` as one finite float for each name in `entries`."""
+    """Check that `values` has one finite number for each name in `entries`, and return them as floats."""
     entries = list(entries)
     if hasattr(values, "ravel"):  # a row or a column, as python-control gives
         values = values.ravel().tolist()

@@ -14,7 +14,7 @@ from numpy.typing import NDArray
 from qube_rt.rt_core.errors import InputError
 
 Array: TypeAlias = NDArray[np.float64]
-# Arithmetic on a Value serves one rig in the loop and a whole batch in training.
+# Code written for a Value works on a float (one rig in the loop) and on an array (a batch in training).
 Value = TypeVar("Value", float, Array)
 Joints: TypeAlias = tuple[float, ...]  # one number for each joint
 
@@ -25,23 +25,23 @@ GRAVITY = 9.81
 
 @dataclass(frozen=True, repr=False)
 class Plant:
-    """A state is the joints' positions, then their rates. The input drives the first joint.
+    """A plant's equations, limits and defaults. The state is positions, then rates. The input drives the first joint.
 
     It is made from a plain class, which declares the attributes below. Only the first three are required.
 
     Attributes:
-        joints: Their names.
-        parameters: The usual value of each, in SI units.
-        accelerations: A function of the positions `q`, the rates `v`, the input `u` and the parameters `p`, which are
-            attributes. It may take `push` too, a torque on each joint from outside. It is compiled by numba.
+        joints: The joints' names.
+        parameters: The nominal value of each parameter, in SI units.
+        accelerations: A function of the positions `q`, the rates `v`, the input `u` and the parameters `p` (read as
+            `p.name`). It may also take `push`, an external torque on each joint. It is compiled by numba.
         wraps: The joints whose angles are wrapped to ±π.
         rest, target: Where the plant starts, and where it should be held. They are declared as positions.
-        input_unit, input_limit: Of `u`.
+        input_unit, input_limit: The unit of `u`, and its largest magnitude.
         travel, hard_stop: The first joint must stay within ±`travel`, and meets a stop at ±`hard_stop`.
-        speed_limit: Of the first joint.
-        current: The motor's, as a function of `u`, the first joint's rate and `p`.
-        fastest_rate: The quickest motion, in 1/s, as a function of `p`. It raises InputError if no rig can have `p`.
-        defaults: What suits this plant, by keys such as "lqr.Q". A method derives whatever is left out.
+        speed_limit: The first joint's largest speed.
+        current: The motor current, as a function of `u`, the first joint's rate and `p`.
+        fastest_rate: The fastest mode, in 1/s, as a function of `p`. It raises InputError if `p` is not physical.
+        defaults: Settings that suit this plant, by keys such as "lqr.Q". A method derives whatever is left out.
     """
 
     name: str
@@ -100,8 +100,8 @@ class Plant:
         """Whether it has one joint, whose angle has no effect on its motion."""
         if len(self.joints) > 1:
             return False
-        rest = (0.0,), 0.0, SimpleNamespace(**self.parameters), *[(0.0,)] * self.takes_pushes
-        return self.accelerations((0.0,), *rest) == self.accelerations((1.0,), *rest)
+        others = (0.0,), 0.0, SimpleNamespace(**self.parameters), *[(0.0,)] * self.takes_pushes
+        return self.accelerations((0.0,), *others) == self.accelerations((1.0,), *others)
 
     @cached_property
     def states(self) -> tuple[str, ...]:
@@ -109,7 +109,7 @@ class Plant:
 
     @property
     def units(self) -> dict[str, str]:
-        """Of a tick's columns, where they have one."""
+        """The unit of each log column that has one."""
         angles = (*self.joints, *(f"{joint}_raw" for joint in self.joints), "reference")
         units = dict.fromkeys(self.states, "rad/s") | dict.fromkeys(angles, "rad") | {"current": "A"}
         return (

@@ -76,7 +76,14 @@ class Estimator(Protocol):
 
 @dataclass(frozen=True)
 class Setup:
-    """All that a design may know about a rig."""
+    """What a controller's `prepare(setup)` is told about the rig.
+
+    Attributes:
+        plant: Its joints, states and equations.
+        parameters: The model's parameters, in SI units. A simulated rig's true ones may differ.
+        limits: What the safety layer enforces.
+        period, latency: The sample period, and the delay from a reading to its voltage, in s.
+    """
 
     plant: Plant
     parameters: Mapping[str, float]
@@ -90,7 +97,7 @@ class Setup:
         return cls(PLANTS[rig.plant], dict(rig.parameters), rig.limits, period, rig.latency)
 
     def as_builtins(self) -> dict[str, Any]:
-        """For another process. The plant goes by its name."""
+        """As plain data for another process, with the plant replaced by its name."""
         return vars(self) | {"plant": self.plant.name, "limits": asdict(self.limits)}
 
     @classmethod
@@ -101,7 +108,15 @@ class Setup:
 
 @dataclass(slots=True)
 class Observation:
-    """What a controller sees in one tick. Each tick gets a new one, so it may be kept."""
+    """What a controller's `step(obs)` sees in one tick. Each tick gets a new one, so it may be kept.
+
+    Attributes:
+        t: The time since the run began, in s.
+        x: The estimated state: angles in rad, then rates in rad/s.
+        reference: The first joint's reference now, in rad. `trajectory` gives it at any time.
+        reading: The raw sample that `x` was estimated from.
+        last_u: The input that was applied at the previous tick, after clamping.
+    """
 
     t: float
     x: Array

@@ -1,4 +1,4 @@
-"""Names for plants, drivers, controllers and kinds of model. api/registry.py gives the built-in ones theirs."""
+"""The registries of plants, drivers, controllers and kinds of model. api/registry.py adds the built-in ones."""
 
 import pkgutil
 from collections.abc import Callable, Iterator, Mapping
@@ -19,7 +19,7 @@ class Registry(Mapping[str, Entry], Generic[Entry]):
         self._loaded: dict[str, Entry] = {}
 
     def register(self, name: str, home: str) -> None:
-        """`home` is `module:name`."""
+        """`home` says where to import the entry from, as `module:name`."""
         self.homes[name] = home
         self._loaded.pop(name, None)
 
@@ -39,7 +39,7 @@ class Registry(Mapping[str, Entry], Generic[Entry]):
 
 
 def _as_plant(name: str, declared: type) -> "Plant":
-    from qube_rt.rt_core.plant import Plant  # with numpy, which `qube --help` does without
+    from qube_rt.rt_core.plant import Plant  # imported late: it loads numpy, and `qube --help` need not
 
     return Plant.of(name, declared)
 
@@ -48,5 +48,5 @@ PLANTS: "Registry[Plant]" = Registry(_as_plant)
 DRIVERS: Registry[Any] = Registry()
 CONTROLLERS: Registry[Any] = Registry()
 MODELS: Registry[Any] = Registry()  # by the kind that a model's file states
-# Plots sit above the results that they draw, so a result's `plot` method finds its figure here.
+# The plot modules import the result classes, so a result's `plot` method looks its function up here.
 FIGURES: Registry[Callable[..., Any]] = Registry()

@@ -1,4 +1,4 @@
-"""What a rig is: its driver, parameters and limits, and for a simulated one its hidden truth."""
+"""A rig's description: its driver, parameters and limits, and a simulated one's true parameters and faults."""
 
 import math
 from typing import Literal, TypeAlias
@@ -13,7 +13,8 @@ AMPLIFIER_VOLTS = 15.0
 CONTINUOUS_AMPS = 0.5
 MAX_LATENCY = 0.1
 MAX_TRAVEL = 2.7  # rad: past any reported hard stop
-ARM_SHARE, NEAR_ENOUGH = 0.8, 0.02  # of the hard stop's angle; rad by which that may be off
+ARM_SHARE = 0.8  # the arm's limit, as a fraction of the hard stop's angle
+NEAR_ENOUGH = 0.02  # rad by which the travel may fall short of the hard stop without narrowing the limits
 
 FaultTest: TypeAlias = Literal["pulse", "arm_encoder", "pendulum_encoder", "contact", "current", "braking"]
 
@@ -41,7 +42,7 @@ class Limits(Table, frozen=True):
             raise InputError(f"limits.arm ({self.arm:g}) must lie inside hard_stop ({self.hard_stop:g})")
 
     def within(self, reach: float) -> "Limits":
-        """Narrowed for an arm that can go only this far each way."""
+        """These limits, narrowed for an arm that can travel only `reach` rad each way."""
         if reach >= self.hard_stop - NEAR_ENOUGH:
             return self
         stop = round(reach, 2)
@@ -80,7 +81,7 @@ class Fault(Table, frozen=True, kw_only=True, omit_defaults=True):
         "wrong_module",
         "off_centre",
     ]
-    size: float | None = None  # counts a second of a slip; rad off centre
+    size: float | None = None  # counts/s for slipping_encoder, rad for off_centre
 
     def __post_init__(self) -> None:
         if self.at is not None:
@@ -115,7 +116,7 @@ class Simulation(Table, frozen=True):
     pushes: tuple[Push, ...] = ()
     faults: tuple[Fault, ...] = ()
     changes: tuple[Change, ...] = ()
-    equations: str = "own"  # or the name of another plant with the same joints, which it really is
+    equations: str = "own"  # or the name of another plant with the same joints, to simulate instead
 
     def __post_init__(self) -> None:
         if self.latency is not None:
@@ -125,7 +126,7 @@ class Simulation(Table, frozen=True):
 
 
 class Rig(Table, frozen=True):
-    """`parameters` and `latency` are what designs are told; `simulation` may contradict them."""
+    """Controllers are designed from `parameters` and `latency`. The true values in `simulation` may differ."""
 
     driver: str
     plant: str
@@ -134,7 +135,7 @@ class Rig(Table, frozen=True):
     latency: float = 0.0
     card: str = "0"
     simulation: Simulation = Simulation()
-    reversed: tuple[Literal["motor", "arm", "pendulum"], ...] = ()  # what a real rig has the other way round
+    reversed: tuple[Literal["motor", "arm", "pendulum"], ...] = ()  # parts of a real rig with flipped signs
     homing: bool = True  # without it, a real arm's zero is where it rests
     tests_off: tuple[FaultTest, ...] = ()
 

@@ -9,7 +9,7 @@ QUEUE_MESSAGES = 1000  # for each peer; a slower one loses messages
 
 
 def loopback_address(address: str | int) -> str:
-    """A port or a loopback address in full."""
+    """Expand a port or a loopback address to tcp://127.0.0.1:PORT. Any other host is refused."""
     match = re.fullmatch(r"(?:(?:tcp://)?(?:127\.0\.0\.1|localhost):)?(\d{1,5}|\*)", str(address))
     if not match or (match[1] != "*" and not 0 < int(match[1]) < 65536):
         raise InputError(

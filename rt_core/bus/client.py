@@ -15,8 +15,8 @@ from qube_rt.rt_core.bus.keys import load_key
 from qube_rt.rt_core.errors import DeviceError, InputError, brief, number
 from qube_rt.rt_core.io.files import PathLike
 
-SILENCE = 1.0  # s, after which we look whether the run still exists
-REMOTE_SILENCE = 10.0  # s, after which a run on another machine is given up
+SILENCE = 1.0  # s without a message, after which we check that the run still exists
+REMOTE_SILENCE = 10.0  # s without a message, after which a run on another machine is given up
 REPLY_TIMEOUT, REDESIGN_TIMEOUT = 5.0, 30.0
 LONGEST_WAIT = 1e6  # s, short of inf: ZeroMQ counts milliseconds in 32 bits
 
@@ -27,10 +27,18 @@ class Message(NamedTuple):
 
 
 class Client:
-    """Iterating gives each message until the run ends. With no address it finds the one live run.
+    """Listens to a live run and commands it. Iterating gives each `Message` until the run ends.
 
-    A command returns once the run has applied it, and raises InputError if it is refused.
-    `key` is a file from `qube keys`, for a run on another machine.
+    A command returns once the run has applied it. It raises InputError if the run refuses it, and DeviceError
+    if the run does not answer.
+
+    Args:
+        address: A port, or HOST:PORT with `key`. By default, the one run that is live on this machine.
+        wait: Seconds to wait for the run to appear.
+        key: A file from `qube keys`, for a run on another machine.
+
+    Raises:
+        InputError: No such run is live, several are, or the key is not valid.
     """
 
     def __init__(
@@ -38,12 +46,14 @@ class Client:
     ) -> None:
         wait = _seconds("the wait", wait)
         self._key = None if key is None else load_key(key, "operator", "watcher")
-        self.address, self._commands = shared_addresses(address) if self._key else _local(address, wait)
+        self.address, self._commands = (
+            shared_addresses(address) if self._key else _local_addresses(address, wait)
+        )
         self.may_command = not self._key or self._key.role == "operator"
         self.ended = False  # whether the run was heard to end
         self.dropped = 0  # ticks lost because this client was too slow
         self._next_tick: int | None = None
-        self._patience = max(wait, REMOTE_SILENCE)
+        self._remote_timeout = max(wait, REMOTE_SILENCE)
         self._context = zmq.Context()
         self._socket = self._connect(zmq.SUB, self.address)
         self._socket.subscribe(b"")
@@ -56,13 +66,13 @@ class Client:
 
     def __iter__(self) -> Iterator[Message]:
         while True:
-            if message := self.receive(self._patience if self._key else SILENCE):
+            if message := self.receive(self._remote_timeout if self._key else SILENCE):
                 yield message
                 self.ended = message.topic == "event" and message.data["kind"] == "end"
                 if self.ended:
                     return
             elif self._key:
-                raise self._unanswered()
+                raise self._no_answer_error()
             elif not find_run(self.address):
                 return
 
@@ -79,11 +89,11 @@ class Client:
         return message
 
     def status(self, timeout: float = REDESIGN_TIMEOUT) -> dict[str, Any]:
-        """The run's next `run` message: the controller in charge, those on offer, and its live parameters."""
+        """Wait for the next `run` message: the active controller, its live parameters, and those on offer."""
         with self._connect(zmq.SUB, self.address) as listener:
             listener.subscribe(b"run")
             if not listener.poll(_milliseconds(timeout)):
-                raise self._unanswered()
+                raise self._no_answer_error()
             return dict(msgspec.json.decode(listener.recv_multipart()[1]))
 
     def stop(self) -> None:
@@ -91,18 +101,19 @@ class Client:
         self._command(command="stop")
 
     def set_reference(self, spec: float | str) -> None:
-        """A number, or a step, square or sine as in `run`, whose time counts from now."""
+        """Change the reference to a number, or a step, square or sine as in `run`. Its time counts from now."""
         self._command(command="reference", spec=spec)
 
     def set(self, **values: Any) -> None:
-        """Change live parameters of the controller in charge, all between the same two ticks."""
+        """Change live parameters of the active controller, all between the same two ticks."""
         self._command(REDESIGN_TIMEOUT, command="set", values=values)
 
     def switch(self, controller: str) -> None:
+        """Reset another of the controllers on offer, by its name, and hand control to it."""
         self._command(command="switch", controller=controller)
 
     def push(self, torque: float | None = None, duration: float = 0.05, on: str = "pendulum") -> None:
-        """Push a simulated rig, in N m. By default it is a nudge."""
+        """Apply `torque` N m (by default a nudge) for `duration` s to a simulated rig's "arm" or "pendulum"."""
         self._command(
             command="push",
             torque=None if torque is None else number("the torque", torque),
@@ -111,6 +122,7 @@ class Client:
         )
 
     def close(self) -> None:
+        """Disconnect. The run goes on."""
         self._context.destroy(linger=0)
 
     def _command(self, timeout: float = REPLY_TIMEOUT, **fields: Any) -> None:
@@ -134,7 +146,7 @@ class Client:
                         return
                     raise InputError(f"the run at {self.address} has ended")
                 if time.monotonic() > deadline:
-                    raise self._unanswered()
+                    raise self._no_answer_error()
             reply = msgspec.json.decode(request.recv())
         if not reply["ok"]:
             raise InputError(reply["error"])
@@ -150,7 +162,7 @@ class Client:
             raise InputError(f"cannot reach {address}: {error.strerror}") from None
         return socket
 
-    def _unanswered(self) -> DeviceError:
+    def _no_answer_error(self) -> DeviceError:
         remedy = (
             "Check its address, the firewall and the keys" if self._key else "Press Ctrl-C in its terminal"
         )
@@ -162,11 +174,12 @@ def _seconds(name: str, value: float) -> float:
 
 
 def _milliseconds(timeout: float) -> int | None:
-    """As ZeroMQ takes a time-out."""
+    """A time-out as ZeroMQ takes it: whole milliseconds, or None for no limit."""
     return None if _seconds("the time-out", timeout) == math.inf else round(timeout * 1000)
 
 
-def _local(address: str | int | None, wait: float) -> tuple[str, str]:
+def _local_addresses(address: str | int | None, wait: float) -> tuple[str, str]:
+    """The telemetry and command addresses of a run on this machine."""
     bus = None if address is None else loopback_address(address)
     deadline = time.monotonic() + wait
     while not (run := find_run(bus)):

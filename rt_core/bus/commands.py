@@ -29,7 +29,7 @@ class SetReference(_Command, tag="reference"):
 
 
 class SetParameters(_Command, tag="set"):
-    """`designed` is what a redesign made of the values. Only the gateway fills it in."""
+    """`designed` holds the attributes that a redesign computed from `values`. Only the gateway fills it in."""
 
     values: Annotated[dict[Name, Numbers], Meta(min_length=1, max_length=MAX_ENTRIES)]
     designed: dict[str, Any] | None = None
@@ -50,7 +50,7 @@ _decode = msgspec.json.Decoder(Command).decode
 
 
 def parse_command(message: bytes) -> Command:
-    """A command as a client may send it."""
+    """Decode and validate a client's command."""
     try:
         command: Command = _decode(message)
     except (ValueError, RecursionError) as error:

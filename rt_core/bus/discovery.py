@@ -13,14 +13,14 @@ from qube_rt.rt_core.io.files import replacing, state_folder
 
 class LiveRun(msgspec.Struct, frozen=True):
     pid: int
-    born: float  # tells this process from a later one with the same pid
+    born: float  # the process's creation time, which tells it from a later one with the same pid
     title: str
     bus: str
     commands: str
 
 
 def announce(title: str, bus: str, commands: str) -> Path:
-    """Note this run. Deleting the returned file withdraws it."""
+    """Record this run in a state file, and return its path. Deleting the file withdraws the run."""
     entry = LiveRun(os.getpid(), psutil.Process().create_time(), title, bus, commands)
     path = state_folder() / f"run-{entry.pid}-{bus.rpartition(':')[2]}.json"
     with replacing(path) as scratch:

@@ -1,6 +1,6 @@
-"""The process that faces clients, so that no flood, key exchange or redesign reaches the loop.
+"""The process that talks to clients, so that floods of messages, key exchanges and redesigns never delay the loop.
 
-It hands the loop one well-formed command at a time, except that a stop passes all others.
+It hands the loop one validated command at a time. A stop jumps the queue.
 """
 
 import json
@@ -39,8 +39,8 @@ class _Request(NamedTuple):
         self.socket.send_multipart([*self.envelope, msgspec.json.encode(reply)])
 
 
-class _Doorkeeper(NamedTuple):
-    """For pyzmq's authenticator. A socket's domain lists the roles that it admits."""
+class _KeyCheck(NamedTuple):
+    """Checks a client's key for pyzmq's authenticator. A socket's domain lists the roles that it admits."""
 
     key: Key
 
@@ -54,10 +54,12 @@ class Gateway:
         self._context.setsockopt(zmq.MAXMSGSIZE, MAX_BYTES)
         self._context.setsockopt(zmq.SNDHWM, QUEUE_MESSAGES)
         self._context.setsockopt(zmq.RCVHWM, MAX_WAITING)
-        self._doors = [self._bind(zmq.ROUTER, ANY_PORT, "loopback")]
+        self._command_sockets = [self._bind(zmq.ROUTER, ANY_PORT, "loopback")]
         if settings["key"]:
-            self._share(msgspec.convert(settings["key"], Key), settings["bus"], *settings["shared"])
-        self._waiting: deque[_Request] = deque()  # the first is with the loop or the designer
+            self._open_remote_access(
+                msgspec.convert(settings["key"], Key), settings["bus"], *settings["shared"]
+            )
+        self._waiting: deque[_Request] = deque()  # the first is being applied or redesigned
         self._stops: deque[_Request] = deque(maxlen=QUEUE_MESSAGES)
         self._episode: dict[str, Any] | None = None
         self._stop_sent = self._stopped = False
@@ -65,12 +67,12 @@ class Gateway:
         self._pool = ThreadPoolExecutor(1)
 
     def run(self, link: socket.socket) -> None:
-        self._link, rest = link, b""
+        self._link, unread = link, b""
         link.setsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY, 1)
         link.recv(1)  # the loop asks where commands go
-        link.sendall(self._doors[0].getsockopt_string(zmq.LAST_ENDPOINT).encode() + b"\n")
+        link.sendall(self._command_sockets[0].getsockopt_string(zmq.LAST_ENDPOINT).encode() + b"\n")
         poller = zmq.Poller()
-        for source in (link.fileno(), *self._doors):
+        for source in (link.fileno(), *self._command_sockets):
             poller.register(source, zmq.POLLIN)
         try:
             while True:
@@ -78,7 +80,7 @@ class Gateway:
                     if not isinstance(source, int):
                         self._from_client(source)
                     elif data := receive(link):
-                        *lines, rest = (rest + data).split(b"\n")
+                        *lines, unread = (unread + data).split(b"\n")
                         for line in lines:
                             self._from_loop(json.loads(line))
                     else:
@@ -89,44 +91,45 @@ class Gateway:
                     self._waiting[1].answer({"ok": False, "error": "the run is busy with earlier commands"})
                     del self._waiting[1]
         finally:
-            for door in self._doors:
-                door.close(linger=200)
+            for endpoint in self._command_sockets:
+                endpoint.close(linger=200)
             time.sleep(0.02)  # for the last replies and telemetry to leave
 
     def _bind(self, kind: int, address: str, domain: str, key: Key | None = None) -> "zmq.Socket[bytes]":
-        door: zmq.Socket[bytes] = self._context.socket(kind)
+        endpoint: zmq.Socket[bytes] = self._context.socket(kind)
         # With a domain, ZeroMQ drops its oldest protocol, which a web page's HTTP request can be made to fit.
-        door.zap_domain = domain.encode()
+        endpoint.zap_domain = domain.encode()
         if key:
-            key.secure(door)
+            key.secure(endpoint)
         try:
-            door.bind(address)
+            endpoint.bind(address)
         except zmq.ZMQError as error:
             raise InputError(
                 f"cannot open the bus at {address}: {error.strerror}. Try another port"
             ) from None
-        return door
+        return endpoint
 
-    def _share(self, key: Key, source: str, telemetry: str, commands: str) -> None:
+    def _open_remote_access(self, key: Key, source: str, telemetry: str, commands: str) -> None:
+        """Open the encrypted sockets for other machines, and forward the loop's telemetry to them."""
         authenticator = ThreadAuthenticator(self._context)
         authenticator.log.disabled = True
         authenticator.start()
         for domain in ("operator", "operator watcher"):
-            authenticator.configure_curve_callback(domain, _Doorkeeper(key))
+            authenticator.configure_curve_callback(domain, _KeyCheck(key))
         self._authenticator = authenticator
-        self._doors.append(self._bind(zmq.ROUTER, commands, "operator", key))
+        self._command_sockets.append(self._bind(zmq.ROUTER, commands, "operator", key))
         outlet, inlet = self._bind(zmq.PUB, telemetry, "operator watcher", key), self._context.socket(zmq.SUB)
         inlet.maxmsgsize, inlet.rcvhwm = -1, QUEUE_MESSAGES
         inlet.subscribe(b"")
         inlet.connect(source)
         threading.Thread(target=zmq.proxy, args=(inlet, outlet), daemon=True).start()
 
-    def _from_client(self, door: "zmq.Socket[bytes]") -> None:
-        *envelope, body = door.recv_multipart()
+    def _from_client(self, endpoint: "zmq.Socket[bytes]") -> None:
+        *envelope, body = endpoint.recv_multipart()
         try:
-            request = _Request(door, envelope, parse_command(body), time.monotonic() + MAX_WAIT)
+            request = _Request(endpoint, envelope, parse_command(body), time.monotonic() + MAX_WAIT)
         except InputError as error:
-            _Request(door, envelope, StopRun()).answer({"ok": False, "error": str(error)})
+            _Request(endpoint, envelope, StopRun()).answer({"ok": False, "error": str(error)})
             return
         if isinstance(request.command, StopRun):
             if not self._stop_sent:
@@ -172,12 +175,12 @@ class Gateway:
             self._to_loop(self._waiting[0].command)
 
     def _confirm_stops(self) -> None:
-        """Between episodes a stop is as good as done: the next one reads it before the motor is on."""
+        """Between episodes a stop is confirmed at once: the next episode reads it before the motor is on."""
         while self._stops and (self._stopped or not self._episode):
             self._stops.popleft().answer({"ok": True})
 
     def _to_loop(self, command: Command) -> None:
-        with suppress(OSError):  # the next poll sees that it has gone
+        with suppress(OSError):  # the next poll notices that the loop has gone
             self._link.sendall(msgspec.json.encode([(self._episode or {}).get("number", 0), command]) + b"\n")
 
 

@@ -32,7 +32,15 @@ class Key(msgspec.Struct, frozen=True):
 
 
 def make_keys(folder: PathLike = "qube-keys", *, overwrite: bool = False) -> dict[str, Path]:
-    """Write rig.key, operator.key and watcher.key, each readable by its owner alone."""
+    """Write the keys with which other machines reach a run, each readable by its owner alone.
+
+    Args:
+        folder: Where rig.key, operator.key (may command) and watcher.key (may only listen) go.
+        overwrite: Whether to replace keys that are there. Otherwise they raise InputError.
+
+    Returns:
+        Each file's path, by its role.
+    """
     folder = as_path(folder)
     if folder.is_file():
         raise InputError(f"{folder} is a file. Name a folder for the keys")
@@ -55,11 +63,11 @@ def load_key(file: PathLike, *roles: str) -> Key:
     text = read_text(path, 10_000)
     try:
         key = msgspec.json.decode(text, type=Key)
-        whole = all(len(key.public[role]) == 40 for role in ROLES)
-        whole = whole and zmq.curve_public(key.secret.encode()).decode() == key.public[key.role]
+        valid = all(len(key.public[role]) == 40 for role in ROLES)
+        valid = valid and zmq.curve_public(key.secret.encode()).decode() == key.public[key.role]
     except (ValueError, KeyError, RecursionError, zmq.ZMQError):
-        whole = False
-    if not whole:
+        valid = False
+    if not valid:
         raise InputError(f"{path} is damaged, or was not made by `qube keys`")
     check_format(path, key.format, FORMAT)
     if key.role not in roles:

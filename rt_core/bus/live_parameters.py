@@ -1,7 +1,8 @@
 """A controller's live parameters: finding them, checking new values, and setting them.
 
-`live` is a tuple of attribute names, or a dict from each to its (low, high). An attribute that has a `live`
-of its own stands for those parameters. Names in `redesigned` take effect only through the function `designer`.
+A controller's `live` is a tuple of attribute names, or a dict from each name to its (low, high). An attribute
+that is itself a controller contributes its own live parameters. Attributes listed in `redesigned` take effect only
+through a new design, by the function that `designer` names.
 """
 
 import math
@@ -25,39 +26,39 @@ class Parameter(NamedTuple):
 
     @property
     def value(self) -> Any:
-        held = getattr(self.holder, self.attribute)
-        return np.ravel(held).tolist() if np.ndim(held) else np.asarray(held).item()
+        present = getattr(self.holder, self.attribute)
+        return np.ravel(present).tolist() if np.ndim(present) else np.asarray(present).item()
 
     @property
     def redesigned(self) -> bool:
         return self.attribute in getattr(self.holder, "redesigned", ())
 
     def checked(self, name: str, value: Any) -> Any:
-        """`value` in the shape and kind of the present one."""
-        held = getattr(self.holder, self.attribute)
-        if isinstance(held, bool | np.bool_):
+        """Validate a new `value`, and convert it to the shape and type of the present one."""
+        present = getattr(self.holder, self.attribute)
+        if isinstance(present, bool | np.bool_):
             if value not in (0, 1):
                 raise InputError(f"{name} is true or false, not {value!r}")
             return bool(value)
-        if not np.ndim(held):
+        if not np.ndim(present):
             value = number(name, value, self.low, self.high)
-            return int(value) if isinstance(held, int) and value.is_integer() else value
+            return int(value) if isinstance(present, int) and value.is_integer() else value
         given = value if isinstance(value, list) else [value]
-        if len(given) != np.size(held):
-            raise InputError(f"{name} needs {np.size(held)} numbers, not {len(given)}")
+        if len(given) != np.size(present):
+            raise InputError(f"{name} needs {np.size(present)} numbers, not {len(given)}")
         entries = [number(f"each entry of {name}", entry, self.low, self.high) for entry in given]
-        shaped = np.reshape(entries, np.shape(held))
+        shaped = np.reshape(entries, np.shape(present))
         return (
             shaped
-            if isinstance(held, np.ndarray)
+            if isinstance(present, np.ndarray)
             else tuple(shaped.tolist())
-            if isinstance(held, tuple)
+            if isinstance(present, tuple)
             else shaped.tolist()
         )
 
 
 def live_parameters(holder: object) -> dict[str, Parameter]:
-    """Those of a prepared controller. An inner name that is taken gets its attribute as a prefix."""
+    """A prepared controller's, by name. An inner controller's name that clashes becomes `attribute.name`."""
     owner, declared = type(holder).__name__, getattr(holder, "live", ())
     if not isinstance(declared, Mapping | tuple | list):
         raise InputError(f"{owner}.live must be a tuple of attribute names, as in live = ('kp',)")

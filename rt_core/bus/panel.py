@@ -1,4 +1,4 @@
-"""The controllers on offer in a live run, as one controller."""
+"""The controllers that a live run can switch between, presented to the loop as one controller."""
 
 import math
 from collections.abc import Mapping
@@ -12,7 +12,7 @@ from qube_rt.rt_core.protocols import Controller, Observation
 
 
 class Panel:
-    """Takes prepared controllers; the first is in charge. The signals of the others are NaN."""
+    """Takes prepared controllers, of which the first starts active. The signals of inactive ones are NaN."""
 
     def __init__(self, offered: Mapping[str, Controller]) -> None:
         self.offered = dict(offered)
@@ -46,7 +46,7 @@ class Panel:
         self.name, self._active = name, self.offered[name]
 
     def set(self, command: SetParameters) -> dict[str, Any] | None:
-        """All of the values or none. If they need a redesign first, returns that job for `designer`."""
+        """Set all of the values or none. If they need a redesign first, set none and return the redesign job."""
         parameters = self._parameters[self.name]
         for name in command.values.keys() - parameters.keys():
             raise unknown(f"live parameter of {self.name}:", name, parameters)
@@ -71,6 +71,6 @@ class Panel:
         return None
 
     def close(self) -> None:
-        """A change lasts for one run, so that the same controller starts the next, or a replay, as it began this."""
+        """Restore the original parameters, so that the next run, or a replay, starts as this one did."""
         for original in self._originals.values():
             setattr(*original)

@@ -27,7 +27,10 @@ _decode = msgspec.json.Decoder(tuple[int, Command]).decode
 
 
 class Bus:
-    """With the rig's `key`, `address` is where other machines reach it. A stop holds for all later episodes."""
+    """Publishes a run and takes its commands. A stop command also stops all later episodes.
+
+    With the rig's `key`, `address` is where other machines reach it.
+    """
 
     def __init__(self, address: str, title: str, key: Key | None = None) -> None:
         shared = shared_addresses(address) if key else None
@@ -62,13 +65,13 @@ class Bus:
         self._episodes += 1
         self._steering, self._ticks, self._announcements = steering, 0, 0
         self._announce_every = max(1, round(0.5 / header.period))
-        self._about = {field: getattr(header, field) for field in _ANNOUNCED}
-        self._about |= {"controller": header.controller.get("name"), "limits": setup.limits}
-        self._tell({"episode": {"number": self._episodes, "setup": setup.as_builtins()}})
+        self._run_info = {field: getattr(header, field) for field in _ANNOUNCED}
+        self._run_info |= {"controller": header.controller.get("name"), "limits": setup.limits}
+        self._to_gateway({"episode": {"number": self._episodes, "setup": setup.as_builtins()}})
         return self.take_commands()
 
     def end(self) -> None:
-        self._tell({"episode": None})
+        self._to_gateway({"episode": None})
 
     def send(self, topic: bytes, message: bytes) -> Stop | None:
         self._publish(topic, message)
@@ -88,23 +91,23 @@ class Bus:
 
     def _announce(self) -> None:
         state = self._steering.state if self._steering else {}
-        self._publish(b"run", msgspec.json.encode({"seq": self._announcements, **self._about, **state}))
+        self._publish(b"run", msgspec.json.encode({"seq": self._announcements, **self._run_info, **state}))
         self._announcements += 1
 
     def take_commands(self) -> Stop | None:
-        """At most a stop and one other, since the gateway waits for each answer. Returns any stop so far."""
+        """Apply the commands that have come: at most a stop and one other. Returns the stop, once there is one."""
         lines = self._gateway.lines()
         if lines is None:
             self._stop = self._stop or Stop(Cause.BUS_LOST, "the process that takes commands died")
         for episode, command in map(_decode, lines or ()):
             if isinstance(command, StopRun):
                 self._stop = self._stop or Stop(Cause.STOP_COMMAND, "asked for over the bus")
-                self._tell({"stopped": True})
+                self._to_gateway({"stopped": True})
             elif episode == self._episodes:
-                self._tell(self._obey(command))
+                self._to_gateway(self._apply(command))
         return self._stop
 
-    def _obey(self, command: Command) -> dict[str, Any]:
+    def _apply(self, command: Command) -> dict[str, Any]:
         if not self._steering:
             return {"ok": False, "error": "this job sets its own course, and takes only stop"}
         try:
@@ -115,5 +118,5 @@ class Bus:
         self._announce()
         return {"ok": True, "t": self._steering.t}
 
-    def _tell(self, message: dict[str, Any]) -> None:
+    def _to_gateway(self, message: dict[str, Any]) -> None:
         self._gateway.send(json.dumps(message).encode() + b"\n")  # json keeps a limit of infinity

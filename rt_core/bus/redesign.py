@@ -1,4 +1,4 @@
-"""A costly redesign, in a process of its own. The job comes from the loop, never from a client."""
+"""Redesigning a controller for new parameters, in a separate process. Only the loop names the function to run."""
 
 import json
 import pkgutil
@@ -13,7 +13,7 @@ TIMEOUT = 20.0
 
 
 def redesign(job: dict[str, Any], setup: dict[str, Any]) -> dict[str, Any]:
-    """What `job`'s function returns for its settings."""
+    """Call `job`'s design function in a new process. Returns the controller's new attributes."""
     try:
         done = subprocess.run(
             python_command(__name__),

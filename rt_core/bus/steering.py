@@ -22,6 +22,8 @@ from qube_rt.rt_core.safety.machine import Mode
 
 
 class Steering:
+    """Applies commands to a loop, its controllers and its rig, and records each as an event."""
+
     def __init__(self, panel: Panel, loop: Loop, rig: Connection, recorder: Recorder) -> None:
         self._panel, self._loop, self._recorder, self._setup = panel, loop, recorder, rig.setup
         self._push = getattr(rig.driver, "push", None)
@@ -45,7 +47,7 @@ class Steering:
         }
 
     def apply(self, command: Command) -> dict[str, Any] | None:
-        """Raises InputError if it is refused. Returns a redesign, if one has to be done first."""
+        """Apply a command, or return the redesign job that must be done first. Raises InputError if refused."""
         loop, t = self._loop, self.t
         if loop.safety.mode is not Mode.CONTROL:
             raise InputError("the run has stopped, or is resting")

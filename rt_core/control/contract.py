@@ -1,4 +1,4 @@
-"""Holding a controller to its protocol: before a run, in a tick, and in users' tests."""
+"""Checking that a controller follows the protocol: before a run, in a tick, and in users' tests."""
 
 import math
 import re
@@ -18,11 +18,11 @@ CHECK_TICKS = 300
 
 
 class ContractError(QubeError, AssertionError):
-    """`check_controller` found a fault."""
+    """`check_controller` found that a controller breaks the protocol. The message says how."""
 
 
 def as_number(value: Any) -> float:
-    """A real number, or an array or tensor that holds just one."""
+    """Convert a real number, or an array or tensor that holds just one, to a float."""
     if type(value) is float:
         return value
     item = value.item() if hasattr(value, "item") and math.prod(value.shape) == 1 else value
@@ -61,25 +61,21 @@ def prepare(controller: Controller, setup: Setup) -> tuple[str, ...]:
         # Names become CSV headings and MATLAB variables.
         if not re.fullmatch(r"[A-Za-z]\w{0,62}", str(signal), re.ASCII):
             raise InputError(f"name the signal {signal!r} with letters, digits and _, starting with a letter")
-        if signal in (
-            *tick_columns(setup.plant),
-            "seq",
-            "file",
-            "allow_pickle",
-        ):  # numpy.savez takes the last two
+        # "file" and "allow_pickle" are arguments of numpy.savez.
+        if signal in (*tick_columns(setup.plant), "seq", "file", "allow_pickle"):
             raise InputError(f"the signal name {signal!r} is taken. Choose another")
     return tuple(signals)
 
 
 def imagine(setup: Setup, state: Sequence[float], reference: Reference, t: float = 0.0) -> Observation:
-    """An observation of a state that no rig is in."""
+    """A synthetic observation of `state`, for calling a controller with no rig."""
     reading = Reading(tuple(state[: len(setup.plant.joints)]), 0.0, setup.period)
     x = np.array(state, dtype=np.float64)
     return Observation(t, x, reference(t), reading, 0.0, 0.0, setup.period, setup.limits, reference)
 
 
 def warm_up(controller: Controller, setup: Setup, reference: Reference) -> None:
-    """Pay for compilation and lazy imports now, at rest and upright, and then forget."""
+    """Step the controller at rest and upright, then reset it, so that no real tick compiles or imports."""
     for state in (setup.plant.rest, [0.0] * len(setup.plant.states)):
         for _ in range(2):
             as_number(controller.step(imagine(setup, state, reference)))
@@ -87,12 +83,12 @@ def warm_up(controller: Controller, setup: Setup, reference: Reference) -> None:
 
 
 def check(controller: Controller, setup: Setup) -> None:
-    """Raise ContractError unless requests are finite and `reset` makes them repeat."""
+    """Raise ContractError unless the outputs are finite, and are the same again after `reset`."""
     signals = prepare(controller, setup)
     passes = []
     for _ in range(2):
         controller.reset()
-        passes.append([_checked_step(controller, signals, obs) for obs in _probes(setup)])
+        passes.append([_checked_step(controller, signals, obs) for obs in _test_observations(setup)])
     for tick, (first, second) in enumerate(zip(*passes, strict=True)):
         if first != second:
             raise ContractError(
@@ -101,7 +97,7 @@ def check(controller: Controller, setup: Setup) -> None:
             )
 
 
-def _probes(setup: Setup) -> Iterator[Observation]:
+def _test_observations(setup: Setup) -> Iterator[Observation]:
     """The resting and zero states, then random ones from tiny to the edge of the limits."""
     generator = np.random.default_rng(0)
     reference = make_reference("sine:0.5,0.5")

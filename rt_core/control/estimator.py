@@ -1,4 +1,4 @@
-"""The one estimator: rates from encoder angles."""
+"""The built-in state estimator: joint rates from encoder angles."""
 
 import logging
 import math
@@ -19,9 +19,12 @@ CUTOFFS = {"default": 200.0, "quanser": 50.0}
 
 
 class RateFilter(Generic[Value]):
-    """Tustin's form of cutoff·s / (s + cutoff), for one rig or a batch.
+    """Estimates joint rates by a filtered derivative: Tustin's form of cutoff·s / (s + cutoff).
 
-    `cutoff` is in rad/s. At 2 / period the filter is the plain difference, and none is quicker than that.
+    Pass one to `run` as `estimator`. It works on floats for one rig, and on arrays for a batch.
+
+    Args:
+        cutoff: In rad/s, at least 0.1. From 2 / period up, the filter is a plain backward difference.
     """
 
     def __init__(self, cutoff: float = CUTOFFS["default"]) -> None:
@@ -30,17 +33,19 @@ class RateFilter(Generic[Value]):
         self._rates: list[Value] = []
 
     def lag(self, period: float) -> float:
-        """How old its rates are, in s."""
+        """The delay of the estimated rates, in s."""
         return max(period / 2, 1 / self.cutoff)
 
     def memory(self, period: float) -> int:
-        """How many samples decide its state, to within rounding."""
+        """How many past samples affect the estimate, to within rounding."""
         return 2 + math.ceil(math.log(1e-20) / math.log(max(self._pole(period), 1e-20)))
 
     def reset(self) -> None:
+        """Forget past readings, so that the next estimate has zero rates."""
         self._angles = ()
 
     def update(self: "RateFilter[float]", reading: Reading) -> Sequence[float]:
+        """Take the next reading, and return the state: angles, then rates."""
         return self.estimate(reading.angles, reading.dt)
 
     def restart(self: "RateFilter[Array]", which: NDArray[np.bool_], angles: Sequence[Array]) -> Array:
@@ -50,12 +55,12 @@ class RateFilter(Generic[Value]):
         return np.column_stack(RateFilter[Array]().estimate([angle[which] for angle in angles], 0.0))
 
     def estimate(self, angles: Sequence[Value], dt: float) -> list[Value]:
-        """The state from unwrapped angles. Rates start at zero."""
+        """The state, from unwrapped angles measured `dt` s after the last. The pendulum's angle is wrapped."""
         if self._angles:
-            keep = self._pole(dt)
-            gain = (1 - keep) / dt
+            pole = self._pole(dt)
+            gain = (1 - pole) / dt
             self._rates = [
-                keep * rate + gain * (angle - before)
+                pole * rate + gain * (angle - before)
                 for rate, angle, before in zip(self._rates, angles, self._angles, strict=True)
             ]
         else:
@@ -71,7 +76,7 @@ class RateFilter(Generic[Value]):
 
 
 def make_estimator(spec: str | Estimator, period: float) -> Estimator:
-    """A cutoff beyond what the period can give is lowered with a warning, so that the log holds the true one."""
+    """Build or check an estimator. A cutoff above 2 / period is lowered with a warning, so the log is true."""
     if isinstance(spec, str):
         if spec not in CUTOFFS:
             raise unknown("estimator", spec, CUTOFFS)
@@ -80,8 +85,8 @@ def make_estimator(spec: str | Estimator, period: float) -> Estimator:
         spec = RateFilter[float](CUTOFFS[spec])
     if isinstance(spec, type) or not all(callable(getattr(spec, name, None)) for name in ("reset", "update")):
         raise InputError("an estimator is an object with the methods reset() and update(reading)")
-    ours = type(spec).__module__ == __name__  # a subclass may filter in its own way
-    if ours and isinstance(spec, RateFilter) and spec.cutoff * period > 2 + 1e-9:
+    built_in = type(spec).__module__ == __name__  # a subclass may filter in its own way
+    if built_in and isinstance(spec, RateFilter) and spec.cutoff * period > 2 + 1e-9:
         logger.warning(
             "At a period of %g ms the estimator's cutoff is %g rad/s, the plain difference, and not %g.",
             *(period * 1e3, 2 / period, spec.cutoff),

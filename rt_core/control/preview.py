@@ -1,4 +1,4 @@
-"""A controller's view of the reference's future: withholding it, and noticing its use."""
+"""Reference preview: hiding the future reference from a controller, and detecting whether it reads it."""
 
 import math
 from collections.abc import Mapping
@@ -11,7 +11,7 @@ from qube_rt.rt_core.protocols import Controller, Observation, Setup
 
 
 class WithheldPreview:
-    """Shows each observation with a reference that seems to stay where it is for ever."""
+    """Rewrites each observation so that the future reference equals the present one."""
 
     used = False
 
@@ -25,7 +25,7 @@ class WithheldPreview:
 
 
 class WatchedPreview:
-    """Stands in for an observation's trajectory. `used` says whether a controller has read it ahead of time."""
+    """Wraps an observation's trajectory. `used` says whether a controller has read a future value."""
 
     def __init__(self) -> None:
         self.used, self._now = False, math.inf

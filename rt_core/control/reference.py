@@ -26,7 +26,7 @@ MAX_BYTES = 100_000_000
 
 @dataclass(frozen=True)
 class Reference:
-    """`record` is what a log keeps of it. `peak` is its largest size, as far as that is known ahead."""
+    """A function of time, in rad. `record` describes it in a log. `peak` is its largest known magnitude."""
 
     value: Callable[[float], float]
     record: dict[str, Any]
@@ -62,7 +62,7 @@ def shape_from(spec: float | str, start: float) -> Reference:
 
 
 def recorded_reference(record: dict[str, Any], t: Array, values: Array) -> Reference:
-    """A log's reference. A function is not run again: its logged `values` stand in for it."""
+    """Rebuild a log's reference. A user's function is not run again: its logged `values` are interpolated."""
     if "t" in record:
         return lines_through(record["t"], record["reference"], record["spec"])
     shape = None if "source" in record else _shape(record.get("spec", "0"))
@@ -76,6 +76,7 @@ def check_reach(reference: Reference, limit: float) -> None:
 
 
 def _shape(text: str) -> Reference | None:
+    """A constant, step, square or sine, or None if `text` is none of these."""
     kind, *arguments = re.split(r"\s*[:,]\s*", text)
     try:
         if kind.lower() in _SHAPES and 1 <= len(arguments) <= 2:
@@ -148,7 +149,7 @@ def _from_file(path: Path) -> Reference:
 
 
 def lines_through(times: list[float], angles: list[float], name: str) -> Reference:
-    """Straight lines between the points; the ends are held."""
+    """Linear interpolation between the points. The first and last values are held beyond them."""
 
     def line(t: float) -> tuple[float, float]:
         after = bisect.bisect_right(times, t + 1e-12)

@@ -1,4 +1,4 @@
-"""Keeping one job's files from replacing each other."""
+"""Checking that a job's outputs overwrite neither each other nor its inputs."""
 
 import os
 from collections.abc import Iterable, Iterator, Mapping
@@ -12,7 +12,7 @@ from qube_rt.rt_core.io.files import PathLike, as_path, checking_inputs
 def check_apart(
     outputs: Mapping[str, PathLike | bool | None], inputs: Iterable[PathLike | None] = ()
 ) -> None:
-    """Refuse two `outputs`, by their labels, that are one file, and one that is among the `inputs`.
+    """Raise InputError if two `outputs` (paths by label) are the same file, or one is among the `inputs`.
 
     An input that is a folder stands for every file that is in it now.
     """

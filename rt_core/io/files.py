@@ -24,18 +24,19 @@ def as_path(name: PathLike) -> Path:
 
 
 def state_folder() -> Path:
-    """Where this user's live runs, and the state of each card, are noted."""
+    """The folder of this user's state files, which record live runs and the state of each card."""
     folder = Path(os.environ.get("QUBE_RT_STATE") or platformdirs.user_state_dir("qube-rt"))
     folder.mkdir(parents=True, exist_ok=True)
     return folder
 
 
 def note_path(subject: str, card: str) -> Path:
+    """The state file for one subject, such as "heat", and one card."""
     return state_folder() / f"{subject}-{zlib.crc32(card.encode()):08x}"
 
 
 def notes_on(subject: str) -> list[Path]:
-    """For all cards."""
+    """The state files for one subject, of all cards."""
     with suppress(OSError):
         return list(state_folder().glob(f"{subject}-*"))
     return []
@@ -52,13 +53,13 @@ def checking_inputs(check: Callable[[Path], None]) -> Iterator[None]:
 
 
 def check_input(path: Path) -> None:
-    """Refuse a file that the job in hand is going to replace."""
+    """Refuse to read a file that the current job is going to overwrite."""
     for check in _input_checks.get():
         check(path)
 
 
 def check_readable(path: Path, max_bytes: int) -> None:
-    """Every reader of a user's file starts here."""
+    """Refuse a file that is missing, too large, or an output of this job. Call it before reading a user's file."""
     if not path.is_file():
         raise InputError(f"{path} is a folder, not a file" if path.is_dir() else f"no such file: {path}")
     if path.stat().st_size > max_bytes:
@@ -108,7 +109,7 @@ def scratch_beside(path: Path) -> Path:
 
 @contextmanager
 def replacing(path: Path) -> Iterator[Path]:
-    """A scratch path that becomes `path` only once it is written whole."""
+    """Write atomically: yields a temporary path, which replaces `path` if the block succeeds."""
     scratch = scratch_beside(path)
     try:
         yield scratch

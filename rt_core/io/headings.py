@@ -8,7 +8,7 @@ from qube_rt.rt_core.plant import COUNTS_PER_TURN
 
 
 class Unit(NamedTuple):
-    """`scale` turns it into SI. A heading with no unit may hold any `quantity`."""
+    """Multiplying by `scale` gives SI units. `quantity` is None for a heading with no unit."""
 
     quantity: str | None
     scale: float
@@ -34,7 +34,7 @@ UNITS = {
     )
     for spelling in spellings.split(",")
 }
-# Best first.
+# In order of preference.
 TIME_HEADINGS = (
     *("t", "time", "tout", "timestamp", "seconds"),
     *("sec", "ms", "msec", "millis", "milliseconds", "micros", "microseconds"),
@@ -48,11 +48,12 @@ _RUN_TOGETHER = re.compile(
     r"|(?:(?<=time)|(?<=stamp)|(?<=^t))[mun]s)$",
     re.IGNORECASE,
 )
-_ONLY_LAST = ("s", "v", "us", "ns", "min", "rev", "count", "second", "milli")  # elsewhere, ordinary words
+# Units only at the end of a heading. Elsewhere they are ordinary words.
+_ONLY_LAST = ("s", "v", "us", "ns", "min", "rev", "count", "second", "milli")
 
 
 def name_and_unit(heading: str) -> tuple[str, str]:
-    """The unit is in lower case, and may be one that is not in `UNITS`. A unit alone is its own name."""
+    """Split a heading. The unit is in lower case and may not be in `UNITS`. A bare unit is also the name."""
     if bracketed := _BRACKETED.search(heading):
         return heading[: bracketed.start()], bracketed[1].strip().lower()
     words = list(_WORD.finditer(heading))
@@ -69,5 +70,5 @@ def name_and_unit(heading: str) -> tuple[str, str]:
 
 
 def bare_name(heading: str) -> str:
-    """Without its unit, case, spacing and punctuation."""
+    """A heading without its unit, case, spacing and punctuation."""
     return "".join(filter(str.isalnum, name_and_unit(heading)[0].replace("'", "dot").lower()))

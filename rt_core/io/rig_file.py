@@ -1,4 +1,4 @@
-"""The TOML rig file: reading one, laying it over a built-in rig, and writing one."""
+"""The TOML rig file: reading one, applying it to a built-in rig, and writing one."""
 
 import tomllib
 from collections.abc import Mapping
@@ -20,17 +20,17 @@ FIRST_LINE, LAST_LINE = "# qube-rt rig file: start", "# qube-rt rig file: end"
 def read_rig_file(path: Path) -> dict[str, Any]:
     """The file's settings, with top-level names in lower case."""
     text = read_text(path, MAX_BYTES)
-    _check_whole(text, path)
+    _check_not_truncated(text, path)
     return parse_rig(text, str(path))
 
 
 def write_rig_file(path: Path, text: str) -> None:
-    """Write `text` between two marks, by which a file that has lost either end is refused."""
+    """Write `text` between a start line and an end line, so that a truncated copy can be detected."""
     with replacing(path) as scratch:
         scratch.write_text(f"{FIRST_LINE}\n{text.rstrip()}\n\n{LAST_LINE}\n", encoding="utf-8")
 
 
-def _check_whole(text: str, path: Path) -> None:
+def _check_not_truncated(text: str, path: Path) -> None:
     begins, ends = (mark in text.lower() for mark in (FIRST_LINE.lower(), LAST_LINE.lower()))
     if begins != ends:
         end, mark = ("end", LAST_LINE) if begins else ("start", FIRST_LINE)
@@ -55,12 +55,12 @@ def parse_rig(text: str, origin: str) -> dict[str, Any]:
 
 
 def logged_rig(text: str) -> Rig:
-    """From the whole of `rig_toml`, as a log keeps it."""
+    """The rig from a log's header, which holds the complete output of `rig_toml`."""
     return msgspec.convert(parse_rig(text, "the log's rig"), Rig)
 
 
 def amend(rig: Rig, settings: Mapping[str, Any]) -> Rig:
-    """`rig` with `settings`, shaped like a rig file, laid over it."""
+    """A copy of `rig`, overridden by `settings`, which are nested like a rig file."""
     merged = _overlay(msgspec.to_builtins(rig), settings, list(rig.parameters), "setting")
     if isinstance(merged["card"], int):
         merged["card"] = str(merged["card"])
@@ -76,8 +76,10 @@ def rig_toml(rig: Rig, portable: bool = False) -> str:
     """The whole rig as a rig file. A portable one names no driver, so alone it moves no motor."""
     settings = msgspec.to_builtins(rig)
     simulation = settings.pop("simulation")
-    unsaid = {"reversed": (), "homing": True, "tests_off": ()} | ({"card": "0"} if portable else {})
-    settings = {name: value for name, value in settings.items() if (name, value) not in unsaid.items()}
+    omitted_defaults = {"reversed": (), "homing": True, "tests_off": ()} | ({"card": "0"} if portable else {})
+    settings = {
+        name: value for name, value in settings.items() if (name, value) not in omitted_defaults.items()
+    }
     if portable:
         del settings["driver"]
     elif rig.simulated:

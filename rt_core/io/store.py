@@ -36,7 +36,7 @@ METADATA = "qube_rt"
 
 
 class About(msgspec.Struct, frozen=True):
-    """`origin` says how the file was made; `details` are the kind's own."""
+    """A stored file's metadata. `origin` says how it was made; `details` depend on its `kind`."""
 
     kind: str
     plant: str
@@ -67,11 +67,12 @@ class Storable(ABC):
     def stored(self) -> Stored: ...
 
     def save(self, path: PathLike, *, overwrite: bool = False) -> None:
+        """Write an npz file. Raises InputError if `path` exists, unless `overwrite` is set."""
         self.stored().save(as_path(path), overwrite)
 
 
 def is_stored(path: Path) -> bool:
-    """By content, whatever the name. A file that was cut short still counts, so that it is reported as such."""
+    """Whether the content is in this format. A truncated file counts, so that loading it reports the damage."""
     if not path.is_file():
         return False
     with path.open("rb") as file:
@@ -80,12 +81,12 @@ def is_stored(path: Path) -> bool:
 
 
 class SizeLimit:
-    """Adds up what a file declares, to refuse it before that is unpacked."""
+    """Adds up the sizes that a file declares, so that a huge one is refused before it is unpacked."""
 
     def __init__(self, path: Path) -> None:
         check_readable(path, MAX_BYTES)
         self._path, self._total = path, 0
-        self._most = min(max(FREELY_UNPACKED, MAX_EXPANSION * path.stat().st_size), MAX_BYTES)
+        self._max_bytes = min(max(FREELY_UNPACKED, MAX_EXPANSION * path.stat().st_size), MAX_BYTES)
 
     def add_array(self, shape: Sequence[int], item_size: int = 8) -> None:
         """Each number counts as the 8 bytes that it is converted to."""
@@ -96,7 +97,7 @@ class SizeLimit:
 
     def add_bytes(self, count: int) -> None:
         self._total += count
-        if self._total > self._most:
+        if self._total > self._max_bytes:
             raise InputError(
                 f"{self._path} unpacks to over {self._most / 1e6:,.0f} MB, the limit for a file of its size. "
                 "Save only the signals that are needed, or save it without compression"
@@ -124,9 +125,8 @@ def read_npz(path: Path, numbers_only: bool = False) -> dict[str, NDArray[Any]]:
         with np.load(path, allow_pickle=False) as arrays:
             found = {}
             for name in arrays:
-                with (
-                    suppress(ValueError) if numbers_only else nullcontext()
-                ):  # a pickled object, such as a dict
+                # ValueError means a pickled object, such as a dict.
+                with suppress(ValueError) if numbers_only else nullcontext():
                     found[name] = arrays[name]
             return found
     except (PermissionError, InputError):

@@ -22,7 +22,7 @@ MAX_BYTES = 4_000_000_000
 HEAD_LINES = 300
 MAX_LINE = 100_000  # characters
 BLOCK_ROWS = 2000
-MAX_PADDING = 10  # times the cells that are there. Filling out short rows must not exhaust the memory
+MAX_PADDING = 10  # cells after padding short rows, for each cell in the file. It bounds the memory used
 SEPARATORS = ("\t", ";", "|", ",", " ")
 _NUMBER_AND_REST = re.compile(r"[\s'+−-]*[.,]?\d[\d.,]*\s*(.*?)\s*")
 _THOUSANDS = re.compile(r"[\s'+−-]*[1-9]\d{0,2}[,.]\d{3}\s*")
@@ -31,13 +31,13 @@ _SPREADSHEET_ERROR = re.compile(r"#[A-Z/0]+[!?]?$")
 
 @dataclass(frozen=True)
 class Table:
-    """Named columns. A cell that is empty or holds text is NaN; `remarks` tells of each column's first."""
+    """Named columns. A cell that is empty or holds text is NaN; `remarks` describes each column's first such cell."""
 
     origin: str
     names: list[str]
     values: Array
     remarks: dict[int, str] = field(default_factory=dict)
-    left_out: tuple[str, ...] = ()  # why each signal of another length is missing
+    left_out: tuple[str, ...] = ()  # a message for each signal that was dropped because its length differs
 
     def find(self, *aliases: str) -> int | None:
         """The column with the first of these names, whatever its case, spacing and unit."""
@@ -86,7 +86,7 @@ def read_table(path: Path) -> Table:
         if any("\0" in line for line in head):
             raise InputError(f"{path} is not UTF-8 text. Save it as CSV, in UTF-8")
         try:
-            separator = max(SEPARATORS, key=lambda candidate: _fit(head, candidate))
+            separator = max(SEPARATORS, key=lambda candidate: _separator_score(head, candidate))
             return _Parser(str(path), separator).parse(head, lines)
         except csv.Error as error:
             raise InputError(f"{path} is not a table of numbers: {error}") from None
@@ -124,13 +124,13 @@ def _is_comment(row: list[str]) -> bool:
 
 
 def _is_data(row: list[str]) -> bool:
-    """It has a number, if only one with a unit stuck to it."""
+    """Whether a row holds a number, even one with a unit attached, and is not a comment."""
     rests = (match[1] for cell in row if (match := _NUMBER_AND_REST.fullmatch(cell)))
     return not _is_comment(row) and (_numbers_in(row) > 0 or any(map(_is_unit, rests)))
 
 
-def _fit(lines: list[str], separator: str) -> int:
-    """How many lines this separator turns into several numbers and little else."""
+def _separator_score(lines: list[str], separator: str) -> int:
+    """Score a separator: how many lines it splits into two or more numbers and little else."""
     counts = [(_numbers_in(row), len(list(filter(None, row)))) for row in _split(lines, separator)]
     return sum(numbers >= 2 and 2 * numbers >= filled for numbers, filled in counts)
 
@@ -143,8 +143,8 @@ class _Parser:
         self._preamble: list[list[str]] = []
         self._width = 0
         self._decimal_marks: dict[str, str] = {}
-        # The mark that may group thousands in such a file, until some number shows that it does not.
-        self._doubtful: str | None = "." if separator == ";" else ","
+        # The mark that could be a thousands separator. None once a number shows that it is a decimal mark.
+        self._ambiguous_mark: str | None = "." if separator == ";" else ","
 
     def parse(self, head: list[str], rest: Iterable[str]) -> Table:
         top = list(_split(head, self._separator))
@@ -157,7 +157,7 @@ class _Parser:
         if len(self._decimal_marks) > 1:
             places = " and ".join(self._decimal_marks.values())
             raise InputError(f"{self._origin} mixes commas and points in numbers: {places}. Use one of them")
-        if self._doubtful in self._decimal_marks:
+        if self._ambiguous_mark in self._decimal_marks:
             raise InputError(
                 f"{self._origin}: {self._decimal_marks[self._doubtful]} may have a thousands separator or a decimal "
                 f"mark. Save it with no thousands separators, and {'commas' if self._doubtful == '.' else 'points'} "
@@ -179,7 +179,7 @@ class _Parser:
         first = next(i for i, row in enumerate(rows) if _numbers_in(row) >= usual)
         self._width = Counter(len(row) for row in rows[first:] if _numbers_in(row)).most_common(1)[0][0]
         while first and _is_data(rows[first - 1]) and len(rows[first - 1]) == self._width:
-            first -= 1  # data with a fault in it
+            first -= 1  # a data row with a bad cell
         top = first
         while top and 0 < _numbers_in(rows[top - 1]) == len(rows[top - 1]):
             top -= 1
@@ -197,7 +197,7 @@ class _Parser:
         return first
 
     def _convert(self, rows: list[list[str]], first_line: int) -> Array:
-        if self._doubtful != ".":
+        if self._ambiguous_mark != ".":
             with suppress(ValueError):
                 return np.array(rows, dtype=np.float64).reshape(len(rows), self._width)
         if sum(self._width - MAX_PADDING * len(row) for row in rows if row) > BLOCK_ROWS:
@@ -205,10 +205,10 @@ class _Parser:
                 f"{self._origin}: from line {first_line} on, its rows have far fewer values than its "
                 f"{self._width:,} columns"
             )
-        tidy = [self._tidy(row, line) for line, row in enumerate(rows, first_line)]
-        return np.array([row for row in tidy if row]).reshape(-1, self._width)
+        parsed = [self._parse_row(row, line) for line, row in enumerate(rows, first_line)]
+        return np.array([row for row in parsed if row]).reshape(-1, self._width)
 
-    def _tidy(self, row: list[str], line: int) -> list[float] | None:
+    def _parse_row(self, row: list[str], line: int) -> list[float] | None:
         """The row's numbers, or None for an empty row, a comment, a repeated header or a line of prose."""
         if not _is_data(row) and not self._is_garbled(row):
             return None
@@ -222,15 +222,15 @@ class _Parser:
                 self._remarks.setdefault(index, f"line {line} holds {cell!r}, which is not a number")
             elif mark := next((mark for mark in ",." if mark in cell), None):
                 self._decimal_marks.setdefault(mark, f"{cell!r} on line {line}")
-                if mark == self._doubtful and not _THOUSANDS.fullmatch(cell):
-                    self._doubtful = None
+                if mark == self._ambiguous_mark and not _THOUSANDS.fullmatch(cell):
+                    self._ambiguous_mark = None
         for index in range(len(row), self._width):
             self._remarks.setdefault(index, f"line {line} ends before this column")
         numbers += [None] * (self._width - len(numbers))
         return [math.nan if value is None else value for value in numbers[: self._width]]
 
     def _is_garbled(self, row: list[str]) -> bool:
-        """With no number to read, it still starts like a row of data, or fills every column as one does."""
+        """Whether a row with no readable number is damaged data: it starts with digits, or fills every column."""
         if not row or _is_comment(row) or _heading(row, self._separator) in self._preamble:
             return False
         return (
@@ -239,7 +239,7 @@ class _Parser:
 
 
 def _heading(row: list[str], separator: str) -> list[str]:
-    """Without the comment mark that numpy and MATLAB put before it."""
+    """A header row's cells, without the comment mark that numpy and MATLAB put before them."""
     cells = [cell.strip(" #%") for cell in row]
     return cells[1:] if separator == " " and cells and not cells[0] else cells
 

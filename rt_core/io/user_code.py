@@ -51,7 +51,7 @@ def load_object(spec: str) -> Any:
 
 
 def source_of(thing: Any) -> str | None:
-    """The file that `thing` was loaded from, else its own definition, if Python still has that."""
+    """Source code for a log: the user's file that defines `thing`, else its definition alone, else None."""
     thing = thing.func if isinstance(thing, functools.partial) else thing
     definition = thing if inspect.isroutine(thing) else type(thing)
     module = inspect.getmodule(definition)

@@ -1,1 +1,1 @@
-"""Recording a run, and reading, summing up, replaying and plotting it."""
+"""Recording a run, and reading, summarising, replaying and plotting it."""

@@ -1,4 +1,4 @@
-"""Fewer points for a line, with no spike lost."""
+"""Min-max decimation: fewer points for a plotted line, with no spike lost."""
 
 import numpy as np
 
@@ -6,7 +6,7 @@ from qube_rt.rt_core.plant import Array
 
 
 def thinned(t: Array, values: Array, most: int) -> tuple[Array, Array]:
-    """Each stretch's extremes, in the order in which the stretch runs."""
+    """At most `most` points: the minimum and maximum of each interval, ordered by whether it rises or falls."""
     if len(t) <= most:
         return t, values
     starts = np.linspace(0, len(t), most // 2, endpoint=False).astype(int)

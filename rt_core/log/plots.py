@@ -28,13 +28,24 @@ def save_figure(figure: Figure, path: Path, overwrite: bool) -> None:
 
 
 def draw(axes: Axes, t: Array, values: Array, label: str | None = None, style: str = "-") -> None:
-    """A line, of any length."""
+    """Plot a line, decimated if it is long."""
     axes.plot(*thinned(t, values, MAX_POINTS), style, label=label, linewidth=1)
     axes.grid(True, alpha=0.3)
 
 
 def plot_runs(runs: Iterable[Run], *signals: str) -> Figure:
-    """The usual signals, or those named, with several runs laid over each other."""
+    """Plot up to 10 runs over each other, with one panel for each signal.
+
+    Args:
+        runs: Runs of plants with the same states.
+        *signals: Names of columns. By default the angles and `u`, and for a single run the rates too.
+
+    Returns:
+        A matplotlib figure.
+
+    Raises:
+        InputError: A signal is unknown, or the runs do not go together.
+    """
     runs = list(runs)
     if not 0 < len(runs) <= MAX_RUNS:
         raise InputError(f"a plot holds 1 to {MAX_RUNS} runs, not {len(runs)}")

@@ -1,4 +1,4 @@
-"""Reading a log, whole or cut off.
+"""Reading a log, complete or truncated.
 
 Records are walked here because the mcap package's reader is several times slower, and gives up
 on a file with no footer.
@@ -29,7 +29,7 @@ MAX_BYTES = 16_000_000_000
 BLOCK_TICKS = 5000
 _RECORD = struct.Struct("<BQH")  # opcode, length, and a message's channel
 _CHANNEL = struct.Struct("<HHI")  # id, schema, length of the topic
-_PREFIX, _MESSAGE_PREFIX = 9, 31
+_PREFIX, _MESSAGE_PREFIX = 9, 31  # bytes before any record's content, and before a message's data
 
 
 def is_log(path: Path) -> bool:
@@ -40,7 +40,11 @@ def is_log(path: Path) -> bool:
 
 
 def load(path: PathLike) -> Run:
-    """The run that a log holds."""
+    """Read an .mcap log, and return its `Run`. A truncated log gives the ticks up to where it breaks off.
+
+    Raises:
+        InputError: The file is missing, damaged, not a run log, or from a newer version.
+    """
     path = as_path(path)
     check_readable(path, MAX_BYTES)
     if not is_log(path):
@@ -117,10 +121,16 @@ def _header(topic: bytes, message: bytes, path: Path) -> Header:
         raise InputError(f"{path} holds no run: another program wrote it, or it was cut off at its start")
     check_format(path, fields.get("format"), LOG_FORMAT)
     header = msgspec.convert(fields, Header)
-    usual = tick_columns(PLANTS[header.plant]) if header.plant in PLANTS else None
+    standard = tick_columns(PLANTS[header.plant]) if header.plant in PLANTS else None
     named_plainly = all(name.isidentifier() for name in header.columns)
     distinct = len(set(header.columns)) == len(header.columns)
-    timely = PERIODS[0] <= header.period <= PERIODS[1]
-    if not (usual and header.columns[: len(usual)] == usual and named_plainly and distinct and timely):
+    period_in_range = PERIODS[0] <= header.period <= PERIODS[1]
+    if not (
+        standard
+        and header.columns[: len(standard)] == standard
+        and named_plainly
+        and distinct
+        and period_in_range
+    ):
         raise InputError(f"{path} is damaged: its plant, period or columns make no sense")
     return header

@@ -17,7 +17,7 @@ BLOCK_TICKS = 256
 
 
 def tick_columns(plant: Plant) -> tuple[str, ...]:
-    """In the order of the loop's rows. A controller's signals follow."""
+    """The standard columns of a log, in the order of the loop's rows. A controller's signals follow them."""
     return (
         *("t", *plant.states, "u", "u_request", "reference", "current"),
         *(f"{joint}_raw" for joint in plant.joints),
@@ -38,11 +38,10 @@ class Header(msgspec.Struct, kw_only=True):
     clock: str = "virtual"
     driver: str = "sim"
     rig: str = ""  # as a rig file
-    narrowed_from: tuple[float, float] | None = (
-        None  # `arm` and `hard_stop`, if homing narrowed them in `rig`
-    )
+    # The limits `arm` and `hard_stop` before homing, if it narrowed them in `rig`.
+    narrowed_from: tuple[float, float] | None = None
     controller: dict[str, Any] = msgspec.field(default_factory=dict)
-    offered: dict[str, dict[str, Any]] = msgspec.field(default_factory=dict)  # the others, by their names
+    offered: dict[str, dict[str, Any]] = msgspec.field(default_factory=dict)  # other controllers, by name
     reference: dict[str, Any] = msgspec.field(default_factory=dict)
     estimator: dict[str, Any] = msgspec.field(default_factory=dict)
     seed: int | None = None
@@ -66,7 +65,10 @@ class Sink(Protocol):
 
 
 class Recorder:
-    """With `keep=False` ticks are summed up and dropped, and commands dropped, so memory stays flat."""
+    """Collects a run's ticks and events, and passes them to its sinks.
+
+    With `keep=False` it holds only the summary's statistics and no commands, so its memory does not grow.
+    """
 
     def __init__(self, header: Header, keep: bool = True) -> None:
         self.header = header
@@ -103,7 +105,7 @@ class Recorder:
             sink.send(b"event", message)
 
     def flush(self) -> Array:
-        """Tally the rows held, and hand over those that are to be kept."""
+        """Add the buffered rows to the summary's statistics. Returns them, or no rows if `keep` is off."""
         rows = np.frombuffer(self._values).reshape(-1, len(self.header.columns))
         self._values = array("d")
         self.tally.add(rows)

@@ -1,4 +1,4 @@
-"""Feeding a log's readings and commands through controllers again, in the one loop."""
+"""Replay: feeding a log's readings and commands to a controller again, through the same loop."""
 
 import math
 from collections import defaultdict
@@ -31,7 +31,7 @@ if TYPE_CHECKING:
 
 @dataclass(frozen=True)
 class Replay:
-    """The voltages requested on each tick where a controller had authority, then and now.
+    """The logged and the replayed voltage requests, at each tick where a controller had authority.
 
     `skipped` lists the logged commands that did not apply, and `error` is what the controller raised.
     """
@@ -44,13 +44,13 @@ class Replay:
 
     @property
     def differs(self) -> Array:
-        """The times at which they differ."""
-        return np.asarray(self.t[self._gap > 0])
+        """The times at which the replayed request differs from the logged one."""
+        return np.asarray(self.t[self._difference > 0])
 
     @property
     def stretches(self) -> list[tuple[float, float]]:
         """The first and last time of each run of ticks that differ."""
-        edges = np.flatnonzero(np.diff(np.r_[False, self._gap > 0, False]))
+        edges = np.flatnonzero(np.diff(np.r_[False, self._difference > 0, False]))
         return list(zip(self.t[edges[::2]].tolist(), self.t[edges[1::2] - 1].tolist(), strict=True))
 
     @property
@@ -60,11 +60,11 @@ class Replay:
     @property
     def largest(self) -> tuple[float, float]:
         """The largest difference, and its time."""
-        worst = int(self._gap.argmax())
-        return float(self._gap[worst]), float(self.t[worst])
+        worst = int(self._difference.argmax())
+        return float(self._difference[worst]), float(self.t[worst])
 
     @property
-    def _gap(self) -> Array:
+    def _difference(self) -> Array:
         both_failed = ~np.isfinite(self.logged) & ~np.isfinite(self.replayed)
         return np.where(
             both_failed,
@@ -77,8 +77,8 @@ class Replay:
         return figure
 
 
-class _Tape:
-    """The log as a driver, a clock and an estimator. What is written goes nowhere, so nothing needs braking."""
+class _Playback:
+    """Plays a log back as the loop's driver, clock, brake and estimator. Voltages written to it are discarded."""
 
     name, allowed = "virtual", math.inf
 
@@ -111,33 +111,35 @@ class _Tape:
 
 
 def replay(run: Run, panel: Panel, setup: Setup, reference: Reference) -> Replay:
-    """The rig does not respond: the controller sees the logged readings, and the voltages that were applied."""
-    tape, recorded = _Tape(run), run.header.estimator
+    """Replay in open loop: whatever it requests, the controller sees the logged readings and applied voltages."""
+    playback, recorded = _Playback(run), run.header.estimator
     recorder = Recorder(msgspec.structs.replace(run.header, columns=tick_columns(run.plant)), keep=False)
-    estimator: Estimator = tape  # a user's own is not loaded; its estimates are in the log
+    estimator: Estimator = playback  # a user's own is not loaded; its estimates are in the log
     if recorded.get("name") == RateFilter.__name__ and not recorded.get("source"):
         estimator = RateFilter[float](recorded["settings"]["cutoff"])
-    rig = Connection(setup, tape, tape, tape)
+    rig = Connection(setup, playback, playback, playback)
     loop = Loop(rig, estimator, reference, math.inf, recorder)
     steering = Steering(panel, loop, rig, recorder)
-    after: dict[float, list[Event]] = defaultdict(list)
+    events_at: dict[float, list[Event]] = defaultdict(list)
     for event in run.events:
-        after[event.t].append(event)
+        events_at[event.t].append(event)
     ticks, skipped = run.all_ticks, []
     failed_at = [event.t for event in run.events if event.cause == "controller_error"]
-    asked = (ticks["mode"] == Mode.CONTROL) | np.isfinite(ticks["u_request"]) | np.isin(ticks["t"], failed_at)
-    replayed = np.full(len(asked), math.nan)
+    in_control = (
+        (ticks["mode"] == Mode.CONTROL) | np.isfinite(ticks["u_request"]) | np.isin(ticks["t"], failed_at)
+    )
+    replayed = np.full(len(in_control), math.nan)
     for tick, row in enumerate(zip(*ticks.values(), strict=True)):
-        tape.row = logged = dict(zip(ticks, map(float, row), strict=True))
+        playback.row = logged = dict(zip(ticks, map(float, row), strict=True))
         observation = loop.sense()
         observation.heat = logged["heat"]
-        if asked[tick]:
+        if in_control[tick]:
             replayed[tick] = loop.ask(panel, observation)
-        loop.act(logged["u_request"] if asked[tick] else 0.0)
-        loop.safety.applied = logged["u"]  # the fault detector may have probed
+        loop.act(logged["u_request"] if in_control[tick] else 0.0)
+        loop.safety.applied = logged["u"]  # the fault detector may have applied a test voltage
         if loop.error:
             break
-        for event in after.get(logged["t"], ()):
+        for event in events_at.get(logged["t"], ()):
             if event.command:
                 try:
                     if steering.apply(msgspec.convert(event.command, Command)):
@@ -149,4 +151,6 @@ def replay(run: Run, panel: Panel, setup: Setup, reference: Reference) -> Replay
                 estimator.reset()
                 panel.reset()
     error_text = describe(loop.error) if loop.error else None
-    return Replay(ticks["t"][asked], ticks["u_request"][asked], replayed[asked], skipped, error_text)
+    return Replay(
+        ticks["t"][in_control], ticks["u_request"][in_control], replayed[in_control], skipped, error_text
+    )

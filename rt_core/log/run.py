@@ -21,7 +21,17 @@ if TYPE_CHECKING:
 
 
 class Run:
-    """`t`, `x`, `u` and `run[name]` span the duration asked for. `all_ticks` adds the braking after it."""
+    """The record of a run, as `run` and `load` return it. Signals are arrays with one entry for each tick.
+
+    `t`, `x`, `u`, `reference` and `run[name]` span the duration that was asked for.
+
+    Attributes:
+        all_ticks: Every column by its name, including the braking after that duration.
+        summary: Why the run ended, and its performance and timing figures.
+        events: Its start, commands, stops and end.
+        header: What it was asked to do: the rig, controller, reference and seed.
+        log: The log's path, or None.
+    """
 
     def __init__(
         self, header: Header, rows: Array, events: list[Event], tally: Tally, log: Path | None = None
@@ -35,6 +45,7 @@ class Run:
         self.error: BaseException | None = None  # what the controller raised, with its traceback
 
     def __getitem__(self, name: str) -> Array:
+        """A column, such as "theta" or a controller's signal. Raises InputError if there is none."""
         if name not in self.all_ticks:
             raise unknown("signal", name, self.all_ticks)
         return self.all_ticks[name][: len(self._rows)]
@@ -45,20 +56,22 @@ class Run:
 
     @property
     def t(self) -> Array:
+        """The time of each tick, in s."""
         return self["t"]
 
     @property
     def x(self) -> Array:
-        """One row a tick, one column a state."""
+        """The estimated state, with a row for each tick: angles in rad, then rates in rad/s."""
         return self._rows[:, 1 : 1 + len(self.plant.states)]
 
     @property
     def u(self) -> Array:
-        """What was applied. `run["u_request"]` is what the controller asked for."""
+        """The input that was applied. `run["u_request"]` is what the controller asked for."""
         return self["u"]
 
     @property
     def reference(self) -> Array:
+        """The reference for the first joint, in rad."""
         return self["reference"]
 
     @property
@@ -67,20 +80,26 @@ class Run:
         return self.summary.cause in (Cause.FINISHED, Cause.STOP_COMMAND)
 
     def fault(self, *harmless: Cause) -> Stop | None:
-        """Why a job must not power the rig again, even if it came while braking. The end and limit trips are not."""
+        """The first stop, even during braking, that is not the normal end, a limit trip or `harmless`."""
         stops = (Stop(event.cause, event.detail) for event in self.events if event.cause)
         return next(
             (stop for stop in stops if stop.cause not in (Cause.FINISHED, *LIMIT_TRIPS, *harmless)), None
         )
 
     def plot(self, *signals: str | Iterable[str], timing: bool = False) -> "Figure":
-        """The usual signals, those named, or the loop's timing."""
+        """Return a figure of the named `signals` (by default the states and `u`), or with `timing` of latencies."""
         names = [name for given in signals for name in ([given] if isinstance(given, str) else given)]
         figure: Figure = FIGURES["timing"](self) if timing else FIGURES["runs"]([self], *names)
         return figure
 
     def export(self, path: PathLike, *, all_ticks: bool = False, overwrite: bool = False) -> None:
-        """Write a .csv, .npz or .mat file, which may not be the run's own log."""
+        """Write every column to a file.
+
+        Args:
+            path: A .csv, .npz or .mat file, which may not be the run's own log.
+            all_ticks: Whether to include the braking after the run.
+            overwrite: Whether to replace an existing file. Otherwise it raises InputError.
+        """
         from qube_rt.rt_core.log.export import export
 
         check_apart({"the table": path}, [self.log])
@@ -89,7 +108,7 @@ class Run:
 
 
 def _outcome(events: list[Event]) -> Stop:
-    """Of the stops since the run last resumed: a fault of the rig, else one not asked for, else the first."""
+    """The stop to report, of those since the last resume: a rig fault, else an unrequested stop, else the first."""
     events = events[max((i for i, event in enumerate(events) if event.kind == "resume"), default=0) :]
     stops = [Stop(event.cause, event.detail) for event in events if event.cause]
     return min(stops, key=lambda stop: (stop.cause not in RIG_FAULTS, stop.cause in ASKED_FOR))

@@ -1,4 +1,4 @@
-"""A run's figures, gathered block by block in fixed memory."""
+"""A run's summary statistics, accumulated block by block in fixed memory."""
 
 import math
 from collections.abc import Sequence
@@ -17,7 +17,7 @@ _EDGES = np.geomspace(1e-7, 100.0, 2085)  # s, 1 % apart
 
 @dataclass(frozen=True)
 class Summary:
-    """SI units. `steady_*` are RMS over the controller's last 3 s. None: it does not apply."""
+    """In SI units. `steady_*` are RMS values over the controller's last 3 s. A figure that does not apply is None."""
 
     cause: Cause
     detail: str
@@ -38,7 +38,7 @@ class Summary:
     protection: str
 
 
-class _Durations:
+class _DurationHistogram:
     def __init__(self) -> None:
         self._counts = np.zeros(len(_EDGES) + 1, dtype=np.int64)
         self.max = 0.0
@@ -55,16 +55,17 @@ class _Durations:
 
 
 class Tally:
+    """Accumulates the statistics for a `Summary` from blocks of ticks."""
+
     def __init__(self, columns: Sequence[str], period: float) -> None:
         self._index = {name: index for index, name in enumerate(columns)}
         self._pendulum = columns[1:3] == ("theta", "alpha")
         # The encoders' own angles, since the state may come from a user's estimator.
-        self._angles = [index for name, index in self._index.items() if name.endswith("_raw")][
-            : 1 + self._pendulum
-        ]
+        raw_angles = [index for name, index in self._index.items() if name.endswith("_raw")]
+        self._angles = raw_angles[: 1 + self._pendulum]
         self._period = period
         self._tail = np.empty((0, len(columns)))
-        self._lateness, self._busy = _Durations(), _Durations()
+        self._lateness, self._busy = _DurationHistogram(), _DurationHistogram()
         self._ticks = self._missed = self._clamped = 0
         self._peak = 0.0
         self._upright_since: float | None = None

@@ -1,4 +1,4 @@
-"""Writing the MCAP log: in the loop's process in virtual time, else in the logger's."""
+"""Writing the MCAP log: from the loop's own process in virtual time, and from a logger process in real time."""
 
 import datetime
 import itertools
@@ -87,7 +87,7 @@ class _Stream:
 
 
 class LogFile:
-    """Unchunked, so that every flushed message survives a crash and memory stays flat.
+    """An open log. It is unchunked, so that every flushed message survives a crash and memory does not grow.
 
     A file that is there already is replaced only once the run is under way.
     """
@@ -178,7 +178,7 @@ def _schemas(header: Header) -> dict[str, bytes]:
 
 
 class LoggerProcess:
-    """The loop's end of the logger, which outlives it and finishes the file whatever happens."""
+    """The loop's handle on the logger process, which finishes the file even if the loop is killed."""
 
     def __init__(self, path: Path, header: Header, overwrite: bool) -> None:
         settings = {"path": str(path), "header": msgspec.to_builtins(header), "overwrite": overwrite}
@@ -198,9 +198,9 @@ def _prepare(settings: dict[str, Any]) -> Callable[[socket.socket], None]:
     log = LogFile(Path(settings["path"]), msgspec.convert(settings["header"], Header), settings["overwrite"])
 
     def copy(link: socket.socket) -> None:
-        rest, synced_at = b"", time.monotonic()
+        unread, synced_at = b"", time.monotonic()
         while data := receive(link):
-            *lines, rest = (rest + data).split(b"\n")
+            *lines, unread = (unread + data).split(b"\n")
             for line in lines:
                 log.send(*line.split(b" ", 1))
             if sync := time.monotonic() - synced_at > SYNC_INTERVAL:

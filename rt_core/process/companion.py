@@ -28,7 +28,7 @@ def python_command(module: str) -> list[str]:
 
 
 class Companion:
-    """The loop's end. The module that it starts calls `serve`."""
+    """Starts a helper process and talks to it from the loop. The helper's module must call `serve`."""
 
     def __init__(self, name: str, module: str, settings: dict[str, Any]) -> None:
         self._name = name
@@ -41,7 +41,7 @@ class Companion:
             python_command(module), stdin=subprocess.PIPE, stdout=subprocess.PIPE, text=True, **own_group
         )
         try:
-            self._socket = self._meet(settings)
+            self._socket = self._handshake(settings)
         except BaseException:
             self.process.kill()
             self.process.wait()
@@ -49,7 +49,7 @@ class Companion:
         self._socket.setsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY, 1)
         self._socket.setblocking(False)
 
-    def _meet(self, settings: dict[str, Any]) -> socket.socket:
+    def _handshake(self, settings: dict[str, Any]) -> socket.socket:
         assert self.process.stdin
         token = secrets.token_hex(16)
         with socket.create_server(("127.0.0.1", 0)) as server:
@@ -99,7 +99,7 @@ class Companion:
                 reply += data
             self._socket.setblocking(False)
         if not reply.endswith(b"\n"):
-            raise DeviceError(self._last_words(STOP_TIMEOUT))
+            raise DeviceError(self._final_output(STOP_TIMEOUT))
         return bytes(reply)
 
     def close(self) -> str | None:
@@ -107,21 +107,23 @@ class Companion:
         with self._socket, suppress(OSError):
             self._socket.settimeout(STOP_TIMEOUT)
             self._socket.sendall(self._backlog)
-        words = self._last_words(STOP_TIMEOUT)
-        return words if self.process.returncode else None
+        output = self._final_output(STOP_TIMEOUT)
+        return output if self.process.returncode else None
 
-    def _last_words(self, timeout: float) -> str:
+    def _final_output(self, timeout: float) -> str:
         try:
-            words, _ = self.process.communicate(timeout=timeout)
+            output, _ = self.process.communicate(timeout=timeout)
         except subprocess.TimeoutExpired:
             self.process.kill()
             self.process.communicate()
             return f"the {self._name} stopped answering"
-        return str(words).strip() or f"the {self._name}'s process ended with status {self.process.returncode}"
+        return (
+            str(output).strip() or f"the {self._name}'s process ended with status {self.process.returncode}"
+        )
 
 
 def serve(prepare: Callable[[dict[str, Any]], Callable[[socket.socket], None]]) -> None:
-    """The helper's end: `prepare` gets ready and returns the job. Only the loop's end stops it."""
+    """A helper's main function: `prepare(settings)` returns the job to run. It ignores Ctrl-C and SIGTERM."""
     for name in ("SIGINT", "SIGTERM", "SIGHUP"):
         if hasattr(signal, name):
             signal.signal(getattr(signal, name), signal.SIG_IGN)

@@ -19,7 +19,7 @@ def stop_on_signals(loop: Loop) -> Iterator[None]:
 
     def handle(number: int, frame: FrameType | None) -> None:
         loop.interrupted_by = signal.Signals(number).name
-        # A user's code that hangs would never let the loop see that. Those three catch this.
+        # User code that hangs would never let the loop see the flag, so interrupt it. Its callers catch this.
         callers = traceback.walk_stack(frame.f_back) if frame and frame.f_back else ()
         if any(caller.f_code in _CALL_USERS_CODE for caller, _ in callers):
             raise KeyboardInterrupt

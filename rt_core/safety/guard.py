@@ -2,7 +2,7 @@
 
 A card opens in one process only and keeps its last voltage. So when the heartbeat stops, the
 guard kills the loop's process, opens the card itself and turns it off. In case the guard dies too,
-a note says that the motor is on, until it is known to be off.
+a state file records that the motor is on, until it is known to be off.
 """
 
 import json
@@ -27,26 +27,26 @@ from qube_rt.rt_core.timing.realtime import GUARD_PRIORITY, raise_priority
 
 logger = logging.getLogger("qube_rt")
 
-# Past the loop's own 50 ms stop, which can still brake, and in time to be off by 150 ms.
+# Longer than the loop's own 50 ms limit, after which it can still brake; short enough to be off by 150 ms.
 HEARTBEAT_TIMEOUT = 0.09
 RETRY_TIME = 3.0
 BEAT, DISARM = b".", b"x"
 
 
 class Guard:
-    """The loop's end. `switch` names a function, `module:name`, that returns a way to cut the power."""
+    """The loop's handle on the guard. `switch` names a function, `module:name`, that returns a power-off function."""
 
     def __init__(self, switch: str, arguments: list[str]) -> None:
         self._note = note_path("powered", " ".join(arguments))
         settings = {"pid": os.getpid(), "switch": switch, "arguments": arguments, "note": self._note}
         self._companion = Companion("guard", __name__, settings)
-        keepers = [
+        processes = [
             (pid, psutil.Process(pid).create_time()) for pid in (os.getpid(), self._companion.process.pid)
         ]
-        self._words = json.dumps({"arguments": arguments, "keepers": keepers})
+        self._note_text = json.dumps({"arguments": arguments, "keepers": processes})
 
     def arm(self) -> None:
-        self._note.write_text(self._words)  # first, since a slow disk would look like a hang
+        self._note.write_text(self._note_text)  # first, since a slow disk would look like a hang
         if self._companion.process.poll() is not None or not self.beat():
             self._note.unlink()
             raise DeviceError("the guard process has died, so the motor stays off. Start the run again")
@@ -66,26 +66,25 @@ class Guard:
 
 
 def turn_off_abandoned_motors(switch: str) -> None:
-    """Those that were on when their loop and its guard both ended. `switch` is as for `Guard`."""
+    """Turn off any motor that was on when its loop and its guard both died. `switch` is as for `Guard`."""
     for path in notes_on("powered"):
         with suppress(OSError, ValueError):
             note = json.loads(path.read_text())
-            if any(_lives(*keeper) for keeper in note["keepers"]):
+            if any(_is_alive(*process) for process in note["keepers"]):
                 continue
             logger.warning(
                 "An earlier run ended without turning its motor off (%s).", " ".join(note["arguments"])
             )
             logger.warning("%s", _turn_off(partial(_cut_now, switch, note["arguments"]), path, 0.0))
-            path.unlink(
-                missing_ok=True
-            )  # the Qube may have been put away, and opening it turns it off anyway
+            # Even on failure: the Qube may have been put away, and opening it turns it off anyway.
+            path.unlink(missing_ok=True)
 
 
 def _cut_now(switch: str, arguments: list[str]) -> None:
     pkgutil.resolve_name(switch)(*arguments)()
 
 
-def _lives(pid: int, started: float) -> bool:
+def _is_alive(pid: int, started: float) -> bool:
     with suppress(psutil.Error):
         process = psutil.Process(pid)
         return abs(process.create_time() - started) < 2 and process.status() != psutil.STATUS_ZOMBIE
@@ -114,8 +113,8 @@ def _prepare(settings: dict[str, Any]) -> Callable[[socket.socket], None]:
     return watch
 
 
-def _turn_off(cut_power: Callable[[], None], note: Path, patience: float) -> str:
-    deadline = time.monotonic() + patience
+def _turn_off(cut_power: Callable[[], None], note: Path, retry_time: float) -> str:
+    deadline = time.monotonic() + retry_time
     while True:
         try:
             cut_power()

@@ -13,7 +13,7 @@ IN_USE = "in use"
 
 @contextmanager
 def remembered_heat(motor: str) -> Iterator[Heat]:
-    """A program that was killed left no figure, so the motor is then taken to be at its limit."""
+    """Load the motor's heat, and save it afterwards. After a killed program it is taken to be at its limit."""
     path = note_path("heat", motor)
     heat = Heat()
     with suppress(OSError, ValueError):

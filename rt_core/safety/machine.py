@@ -15,13 +15,14 @@ from qube_rt.rt_core.safety.faults.detector import Detector
 
 MAX_SILENCE = 0.05  # s without a write
 HEAT_WINDOW = 10.0  # s
-LEAST_CURRENT = 0.75  # share of what the voltage implies, counted as heat even if the sensor reads less
+LEAST_CURRENT = 0.75  # fraction of the expected current that counts as heat, even if the sensor reads less
 # The card warns of a stall whenever the arm is slow above 5 V, as at each reversal of a swing-up.
 STALL_WARNING_TIME = 0.3
-MAX_BRAKING_TIME, LETTING_GO_TIME = 2.0, 0.4  # s. In the last stretch, it ends when the arm would not drift
+# In s. Within LETTING_GO_TIME of the maximum, braking ends as soon as the released arm would not drift.
+MAX_BRAKING_TIME, LETTING_GO_TIME = 2.0, 0.4
 QUIET_SPEED, QUIET_SWING, QUIET_TIME = 0.7, 0.5, 0.3  # rad/s, rad from hanging, s
-RETREAT, RETURN_RATE = 1.0, 6.0  # rad by which the arm backs away from what it has met; 1/s
-FARTHEST = 0.67  # share of the hard stop's angle, past which no retreat goes and no cable's rest is believed
+RETREAT, RETURN_RATE = 1.0, 6.0  # rad by which the arm backs away after a contact; position gain in 1/s
+FARTHEST = 0.67  # fraction of the hard stop's angle that bounds a retreat, and the cable's rest angle
 
 
 class Mode(enum.IntEnum):
@@ -31,7 +32,7 @@ class Mode(enum.IntEnum):
 
 
 class Brake(Protocol):
-    """How a rig is slowed, and how far that takes. It needs the physics, so it is handed in."""
+    """The braking law, and its stopping distance. It needs the plant's physics, so it is passed in."""
 
     allowed: float  # the largest reach that keeps clear of the hard stops
 
@@ -57,15 +58,16 @@ class Heat:
 
 
 def release_range(rest: float, hard_stop: float) -> tuple[float, float]:
-    """Where the arm may be let go. Its cable swings it as far past `rest` again, which must be short of a stop."""
+    """The angles at which the arm may be released, so that its cable's overshoot past `rest` misses the stops."""
     rest = max(-FARTHEST * hard_stop, min(FARTHEST * hard_stop, rest))
     return 2 * rest - hard_stop, 2 * rest + hard_stop
 
 
 class Safety:
-    """Estimates rates for itself, because a user may have replaced the loop's estimator.
+    """Checks each reading (`watch`), and decides the voltage to apply (`authorise`).
 
-    `rest` is the angle to which the cable pulls the arm.
+    It estimates rates for itself, because a user may have replaced the loop's estimator. `rest` is the angle to
+    which the cable pulls the arm.
     """
 
     def __init__(
@@ -142,7 +144,7 @@ class Safety:
         return self.applied
 
     def _respond(self, fault: Stop) -> None:
-        """A fault is named even if it comes while braking, and braking then starts afresh."""
+        """Record a fault, even during braking. Braking starts afresh, unless it cannot work."""
         blind_disk = fault.cause is Cause.FROZEN_ENCODER and self._limits.hard_stop == math.inf
         if fault.cause is Cause.BRAKING_FAILED or blind_disk:  # the disk may as well coast
             self.cut(*fault)
@@ -202,5 +204,5 @@ class Safety:
 
 
 def _reached(elapsed: float, limit: float) -> bool:
-    """Ten periods of 0.01 add up to slightly less than 0.1."""
+    """`elapsed >= limit`, allowing for rounding: ten periods of 0.01 add up to slightly less than 0.1."""
     return elapsed > limit - 1e-9

@@ -16,7 +16,7 @@ from qube_rt.rt_core.protocols import Observation, Reading, Setup
 from qube_rt.rt_core.timing.pacing import VirtualPacer
 
 
-class _Props:
+class _Dummy:
     """A driver with no device, and a controller that asks for nothing."""
 
     def __init__(self, setup: Setup) -> None:
@@ -40,10 +40,11 @@ class _NoRecorder(Recorder):
 
 
 def rehearsal(rig: Connection) -> Callable[[], None]:
-    setup, props = rig.setup, _Props(rig.setup)
+    """A function that runs one dummy tick, and touches neither the rig nor the real controller."""
+    setup, dummy = rig.setup, _Dummy(rig.setup)
     header = Header(
         plant=setup.plant.name, period=setup.period, duration=None, columns=tick_columns(setup.plant)
     )
-    stage = Connection(setup, props, VirtualPacer(), rig.brake)
-    loop = Loop(stage, RateFilter[float](), make_reference(0.0), math.inf, _NoRecorder(header))
-    return lambda: loop.act(loop.ask(props, loop.sense()))
+    dummy_rig = Connection(setup, dummy, VirtualPacer(), rig.brake)
+    loop = Loop(dummy_rig, RateFilter[float](), make_reference(0.0), math.inf, _NoRecorder(header))
+    return lambda: loop.act(loop.ask(dummy, loop.sense()))

@@ -3,10 +3,10 @@
 import time
 from collections.abc import Callable
 
-# Sleep overshoots by a few hundred microseconds, so the last stretch is spun.
+# Sleep overshoots by a few hundred microseconds, so the last SPIN seconds are a busy wait.
 SPIN = 0.0009
 MAX_SPIN_SHARE = 0.45
-COLD_REHEARSAL, WARM_REHEARSAL = 3e-4, 8e-5  # s that must be left for a first rehearsal, and for another
+COLD_REHEARSAL, WARM_REHEARSAL = 3e-4, 8e-5  # s that must be left for a first dry run, and for another
 
 
 class VirtualPacer:
@@ -39,7 +39,7 @@ class DeadlinePacer:
         self._spin = min(SPIN, MAX_SPIN_SHARE * period)
         self._clock = clock
         self._sleep = sleep
-        self.rehearse: Callable[[], None] = lambda: None  # fills the spin
+        self.rehearse: Callable[[], None] = lambda: None  # a dry run of the tick: see cache_warming.py
         self.start()
 
     def start(self) -> None:

@@ -1,4 +1,4 @@
-"""Asking the system for a quiet, punctual thread, and giving it all back."""
+"""Real-time priority, locked memory and core pinning: asking the system for them, and undoing them."""
 
 import ctypes
 import gc
@@ -35,7 +35,7 @@ def raise_priority(priority: int) -> tuple[str, Callable[[], None]] | None:
 
 
 def hurry_telemetry() -> None:
-    """Raise ZeroMQ's I/O thread, so that a busy machine does not delay messages. Its own option aborts if refused."""
+    """Raise the priority of ZeroMQ's I/O thread. ZeroMQ's own option for this aborts the process if refused."""
     if sys.platform == "linux":
         newest = sorted(Path("/proc/self/task").iterdir(), key=lambda thread: -int(thread.name))
         with suppress(OSError, StopIteration):
@@ -45,7 +45,7 @@ def hurry_telemetry() -> None:
 
 @contextmanager
 def real_time(pin: bool) -> Iterator[list[str]]:
-    """No garbage collection or BLAS threads, and whatever else is granted. Yields the grants' names."""
+    """Turn off garbage collection and BLAS threads, and ask for real-time treatment. Yields what was granted."""
     granted = []
     with ExitStack() as undo:
         undo.enter_context(threadpool_limits(1))
@@ -70,6 +70,6 @@ def real_time(pin: bool) -> Iterator[list[str]]:
 
 
 def collect_young_garbage() -> None:
-    """For the idle time between ticks, so that a controller that makes cycles cannot fill the memory."""
+    """Call between ticks, so that a controller that makes reference cycles cannot fill the memory."""
     if gc.get_count()[0] > GARBAGE_OBJECTS:
         gc.collect(0)

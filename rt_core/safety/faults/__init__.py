@@ -1,1 +1,1 @@
-"""Noticing that a Qube has failed, from its readings and the voltage alone."""
+"""Model-based fault detection for a Qube, from its readings and the applied voltage alone."""

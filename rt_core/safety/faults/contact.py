@@ -1,4 +1,4 @@
-"""The test for an arm that has met a hard stop, or anything else, wherever its encoder says that it is."""
+"""Detecting that the arm has met a hard stop or an obstacle, at whatever angle its encoder reads."""
 
 import math
 from collections import deque
@@ -7,16 +7,15 @@ from qube_rt.rt_core.safety.causes import Cause, Stop
 from qube_rt.rt_core.safety.faults.encoders import ARM_GIVES_NO_COUNT, ARM_SILENCE
 from qube_rt.rt_core.safety.faults.residuals import FRICTION, PULL_ERROR, Residuals
 
-STANDING, STANDING_TIME = 0.03, 0.1  # an arm stands if it stays within this many rad for this many s
+STANDING, STANDING_TIME = 0.03, 0.1  # the arm is at rest if it stays within this many rad for this many s
 PRESSING_TIME = 0.025  # s
-# A push drives the arm back by this many rad, for this many s. A rebound is over sooner, and a slip is slower.
+# An external push drives the arm back by this many rad, for this many s. A rebound is shorter, and a slip slower.
 YIELDING, YIELDING_TIME = 0.06, 0.075
-IMPACT, BLOW = 2.5, 10.0  # rad/s; and V over two steps, beyond what the motor and the pendulum could give
-REBOUND = (
-    0.3  # the share of its speed that the arm may keep, and of the blow that may lie in the steps around it
-)
-MOTOR_ERROR = 1.5
-WITNESS = 0.5  # the least |cos α| at which the pendulum shows what the arm does
+IMPACT_SPEED = 2.5  # rad/s: the lowest speed at which an impact is looked for
+IMPACT_VOLTS = 10.0  # V of residual over two steps, beyond what the motor and the pendulum could cause
+REBOUND = 0.3  # the fraction of its speed that the arm may keep, and of the impact in the steps around it
+MOTOR_ERROR = 1.5  # factor by which the motor may be stronger than its model
+MIN_COUPLING = 0.5  # the least |cos α| at which the pendulum responds to the arm's acceleration
 
 
 class ContactTest:
@@ -25,7 +24,7 @@ class ContactTest:
     def __init__(self, residuals: Residuals) -> None:
         self._residuals = residuals
         self.place = self.side = self._standing_for = self._pressing_for = 0.0
-        self._anchor = math.inf
+        self._standing_at = math.inf
         self._yielded = self._yielding_for = 0.0
         self._steps = deque([(0.0,) * 5] * 4, maxlen=4)
 
@@ -34,9 +33,10 @@ class ContactTest:
         pressed, struck = self._pressed(), self._struck()
         if not ((side := pressed or struck) and powered):
             return None
-        if r.arm_silent > ARM_SILENCE:  # a frozen encoder looks the same, but would go with a swing
+        # A frozen encoder gives the same load, but then the pendulum's residual shows that the arm moves.
+        if r.arm_silent > ARM_SILENCE:
             swing = r.lever * abs(r.cos * r.load.value) / r.arm_inertia
-            if abs(r.cos) < WITNESS or abs(r.swing.value) >= REBOUND * swing:
+            if abs(r.cos) < MIN_COUPLING or abs(r.swing.value) >= REBOUND * swing:
                 return ARM_GIVES_NO_COUNT
         self.place, self.side = r.theta, side
         return Stop(
@@ -46,20 +46,19 @@ class ContactTest:
         )
 
     def _pressed(self) -> float:
-        """The side on which an arm that stands bears more load than its cable and friction could be, or 0."""
+        """The direction (±1) in which a resting arm bears more load than its cable and friction explain, or 0."""
         r = self._residuals
         side = math.copysign(1.0, r.load.value)
         if abs(r.load.value) < FRICTION / 2:
             self._yielded = self._yielding_for = 0.0
         elif side * r.rate < 0:
-            self._yielded, self._yielding_for = (
-                self._yielded + abs(r.rate) * r.step,
-                self._yielding_for + r.step,
-            )
-        pushed = self._yielded > YIELDING and self._yielding_for > YIELDING_TIME  # which no stop does
+            self._yielded += abs(r.rate) * r.step
+            self._yielding_for += r.step
+        # A hard stop never drives the arm back.
+        pushed = self._yielded > YIELDING and self._yielding_for > YIELDING_TIME
         self._standing_for += r.step
-        if abs(r.theta - self._anchor) > STANDING:
-            self._anchor, self._standing_for = r.theta, 0.0
+        if abs(r.theta - self._standing_at) > STANDING:
+            self._standing_at, self._standing_for = r.theta, 0.0
         if self._standing_for < STANDING_TIME or pushed:
             self._pressing_for = 0.0
             return 0.0
@@ -68,15 +67,15 @@ class ContactTest:
         return side if self._pressing_for > PRESSING_TIME else 0.0
 
     def _struck(self) -> float:
-        """The side on which the arm has just lost its speed in one blow, or 0. A blow spans two steps."""
+        """The direction (±1) in which the arm has just been stopped by an impact, or 0. One spans two steps."""
         r = self._residuals
         self._steps.append((r.rate, r.peak_u, r.pull.raw, r.load.raw, r.swing.raw))
         before, first, second, after = self._steps
         side, speed = math.copysign(1.0, before[0]), abs(before[0])
-        if speed < IMPACT or side * second[0] > REBOUND * speed or not r.has_pendulum:
+        if speed < IMPACT_SPEED or side * second[0] > REBOUND * speed or not r.has_pendulum:
             return 0.0
-        blow = side * (first[3] + second[3])
+        impact = side * (first[3] + second[3])
         explained = MOTOR_ERROR * second[1] + 2 * PULL_ERROR * max(abs(before[2]), abs(after[2]))
-        sudden = max(abs(before[3]), abs(after[3])) < REBOUND * blow
+        sudden = max(abs(before[3]), abs(after[3])) < REBOUND * impact
         on_pendulum = abs(first[4] + second[4]) * r.step > REBOUND * speed  # as when a hand catches it
-        return side if sudden and blow > explained + BLOW and not on_pendulum else 0.0
+        return side if sudden and impact > explained + IMPACT_VOLTS and not on_pendulum else 0.0

@@ -1,7 +1,7 @@
 """The fault detector: it checks a Qube's readings against each other, the voltage and the current.
 
-Labs modify their rigs, and hands and pushes disturb them. So no test rests on an equation being exact: each
-needs something plain, such as an encoder that has stopped counting, and a wide margin besides.
+Labs modify their rigs, and hands and pushes disturb them. So no test relies on an exact model: each needs a
+clear symptom, such as an encoder that has stopped counting, and has a wide margin too.
 """
 
 from collections.abc import Collection
@@ -18,7 +18,7 @@ from qube_rt.rt_core.safety.faults.encoders import (
 from qube_rt.rt_core.safety.faults.motor import BrakingTest, CurrentTest
 from qube_rt.rt_core.safety.faults.residuals import Residuals
 
-# The tests that have nothing more to say after each fault.
+# The tests that are turned off after each fault, because they would no longer be valid.
 _ENDED_BY = {
     Cause.FROZEN_ENCODER: {"arm_encoder", "pendulum_encoder", "contact", "current", "braking"},
     Cause.PENDULUM_ENCODER: {"pendulum_encoder", "contact"},
@@ -29,7 +29,7 @@ _ENDED_BY = {
 
 
 class Detector:
-    """For one spell of power. `rest` is the angle to which the cable pulls the arm."""
+    """Runs the tests from power-on to power-off. `rest` is the angle to which the cable pulls the arm."""
 
     def __init__(self, setup: Setup, tests_off: Collection[str], rest: float) -> None:
         self._residuals = residuals = Residuals(setup.parameters, rest, setup.limits.voltage)
@@ -45,7 +45,7 @@ class Detector:
         return self.arm_trusted and self.pendulum_trusted and self.arm.probe is None
 
     def watch(self, reading: Reading, applied: float, braking: bool) -> Stop | None:
-        """Take a reading, and the voltage that led up to it. Returns a fault, once for each part."""
+        """Take a reading, and the voltage applied before it. Returns any new fault; each is reported once."""
         residuals, angles = self._residuals, reading.angles
         if not residuals.update(angles[0], angles[1] if residuals.has_pendulum else 0.0, applied, reading.dt):
             return None
@@ -58,7 +58,7 @@ class Detector:
         return fault
 
     def prove_arm(self) -> None:
-        """At a run's end: an arm that is driven and gives no count must show that it can give one."""
+        """At a run's end, probe the arm's encoder if the arm has been driven and has given no count."""
         if "arm_encoder" not in self._off:
             self.arm.start_probe()
 

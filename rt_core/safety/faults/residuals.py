@@ -1,7 +1,7 @@
 """What the equations leave unexplained of the measured motion: one residual for each joint.
 
-An arm that moves unseen shows in both. One that is blocked shows only in the arm's, and a hand on the
-pendulum only in the pendulum's.
+A frozen arm encoder shows in both. A blocked arm shows only in the arm's, and a hand on the pendulum only in
+the pendulum's.
 """
 
 import math
@@ -9,15 +9,19 @@ from collections.abc import Mapping
 
 from qube_rt.rt_core.plant import GRAVITY
 
-SHORTEST_STEP = 0.0075  # s. Shorter ticks are taken together, or one count would be a huge acceleration
-LONGEST_STEP = 0.035  # s. Across a longer gap, differences say nothing
-FAST, SLOW, FADING = 0.012, 0.06, 0.06  # s: time constants of the two filters, and of the voltage's peak
+SHORTEST_STEP = 0.0075  # s. Shorter ticks are merged, or one count would be a huge acceleration
+LONGEST_STEP = 0.035  # s. Across a longer gap, finite differences are not used
+FAST, SLOW, PEAK_DECAY_TIME = (
+    0.012,
+    0.06,
+    0.06,
+)  # s: time constants of the two filters, and of the voltage's peak
 
-# How far a sound rig may be from its parameters, modified or not.
+# How far a healthy rig, modified or not, may be from its parameters.
 FRICTION = 1.0  # V that the dead band and friction may hold
 DISK_HELD = 2.2  # V against which a hand may hold the disk, if the voltage limit is well above that
 CABLE, CABLE_REST = 2.4, 0.5  # V/rad of the stiffest cable; rad by which its rest angle may be off
-PULL_ERROR, GRAVITY_ERROR = 1.2, 0.35  # shares, with a weight at the tip and a weak motor
+PULL_ERROR, GRAVITY_ERROR = 1.2, 0.35  # relative errors, with a weight at the tip and a weak motor
 
 
 class Smoothed:
@@ -35,12 +39,14 @@ class Smoothed:
 
 
 class Residuals:
-    """Torques on the arm are given as the voltages that would make them. The disk is an arm with no pendulum.
+    """Torques on the arm are given as equivalent voltages. The disk is an arm with no pendulum.
 
-    `load` is the voltage that the arm's motion does not account for: the cable, friction, the dead band or a stop.
-    `pull` is the pendulum's part in that account. `swing` is the pendulum's unexplained acceleration, in rad/s²;
-    `gravity` and `shaking` are the parts that its weight and the arm do explain. `arm_silent` and
-    `pendulum_silent` are the seconds since each encoder last counted.
+    Attributes:
+        load: The arm's residual, in V: the cable, friction, the dead band or a hard stop.
+        pull: The pendulum's modelled torque on the arm, in V.
+        swing: The pendulum's residual, in rad/s².
+        gravity, shaking: The pendulum's modelled acceleration due to its weight, and due to the arm's motion.
+        arm_silent, pendulum_silent: The seconds since each encoder last counted.
     """
 
     def __init__(self, p: Mapping[str, float], rest: float, voltage_limit: float = math.inf) -> None:
@@ -60,7 +66,7 @@ class Residuals:
         self.theta = self._alpha = math.nan
 
     def update(self, theta: float, alpha: float, u: float, dt: float) -> bool:
-        """Take a reading, and the voltage that led up to it. Returns whether the residuals have moved on."""
+        """Take a reading, and the voltage applied before it. Returns whether the residuals were updated."""
         span, impulse = self._elapsed + dt, self._impulse + u * dt
         if span < SHORTEST_STEP:
             self._elapsed, self._impulse = span, impulse
@@ -72,19 +78,19 @@ class Residuals:
         if span > LONGEST_STEP or math.isnan(rate):
             span = self.arm_silent = self.pendulum_silent = 0.0
         if usable := bool(span and self._last_span):
-            self._explain(rate, pendulum_rate, u, (span + self._last_span) / 2)
+            self._update_residuals(rate, pendulum_rate, u, (span + self._last_span) / 2)
         self.theta, self._alpha, self._last_span = theta, alpha, span
         self.rate, self.pendulum_rate, self.u = rate, pendulum_rate, u
         return usable
 
     def most_held(self, side: float) -> float:
-        """The most load, on this side, that friction and a cable could be."""
+        """The largest load, in V, that friction and the cable could explain in the direction `side`."""
         if not self.has_pendulum:
             return self._disk_held
         return FRICTION + CABLE * max(0.0, side * (self.theta - self.rest) + CABLE_REST)
 
-    def _explain(self, rate: float, pendulum_rate: float, u: float, step: float) -> None:
-        """At the last reading but one, which has a mean rate on each side."""
+    def _update_residuals(self, rate: float, pendulum_rate: float, u: float, step: float) -> None:
+        """Evaluate the model at the previous reading, by central differences, and filter the residuals."""
         self.step = step
         self.sin, self.cos = s, c = math.sin(self._alpha), math.cos(self._alpha)
         v, w = (rate + self.rate) / 2, (pendulum_rate + self.pendulum_rate) / 2
@@ -102,4 +108,4 @@ class Residuals:
         self.shaking.add(shaking, fast)
         self.slow_swing.add(swing, slow)
         self.slow_gravity.add(gravity, slow)
-        self.peak_u = max(abs(u), self.peak_u * (1 - step / FADING))
+        self.peak_u = max(abs(u), self.peak_u * (1 - step / PEAK_DECAY_TIME))
