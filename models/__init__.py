@@ -1,1 +1,1 @@
-"""Equations of motion and what is derived from them."""
+"""Plants, data sets, and the physics and learned models that are fitted to them."""

@@ -1,4 +1,4 @@
-"""How hot numerics are compiled: cached, with IEEE division, and keeping their type hints."""
+"""numba decorators for the numerical kernels. They cache, use IEEE division, and keep type hints."""
 
 from collections.abc import Callable
 from typing import ParamSpec, TypeVar, cast
@@ -20,7 +20,7 @@ def inlined(function: Callable[P, R]) -> Callable[P, R]:
 
 
 def embedded(function: Callable[P, R]) -> Callable[P, R]:
-    """For code that needs no file and no cache of its own, since it becomes part of its compiled callers."""
+    """Compile with no cache, for functions that are inlined into their compiled callers and may have no file."""
     return cast(Callable[P, R], njit(error_model="numpy", forceinline=True)(function))
 
 

@@ -15,7 +15,7 @@ EXAMPLES = 4
 
 
 def plot_scores(models: Mapping[str, Model], data: Dataset, scores: Sequence[Score]) -> Figure:
-    """The examples are picked by how much the rig moves, from middling to most, and never by any model's error."""
+    """Plot example windows and the error by horizon. Examples are picked by their motion, never by a model's error."""
     horizon, joints = max(score.horizon for score in scores), PLANTS[data.plant].joints
     starts = window_starts(data, horizon)
     ranked = starts[np.argsort(np.ptp(data.angles[around(starts, 0, horizon)], axis=1).sum(axis=1))]

@@ -41,7 +41,7 @@ def window_starts(data: Dataset, horizon: int) -> Rows:
 
 
 def predict(model: Model, data: Dataset, starts: Rows, horizon: int) -> Array:
-    """The model is handed nothing after each start but the inputs."""
+    """Predict the angles in open loop. Of the data after each start, the model sees only the inputs."""
     with np.errstate(all="ignore"):  # a model may diverge
         return model.predict(Past.before(data, starts), data.u[around(starts, 0, horizon - 1)])
 
@@ -53,7 +53,7 @@ def _squared_errors(model: Model, data: Dataset, horizon: int, starts: Rows) -> 
 
 
 def score(name: str, model: Model, data: Dataset, horizons: Sequence[int]) -> list[Score]:
-    """Each horizon counts every window that has room for it."""
+    """The model's `Score` at each horizon, over every window that is long enough for it."""
     starts = window_starts(data, min(horizons))
     window_starts(data, max(horizons))
     room = data.bounds[np.searchsorted(data.bounds, starts, side="right")] - starts - 1

@@ -30,15 +30,23 @@ def _finite(name: str, values: ArrayLike, shape: tuple[int, ...] | None = None) 
 
 
 class Batch:
-    """One row a rig. All share the first one's plant, limits and encoder; pushes, faults and changes are left out."""
+    """Many simulated rigs stepped together, with the loop's own estimator, latency and voltage limit.
+
+    Arrays have a row for each rig. Pushes, faults and parameter changes are not simulated.
+
+    Args:
+        rigs: From `make_rig`, all of one plant, or InputError is raised. The first sets the limits and the encoder.
+        period: The sample period, in s.
+        model: A learned model to simulate in place of the equations.
+
+    Attributes:
+        state: The true states.
+        touched_hard_stop: Which rigs have met a hard stop since they were reset.
+    """
 
     def __init__(self, rigs: Sequence[Rig], period: float = 0.01, model: LearnedModel | None = None) -> None:
-        if (
-            len(
-                {(rig.plant, rig.simulation.model) if isinstance(rig, Rig) else None for rig in rigs} - {None}
-            )
-            != 1
-        ):
+        plants = {(rig.plant, rig.simulation.model) if isinstance(rig, Rig) else None for rig in rigs}
+        if len(plants - {None}) != 1:
             raise InputError("a batch needs a list of rigs from make_rig(), all of the same plant")
         self.setup = Setup.of(rigs[0], number("the period, in seconds,", period, *PERIODS))
         self._brake = ModelBrake(self.setup)
@@ -71,14 +79,14 @@ class Batch:
         return self._estimator.restart(which, self._angles(self.state))
 
     def step(self, u: ArrayLike) -> Array:
-        """One period under one voltage each. Returns the estimated states, as a controller sees them."""
+        """Advance one period, with one voltage for all or for each. Returns the states that a controller would see."""
         self._advance(_finite("u", u, (len(self.state),))[:, None])
         return self._observe()
 
     def rollout(self, u: ArrayLike) -> Array:
-        """Open loop, with `u[rig, tick]`. Returns the true `states[rig, tick]` after each tick.
+        """Apply `u[rig, tick]` in open loop. Returns the true `states[rig, tick]` after each tick.
 
-        The estimator follows, so `step` may go on from here.
+        The estimator is kept up to date, so `step` may go on from here.
         """
         u = _finite("u", u)
         if u.ndim != 2 or len(u) != len(self.state):
@@ -111,7 +119,7 @@ class Batch:
         return states
 
     def felt(self, u: Array) -> Array:
-        """What the rigs get of the voltages that are applied."""
+        """The effective input for the applied voltages. A subclass overrides this to add model errors."""
         return u
 
     def would_stop(self, x: Array, u: ArrayLike) -> NDArray[np.bool_]:

@@ -18,13 +18,15 @@ from qube_rt.sim.faults import Faults
 from qube_rt.sim.learned import learned_motion
 from qube_rt.sim.sensing import quantise
 
-USUAL_WORK = 0.1  # of a period. A write this soon counts as part of the rig's latency, so that runs repeat
+IGNORED_DELAY = (
+    0.1  # of a period. A write this soon after its read adds no delay, so that runs repeat exactly
+)
 
 
 class SimulatedDriver:
-    """`state` and `touched_hard_stop` are the truth, for judging a run. No controller sees them.
+    """A driver for a simulated rig. `state` and `touched_hard_stop` are true values, which no controller sees.
 
-    In real time, set `clock`: a voltage then acts as late as it was written.
+    In real time, set `clock`, so that a voltage that is written late also acts late.
     """
 
     def __init__(self, rig: Rig, period: float, x0: Sequence[float] | None = None) -> None:
@@ -46,7 +48,7 @@ class SimulatedDriver:
         self._changes = [(at, p) for (at, _), (_, p) in zip(rig.changed_parameters, later, strict=True)]
         self._inputs = np.zeros(input_memory(self._latency + period, period))
         self._offsets = [-off_centre, rig.simulation.alpha_offset][: len(self.state) // 2]
-        self._patience = math.inf if rig.simulation.strict_timing else max(MAX_SILENCE, period)
+        self._max_gap = math.inf if rig.simulation.strict_timing else max(MAX_SILENCE, period)
         self._learned = learned_motion(rig, period, 1)
         self._enabled = self._started = False
         self._ticks = 0
@@ -62,7 +64,7 @@ class SimulatedDriver:
 
     def read(self, periods: int) -> Reading:
         """The first reading is of the starting state."""
-        if periods * self._period - self._delay > self._patience + 1e-9:
+        if periods * self._period - self._delay > self._max_gap + 1e-9:
             # A stall of the host, which would stop a real rig, only pauses this one.
             periods = 1 + int(self._delay / self._period)
         if self._started:
@@ -88,7 +90,7 @@ class SimulatedDriver:
         self._earlier_u, self.u = self.u, float(u) if self._enabled else 0.0
         if self.clock and self._started:
             delay = self.clock() - self._read_at
-            self._delay = delay if delay > USUAL_WORK * self._period else 0.0
+            self._delay = delay if delay > IGNORED_DELAY * self._period else 0.0
 
     def disable(self) -> None:
         self._enabled, self.u, self._delay = False, 0.0, 0.0
@@ -101,7 +103,7 @@ class SimulatedDriver:
         self._offsets[0] -= angle
 
     def push(self, torque: float, duration: float, on: Literal["arm", "pendulum"]) -> None:
-        """From now. It replaces a push that is under way, other than the rig file's."""
+        """Start a push now. It replaces any push that is under way, other than the rig file's."""
         if self._learned:
             raise InputError("a learned model takes no pushes: it knows only what it was shown")
         self._pushes = [*self._simulation.pushes, Push(self._ticks * self._period, torque, duration, on)]

@@ -1,4 +1,4 @@
-"""The faults that a simulated rig can be given, between its true motion and its driver."""
+"""Fault injection for a simulated rig: altering its readings and its motor's gain."""
 
 import math
 
@@ -13,11 +13,11 @@ _JOINTS = {"frozen_encoder": 0, "reversed_arm": 0, "frozen_pendulum": 1, "revers
 
 
 class Faults:
-    """`motor_gain` is what the motor gets of each volt, as of the last reading."""
+    """`motor_gain` multiplies the voltage: 1 if healthy, 0 if dead, -1 if reversed, as of the last reading."""
 
     def __init__(self, faults: tuple[Fault, ...]) -> None:
         self._faults = faults
-        self._onsets: dict[Fault, tuple[float, ...]] = {}  # the angles from which each has acted
+        self._onsets: dict[Fault, tuple[float, ...]] = {}  # the angles when each fault began
         self._last: tuple[float, ...] = ()
         self.motor_gain = 1.0
 

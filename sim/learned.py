@@ -15,7 +15,7 @@ MAX_RATE = 1000.0  # rad/s: far from its data a model may run away
 
 
 class LearnedMotion:
-    """Moves `count` rigs. The data holds no blows against the hard stops, so those simply halt the arm."""
+    """Steps `count` rigs by a learned model. It has seen no impacts, so a hard stop simply halts the arm."""
 
     def __init__(self, model: LearnedModel, hard_stop: float, count: int) -> None:
         self._model, self._period, self._hard_stop = model, model.period, hard_stop
@@ -23,7 +23,7 @@ class LearnedMotion:
         self.hidden = np.zeros((count, self._model.hidden))
 
     def step(self, state: Array, u: Array | float) -> NDArray[np.bool_]:
-        """Move `state` on by one period. Returns who met a hard stop."""
+        """Advance `state` in place by one period. Returns which rigs met a hard stop."""
         self.inputs[:, 1:] = self.inputs[:, :-1]
         self.inputs[:, 0] = u
         n = state.shape[1]
@@ -39,7 +39,7 @@ class LearnedMotion:
 def learned_motion(
     rig: Rig, period: float, count: int, model: LearnedModel | None = None
 ) -> LearnedMotion | None:
-    """On `model`, or else on the one that the rig names, if any."""
+    """A `LearnedMotion` for `model`, or else for the model that the rig names. None if there is neither."""
     if not (model or rig.simulation.model):
         return None
     model = model or load_learned(Path(rig.simulation.model))

@@ -1,4 +1,4 @@
-"""What a simulated rig's encoders make of its angles."""
+"""Encoder quantisation for simulated rigs."""
 
 import math
 

@@ -1,4 +1,4 @@
-"""Many rigs that each differ from one model, of any kind, in ways that the model cannot tell."""
+"""Domain randomisation for any kind of model: a batch of rigs, each with its own random model errors."""
 
 import math
 
@@ -11,10 +11,10 @@ from qube_rt.rt_core.plant import COUNTS_PER_TURN, Array
 from qube_rt.rt_core.rig import Rig
 from qube_rt.sim.batch import Batch
 
-# Whatever differs about the motor or the arm acts like an extra voltage. These are the ranges of its terms.
+# Each model error of the motor or the arm acts like an extra voltage. These are the ranges of its coefficients.
 RANGES = {
-    "strength": (-0.2, 0.27),  # share of the voltage
-    "lightness": (-0.4, 0.4),  # share of the arm's last acceleration, in the volts that would cause it
+    "strength": (-0.2, 0.27),  # gain error, as a fraction of the voltage
+    "lightness": (-0.4, 0.4),  # inertia error, as a fraction of the volts that gave the last acceleration
     "delay": (-0.15, 0.45),  # periods
     "bias": (-0.2, 0.2),  # V
     "spring": (-0.3, 0.2),  # V/rad
@@ -26,7 +26,7 @@ RANGES = {
 
 
 class UncertainBatch(Batch):
-    """A learned model has no parameters to vary, so this varies what it is fed. `spread` scales the ranges."""
+    """A learned model has no parameters to vary, so this perturbs its input instead. `spread` scales the ranges."""
 
     def __init__(
         self, rig: Rig, model: LearnedModel | None, period: float, count: int, spread: float

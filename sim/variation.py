@@ -25,7 +25,7 @@ def start_state(plant: str, seed: int, spread: float = START_SPREAD) -> list[flo
 
 
 def varied(rig: Rig, seed: int) -> Rig:
-    """`rig` with other true values. Its `parameters` stay as they are."""
+    """A copy of `rig` with random true parameters. Its `parameters`, which controllers are told, are unchanged."""
     if not rig.simulated or rig.simulation.model:
         raise InputError("only a rig that is simulated by the equations can be varied")
     uniform = np.random.default_rng([seed, 1]).uniform

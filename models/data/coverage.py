@@ -12,15 +12,13 @@ from qube_rt.rt_core.rig import Limits
 
 BINS = 10
 VISITS = 3  # rows that make a cell count
-ANGLE_SPAN, RATE_SPAN = (
-    math.pi / 2,
-    2.0,
-)  # each way, of the box that matters, unless the plant declares its own
+# Half-widths of the grid, in rad and rad/s, unless the plant declares "coverage.spans".
+ANGLE_SPAN, RATE_SPAN = math.pi / 2, 2.0
 
 
 @dataclass(frozen=True)
 class Coverage:
-    """`cells` is the share of a 10 × 10 grid that was visited, for pairs of signals. `time` is in s."""
+    """`cells` is the fraction of a 10 × 10 grid visited, for pairs of signals. `time` is the s in each zone of α."""
 
     ranges: dict[str, tuple[float, float]]
     cells: dict[str, float]

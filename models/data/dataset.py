@@ -1,4 +1,4 @@
-"""The one data set for all learners: episodes of angles and inputs at a fixed period."""
+"""The data set that every model is fitted to: episodes of angles and inputs at a fixed period."""
 
 import itertools
 import math
@@ -24,16 +24,22 @@ Rows = NDArray[np.int64]
 KIND = "data set"
 MIN_EPISODE_ROWS = 10
 MAX_ROWS = 50_000_000
-BLOCK_TIME = 10.0  # s: the longest piece that a split deals out
-DOUBTED_TIME = 0.5  # s before a fault is named, in which it may have begun
+BLOCK_TIME = 10.0  # s: the longest block that `split` keeps together
+DOUBTED_TIME = 0.5  # s of data dropped before a fault is reported, since it may have begun earlier
 
 
 @dataclass(frozen=True)
 class Dataset(Storable):
-    """Episodes lie end to end: episode i is rows `bounds[i]` up to `bounds[i + 1]`.
+    """Episodes of angles and inputs, as `collect`, `import_data` and `load_data` return them.
 
-    `angles` are unwrapped, and `u[k]` acts from row k until row k + 1. `notes` tell of repairs.
-    `rigs` are those on which any of it was logged, as rig files.
+    Attributes:
+        plant: The plant's name.
+        period: The time between rows, in s.
+        angles: Unwrapped, in rad, with a column for each joint.
+        u: The input. `u[k]` acts from row k until row k + 1.
+        bounds: The episodes lie end to end: episode i is rows `bounds[i]` up to `bounds[i + 1]`.
+        sources, notes: Where the data came from, and what was repaired or left out.
+        rigs: The rig files, as text, of the rigs on which it was logged.
     """
 
     plant: str
@@ -56,23 +62,24 @@ class Dataset(Storable):
 
     @property
     def episodes(self) -> list[slice]:
+        """The rows of each episode."""
         return [slice(int(start), int(end)) for start, end in itertools.pairwise(self.bounds)]
 
     @cached_property
     def x(self) -> Array:
-        """States with smoothed rates. α is unwrapped."""
+        """The state at each row: unwrapped angles, then rates from a centred smoother."""
         rates = [smoothing.rates(self.angles[episode], self.period) for episode in self.episodes]
         return np.hstack([self.angles, np.concatenate([self.angles[:0], *rates])])
 
     def starts(self, before: int, after: int, stride: int = 1) -> Rows:
-        """Rows that have this many rows of their own episode on each side."""
+        """Every `stride`-th row that has `before` earlier rows and `after` later rows in its own episode."""
         ranges = (
             np.arange(episode.start + before, episode.stop - after, stride) for episode in self.episodes
         )
         return np.concatenate([np.zeros(0, np.int64), *ranges])
 
     def take(self, pieces: Sequence[slice]) -> "Dataset":
-        """Each piece becomes an episode."""
+        """A new data set with one episode for each slice of rows."""
         rows = np.concatenate(
             [np.zeros(0, np.int64), *(np.arange(piece.start, piece.stop) for piece in pieces)]
         )
@@ -80,7 +87,15 @@ class Dataset(Storable):
         return replace(self, angles=self.angles[rows], u=self.u[rows], bounds=bounds)
 
     def split(self, share: float = 0.15, seed: int = 0) -> tuple["Dataset", "Dataset"]:
-        """The rest, and about `share` held out. Whole episodes or blocks are dealt, so no window spans both."""
+        """Split at random into whole episodes or blocks, so that no window lies in both parts.
+
+        Args:
+            share: Roughly the fraction to hold out, from 0.01 to 0.9.
+            seed: Of the random choice.
+
+        Returns:
+            The training data, and the held-out data.
+        """
         number("the held-out share", share, 0.01, 0.9)
         longest = max(MIN_EPISODE_ROWS, min(round(BLOCK_TIME / self.period), round(share * len(self))))
         blocks = []
@@ -96,7 +111,7 @@ class Dataset(Storable):
         return self.take(rest), self.take(out)
 
     def require(self, seconds: float, purpose: str, driven: bool = True) -> None:
-        """Refuse data that cannot teach anything."""
+        """Raise InputError if the data is shorter than `seconds`, has no motion, or (if `driven`) no excitation."""
         if len(self) * self.period < seconds:
             raise InputError(
                 f"{purpose} needs at least {seconds:g} s of data, not {len(self) * self.period:.1f} s"
@@ -112,7 +127,7 @@ class Dataset(Storable):
 
     @property
     def input_varies(self) -> bool:
-        """In earnest: the braking at the end of a run does not count."""
+        """Whether the input varies in over 5 % of the rows, so that the braking at a run's end does not count."""
         return bool(np.mean(np.abs(self.u - np.median(self.u)) > 0.05) > 0.05)
 
     def as_table(self) -> Table:
@@ -142,15 +157,15 @@ class Dataset(Storable):
 
     @classmethod
     def from_run(cls, run: Run, name: str = "the run") -> "Dataset":
-        """Only what a real rig gives: encoder angles and applied voltages, braking included."""
+        """Take only what a real rig measures: encoder angles and applied voltages, braking included."""
         ticks, period = run.all_ticks, run.header.period
         t = ticks["t"]
         good = ticks["mode"] != Mode.OFF
         notes = [f"{name}: {run.summary.detail}"] if run.summary.cause is Cause.CUT_OFF else []
         for event in run.events:
             if event.cause in RIG_FAULTS or event.cause is Cause.LATE:
-                sound_from = event.t + 2 * period if event.cause is Cause.LATE else math.inf
-                good &= (t < event.t - DOUBTED_TIME) | (t > sound_from)
+                valid_from = event.t + 2 * period if event.cause is Cause.LATE else math.inf
+                good &= (t < event.t - DOUBTED_TIME) | (t > valid_from)
                 notes.append(f"{name}: left out the {DOUBTED_TIME:g} s before it stopped ({event.cause})")
         angles = np.column_stack([ticks[f"{joint}_raw"] for joint in run.plant.joints])
         bounds, rigs = np.array([0, len(t)]), (run.header.rig,) if run.header.rig else ()
@@ -159,7 +174,7 @@ class Dataset(Storable):
 
 
 def unbroken(good: NDArray[np.bool_], breaks: NDArray[np.bool_]) -> list[slice]:
-    """The stretches of good rows that are long enough to use. `breaks[k]` parts row k from row k + 1."""
+    """The stretches of good rows that are long enough to use. `breaks[k]` marks a gap after row k."""
     edges = [0, *(np.flatnonzero(breaks | (good[1:] != good[:-1])) + 1).tolist(), len(good)]
     return [slice(a, b) for a, b in itertools.pairwise(edges) if b - a >= MIN_EPISODE_ROWS and good[a]]
 
@@ -192,6 +207,6 @@ def combine(parts: Sequence[Dataset]) -> Dataset:
 
 
 def around(rows: Rows, first: int, last: int) -> Rows:
-    """For indexing: each row's neighbours from `first` to `last`, in either direction."""
+    """Indices of the rows at offsets `first` to `last` from each of `rows`. The offsets may count down."""
     direction = 1 if last >= first else -1
     return rows[:, None] + np.arange(first, last + direction, direction)

@@ -1,15 +1,15 @@
-"""The one smoother for recorded data. It is centred, so it is for learning and never for the loop."""
+"""Smoothed derivatives of recorded data. The filters are centred (non-causal), so they are not for the loop."""
 
 import numpy as np
 
 from qube_rt.rt_core.plant import Array
 
-# s to each side. A longer reach blurs the response to a fast voltage; a shorter one lets the counts through.
+# The filters' half-width in s. A wider one blurs the response to a fast input; a narrower one passes encoder noise.
 REACH = 0.02
 
 
 def margin(period: float, reach: float = REACH) -> int:
-    """The reach in rows: so many at each end of an episode have too few neighbours."""
+    """The half-width in rows. That many rows at each end of an episode have too few neighbours."""
     return max(1, round(reach / period))
 
 
@@ -21,7 +21,7 @@ def _convolve(values: Array, kernel: Array) -> Array:
 
 
 def rates(angles: Array, period: float) -> Array:
-    """The slope of a local cubic."""
+    """The slope of a local cubic fit (a Savitzky-Golay derivative)."""
     reach = margin(period)
     powers = np.vander(np.arange(-reach, reach + 1.0), min(4, 2 * reach + 1), increasing=True)
     return _convolve(angles, np.linalg.pinv(powers)[1] / period)

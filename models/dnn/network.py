@@ -21,7 +21,7 @@ KIND = "dnn"
 # The encoder cable creeps: it pulls the arm towards where it lately was. So the pendulum's network
 # also sees how far the arm is from its own recent averages, over these times in s.
 CREEP_TIMES = (0.2, 0.7)
-SIGN_RATE, SIGN_VOLTS = 0.2, 0.1  # over which the signs of the arm's rate and of the inputs turn
+SIGN_RATE, SIGN_VOLTS = 0.2, 0.1  # rad/s, V: widths of the smoothed signs of the arm's rate and the inputs
 
 Tensor = Any  # a numpy array or a torch tensor; `xp` is its module
 
@@ -34,7 +34,7 @@ def perceptron(layers: Sequence[Tensor], z: Tensor) -> Tensor:
 
 
 def features(xp: Any, x: Tensor, inputs: Tensor, joints: int) -> Tensor:
-    """Sines and cosines, since a wrapped angle jumps; the other states; the inputs; and friction's signs."""
+    """The network's inputs: the angles' sines and cosines, the other states, the inputs, and signs for friction."""
     angles = x[..., :joints]
     signs = xp.tanh(
         xp.concatenate([x[..., joints : joints + 1] / SIGN_RATE, inputs[..., :2] / SIGN_VOLTS], -1)
@@ -54,7 +54,7 @@ def advance(
     period: float,
     physics: Callable[[Tensor, Tensor], Tensor] | None,
 ) -> Tensor:
-    """The next state. The `output` is the rates' increments or, on top of `physics`, torques that it lacks."""
+    """The next state. The network's `output` is the change in the rates or, with `physics`, residual torques."""
     joints = output.shape[-1]
     if physics:
         moved = physics(x[..., : 2 * joints], output)
@@ -67,7 +67,7 @@ def advance(
 
 @dataclass(frozen=True)
 class Training:
-    """How a network came about. Errors are each joint's RMSE in rad, `horizon` ticks ahead on held-out data."""
+    """How a network was trained. `held_out` is each joint's RMSE in rad, `horizon` ticks ahead."""
 
     settings: dict[str, Any]
     sources: list[str]
@@ -77,7 +77,7 @@ class Training:
 
 
 class NetworkModel(LearnedModel):
-    """`layers[i][member]`, with the scaling folded in. An ensemble predicts its members' mean."""
+    """An ensemble that predicts its members' mean. `layers[i][member]` include the input and output scaling."""
 
     def __init__(
         self, rig: Rig, period: float, layers: Sequence[Tensor], residual: bool, training: Training
@@ -99,8 +99,8 @@ class NetworkModel(LearnedModel):
         return self._physics.memory(period)
 
     def step(self, x: Array, inputs: Array, period: float) -> Array:
-        seen = features(np, x, inputs, self._joints).astype(np.float32)
-        output = perceptron(self.layers, seen).sum(axis=0, dtype=np.float64) / self.members
+        network_input = features(np, x, inputs, self._joints).astype(np.float32)
+        output = perceptron(self.layers, network_input).sum(axis=0, dtype=np.float64) / self.members
 
         def physics(state: Array, torques: Array) -> Array:
             return self._physics.step(state, inputs, period, torques)

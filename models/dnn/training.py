@@ -32,10 +32,10 @@ class Stage:
 STAGES = (Stage(0.02, 512, 3000, 3e-3), Stage(0.08, 256, 1000, 1.5e-3), Stage(0.4, 64, 300, 4e-4))
 RESIDUAL_STAGES = (Stage(0.2, 128, 300, 2e-3), Stage(0.8, 64, 250, 1e-3))
 RESIDUAL_ACCELERATION = 3.0  # rad/s²: the size of what the equations leave out
-LOST = 0.5  # rad: a rollout that is this far off, as an upright one soon is, has no more to teach
-NUDGE = 1e-5
+DIVERGED = 0.5  # rad: a rollout is left out of the loss once it is this far off, as an upright one soon is
+DIFFERENCE_STEP = 1e-5  # relative step of the finite differences
 WEIGHT_DECAY = 0.01
-COUNT_ERROR, RATE_ERROR = 0.001, 0.25  # rad and rad/s: what a rollout inherits from its start
+COUNT_ERROR, RATE_ERROR = 0.001, 0.25  # rad, rad/s: expected error of a rollout's initial state
 
 
 def train_network(
@@ -78,7 +78,7 @@ def train_network(
 
 
 def recorded_states(data: Dataset) -> Array:
-    """The data's states, with the creep that the network keeps."""
+    """The data's states, followed by the network's hidden states for the cable's creep."""
     columns = [data.x]
     for decay in creep_decay(data.plant, data.period):
         moves = (np.diff(data.angles[rows, 0], prepend=data.angles[rows.start, 0]) for rows in data.episodes)
@@ -102,15 +102,17 @@ class _Learner:
         self._states = recorded_states(data)
         self._decay = _tensor(creep_decay(data.plant, data.period))
         rows = generator.choice(data.starts(self.memory, 1), 20_000)
-        seen = features(np, self._states[rows], data.u[around(rows, 0, 1 - self.memory)], self._joints)
-        self._centre, spread = _tensor(seen.mean(axis=0))[None], seen.std(axis=0) + 1e-6
+        network_input = features(
+            np, self._states[rows], data.u[around(rows, 0, 1 - self.memory)], self._joints
+        )
+        self._centre, spread = _tensor(network_input.mean(axis=0))[None], network_input.std(axis=0) + 1e-6
         spread[: 2 * self._joints] = 0.7  # an angle that hardly varies must not be blown up
         self._gain = _tensor(1 / spread)[:, None]
         if PLANTS[data.plant].is_rotor:
-            self._gain[:2] = 0.0  # where a disk points has no effect
+            self._gain[:2] = 0.0  # a rotor's angle has no effect on its motion
         self._output_scale = _tensor(_torque_scale(rig) if residual else self._increment_scale(rows))
         self.layers = []
-        sizes = [seen.shape[1], *hidden, self._joints]
+        sizes = [network_input.shape[1], *hidden, self._joints]
         for index, (fan_in, fan_out) in enumerate(itertools.pairwise(sizes)):
             reach = 0.0 if index == len(hidden) else fan_in**-0.5
             for shape in ((members, fan_in, fan_out), (members, 1, fan_out)):
@@ -121,7 +123,7 @@ class _Learner:
         return np.asarray((x[rows + 1] - x[rows]).std(axis=0) + 1e-6)
 
     def scaled_layers(self) -> list[torch.Tensor]:
-        """The layers that take plain features and give SI units."""
+        """The layers with the normalisation folded in, so that they take raw features and give SI units."""
         weights, bias, *middle, last_weights, last_bias = self.layers
         weights, scale = weights * self._gain, self._output_scale
         return [weights, bias - self._centre @ weights, *middle, last_weights * scale, last_bias * scale]
@@ -140,32 +142,36 @@ class _Learner:
         for tick in range(ticks):
             acting = slice(ticks - 1 - tick, ticks - 1 - tick + self.memory)
             output = perceptron(layers, features(torch, x, newest_first[..., acting], joints))
-            x = advance(torch, x, output, self._decay, data.period, self._physics_under(timeline[:, acting]))
+            x = advance(
+                torch, x, output, self._decay, data.period, self._differentiable_physics(timeline[:, acting])
+            )
             path.append(x)
         errors = torch.stack(path, 2)[..., :joints] - truth
         with torch.no_grad():
-            on_course = (errors.abs().amax(-1, keepdim=True) < LOST).cumprod(2)
+            on_course = (errors.abs().amax(-1, keepdim=True) < DIVERGED).cumprod(2)
             ahead = data.period * torch.arange(1, ticks + 1)[:, None]
             expected = COUNT_ERROR + RATE_ERROR * ahead
         sizes = torch.nn.functional.huber_loss(errors / expected, torch.zeros_like(errors), reduction="none")
         return torch.mean(sizes * on_course).mul(self._members)
 
-    def _physics_under(self, inputs: Array) -> Callable[[torch.Tensor, torch.Tensor], torch.Tensor] | None:
-        """The compiled equations for torch: their value, plus their slope times a change that is zero."""
+    def _differentiable_physics(
+        self, inputs: Array
+    ) -> Callable[[torch.Tensor, torch.Tensor], torch.Tensor] | None:
+        """The physics step as a torch function. Its gradient is the finite-difference Jacobian."""
         if not (physics := self._physics):
             return None
 
         def step(x: torch.Tensor, torques: torch.Tensor) -> torch.Tensor:
             both, n = torch.cat([x, torques], -1), x.shape[-1]
-            sizes = np.r_[np.ones(n), self._output_scale.numpy()] * NUDGE
+            sizes = np.r_[np.ones(n), self._output_scale.numpy()] * DIFFERENCE_STEP
             point = both.detach().numpy().reshape(-1, 1, len(sizes))
             probes = (point + np.vstack([0 * sizes, np.diag(sizes)])).reshape(-1, len(sizes))
             moved = physics.step(
                 probes[:, :n], inputs.repeat(len(sizes) + 1, 0), self._data.period, probes[:, n:]
             )
             moved = moved.reshape(*x.shape[:2], -1, n)
-            slope = _tensor((moved[:, :, 1:] - moved[:, :, :1]) / sizes[:, None])
-            return _tensor(moved[:, :, 0]) + ((both - both.detach())[..., None] * slope).sum(-2)
+            jacobian = _tensor((moved[:, :, 1:] - moved[:, :, :1]) / sizes[:, None])
+            return _tensor(moved[:, :, 0]) + ((both - both.detach())[..., None] * jacobian).sum(-2)
 
         return step
 

@@ -1,1 +1,1 @@
-"""The one Gaussian process, and a rig's acceleration learned with it."""
+"""Gaussian process regression, and a rig's acceleration learned with it."""

@@ -19,14 +19,14 @@ from qube_rt.rt_core.io.store import About, Stored
 from qube_rt.rt_core.plant import Array
 from qube_rt.rt_core.registry import PLANTS
 
-SMOOTHING = 0.05  # s to each side, over which accelerations are smoothed. A slow plant declares more
+SMOOTHING = 0.05  # s: half-width of the accelerations' filter. A slow plant declares its own "gp.smoothing"
 MAX_DELAY = 0.01  # s
 MIN_TIME = 10.0  # s
 MAX_POINTS, CANDIDATES, TUNING_POINTS = 2000, 6000, 500
-SWING_RATES = (16.0, 27.0)  # rad/s: no swing-up is faster, so no point is spent beyond
-# Calm rows are within UPRIGHT rad of upright, or else are the slowest. They get a set share of the points.
+SWING_RATES = (16.0, 27.0)  # rad/s of arm and pendulum. No swing-up is faster, so faster rows are dropped
+# Calm rows are those within UPRIGHT rad of upright or, with no pendulum, the slowest CALM_SHARE of all.
 UPRIGHT, CALM_SHARE = 0.35, 0.25
-CALM_POINTS, ROTOR_CALM_POINTS = 0.25, 0.7
+CALM_POINTS, ROTOR_CALM_POINTS = 0.25, 0.7  # fraction of the GP's points that come from calm rows
 MIN_FREE_SHARE = 0.02  # of the input's variance that the state must leave unexplained
 
 
@@ -40,7 +40,7 @@ def inputs_of(plant: str, x: Array) -> Array:
 
 @dataclass(frozen=True)
 class ArmModel:
-    """It is of the rig without its `friction`.
+    """A GP model of the first joint. Its input is the effective one, after `friction` is taken off.
 
     The pendulum follows the arm: α'' = gravity sin α + coupling cos α θ'' + sin α cos α θ'² − damping α'.
     `sigma` is the standard deviation of f + g u that 95 % of the data's rows stay under.
@@ -71,7 +71,7 @@ class ArmModel:
             x, y, u = (stored.arrays[key] for key in "xyu")
             if x.shape[1:] != inputs_of(about.plant, np.array(PLANTS[about.plant].rest)).shape:
                 raise ValueError("its points do not fit its plant")
-            import scipy.linalg  # noqa: F401 (only a library that is loaded can be limited)
+            import scipy.linalg  # noqa: F401 (threadpool_limits affects only libraries that are loaded)
 
             # On one thread it rounds alike on every machine, so that a log replays exactly.
             with threadpool_limits(1):
@@ -105,19 +105,19 @@ def learn_arm(data: Dataset, points: int, seed: int = 0) -> ArmModel:
     generator = np.random.default_rng(seed)
     rows = generator.permutation(rows)[:CANDIDATES]
 
-    def matched(values: Array, held: bool = False) -> Array:
+    def filtered(values: Array, held: bool = False) -> Array:
         return smoothing.like_accelerations(values, period, held, reach)[rows]
 
-    x, u, raw_u = matched(inputs_of(plant, data.x)), matched(felt.u, held=True), matched(data.u, held=True)
+    x, u, raw_u = filtered(inputs_of(plant, data.x)), filtered(felt.u, held=True), filtered(data.u, held=True)
     accelerations = smoothing.accelerations(data.angles, period, reach)[rows]
     y = accelerations[:, 0]
-    # Latency makes the last period's input act for a share of this one. Left in, it would pass for a rough f.
-    step = matched(np.roll(felt.u, 1), held=True) - u
+    # Latency makes the previous input act for part of this period. Uncorrected, that would be fitted as a rough f.
+    step = filtered(np.roll(felt.u, 1), held=True) - u
     now, late = np.linalg.lstsq(np.column_stack([u, step, x, np.ones(len(x))]), y, rcond=None)[0][:2]
     u = u + step * np.clip(late / now if now else 0.0, 0, MAX_DELAY / period)
     b = _prior_gain(x, y, raw_u, math.sqrt(6 * COUNT_NOISE) / reach**2)
     gp = GaussianProcess(b=b).fit(x[:TUNING_POINTS], y[:TUNING_POINTS], u[:TUNING_POINTS])
-    # Left to itself the choice would go to the extremes, while precision matters most in the calm.
+    # The most informative points lie at the extremes, but precision matters most in calm rows, so those get a quota.
     speed = np.abs(x[:, -1])
     calm = (
         x[:, 2] > math.cos(UPRIGHT) if PLANTS[plant].has_pendulum else speed < np.quantile(speed, CALM_SHARE)
@@ -140,13 +140,15 @@ def learn_arm(data: Dataset, points: int, seed: int = 0) -> ArmModel:
         return ArmModel(plant, period, gp, friction, sigma)
     alpha, theta_rate = data.x[:, 1], data.x[:, 2]
     terms = np.column_stack([x[:, 1], x[:, 2] * y, -x[:, 4]])
-    swirl = matched(np.sin(alpha) * np.cos(alpha) * theta_rate**2)
-    gravity, coupling, damping = np.linalg.lstsq(terms, accelerations[:, 1] - swirl, rcond=None)[0].tolist()
+    centrifugal = filtered(np.sin(alpha) * np.cos(alpha) * theta_rate**2)
+    gravity, coupling, damping = np.linalg.lstsq(terms, accelerations[:, 1] - centrifugal, rcond=None)[
+        0
+    ].tolist()
     return ArmModel(plant, period, gp, friction, sigma, (gravity, coupling, damping))
 
 
 def _prior_gain(x: Array, y: Array, u: Array, count_noise: float) -> float:
-    """The mean effect of that part of u which the state does not explain. Without such a part, g cannot be found."""
+    """The prior mean of g, by regression. Raises InputError unless part of u is independent of the state."""
     half = min(TUNING_POINTS, len(x)) // 2
     of_state = GaussianProcess().fit(x[:half], u[:half])
     free = (u - of_state.mean(x, 0 * u))[half:]

@@ -1,6 +1,6 @@
 """The compiled side of the Gaussian process.
 
-Points are the columns of `x`. `reach` is 1 / length scale and `power` the prior variance, each for f and then g.
+Points are the columns of `x`. `inverse_lengths` is 1 / length scale, and `power` the prior variance, for f and then g.
 `matern` picks the Matérn 5/2 kernel over the squared-exponential.
 `lower` is the Cholesky factor of K = Kf + U Kg U + noise² I, in a buffer with room to grow.
 """
@@ -14,12 +14,12 @@ from qube_rt.rt_core.plant import Array
 
 
 @vectorised
-def fill_row(x: Array, point: Array, reach: Array, power: float, matern: bool, out: Array) -> None:
+def fill_row(x: Array, point: Array, inverse_lengths: Array, power: float, matern: bool, out: Array) -> None:
     """The kernel between `point` and the first len(out) points."""
     out[:] = 0.0
     if power:
         for axis in range(len(point)):
-            values, centre, scale = x[axis], point[axis], reach[axis]
+            values, centre, scale = x[axis], point[axis], inverse_lengths[axis]
             for i in range(len(out)):
                 out[i] += ((values[i] - centre) * scale) ** 2
         if matern:
@@ -32,11 +32,13 @@ def fill_row(x: Array, point: Array, reach: Array, power: float, matern: bool, o
 
 
 @vectorised
-def covariance(x: Array, count: int, points: Array, reach: Array, power: float, matern: bool) -> Array:
+def covariance(
+    x: Array, count: int, points: Array, inverse_lengths: Array, power: float, matern: bool
+) -> Array:
     """One row for each row of `points`."""
     out = np.empty((len(points), count))
     for row in range(len(points)):
-        fill_row(x, points[row], reach, power, matern, out[row])
+        fill_row(x, points[row], inverse_lengths, power, matern, out[row])
     return out
 
 
@@ -80,11 +82,18 @@ def solve_both(lower: Array, v: Array) -> None:
 
 @vectorised
 def means(
-    x: Array, u: Array, weights: Array, reach: Array, power: Array, matern: bool, point: Array, rows: Array
+    x: Array,
+    u: Array,
+    weights: Array,
+    inverse_lengths: Array,
+    power: Array,
+    matern: bool,
+    point: Array,
+    rows: Array,
 ) -> tuple[float, float]:
-    """f̂, and ĝ less its prior mean. It leaves kf and U kg in `rows`, for `variance`."""
+    """The posterior means f̂, and ĝ minus its prior mean. It leaves kf and U kg in `rows`, for `variance`."""
     for part in range(2):
-        fill_row(x, point, reach[part], power[part], matern, rows[part])
+        fill_row(x, point, inverse_lengths[part], power[part], matern, rows[part])
     f = g = 0.0
     for i in range(rows.shape[1]):
         rows[1, i] *= u[i]
@@ -95,7 +104,7 @@ def means(
 
 @vectorised
 def variance(lower: Array, power: Array, rows: Array, u: float) -> float:
-    """Of f + g u, at the point that `means` was last given. It leaves L⁻¹ k in `rows[0]`."""
+    """The posterior variance of f + g u, at the point last given to `means`. It leaves L⁻¹ k in `rows[0]`."""
     k = rows[0]
     for i in range(len(k)):
         k[i] += u * rows[1, i]
@@ -104,42 +113,44 @@ def variance(lower: Array, power: Array, rows: Array, u: float) -> float:
 
 @vectorised
 def drop_first(lower: Array, count: int) -> None:
-    """The factor without its first point, by a rank-one update."""
-    spill = lower[1:count, 0].copy()
+    """Remove the first point from the Cholesky factor, by a rank-one update."""
+    column = lower[1:count, 0].copy()
     for i in range(count - 1):
         for j in range(i + 1):
             lower[i, j] = lower[i + 1, j + 1]
     for k in range(count - 1):
-        radius = math.hypot(lower[k, k], spill[k])
-        cosine, sine = lower[k, k] / radius, spill[k] / radius
+        radius = math.hypot(lower[k, k], column[k])
+        cosine, sine = lower[k, k] / radius, column[k] / radius
         for i in range(k, count - 1):
-            lower[i, k], spill[i] = (
-                cosine * lower[i, k] + sine * spill[i],
-                cosine * spill[i] - sine * lower[i, k],
+            lower[i, k], column[i] = (
+                cosine * lower[i, k] + sine * column[i],
+                cosine * column[i] - sine * lower[i, k],
             )
 
 
 @vectorised
-def slopes(x: Array, part: Array, inverse: Array, weights: Array, reach: Array, matern: bool) -> Array:
-    """Of the log likelihood, by one kernel's log length scales and then its log scale.
+def slopes(
+    x: Array, part: Array, inverse: Array, weights: Array, inverse_lengths: Array, matern: bool
+) -> Array:
+    """The log likelihood's gradient with respect to one kernel's log length scales, and then its log scale.
 
     `part` is that kernel's share of K, and only the lower triangle of `inverse` is read.
     """
-    out, pull = np.zeros(len(x) + 1), np.empty(len(weights))
+    out, terms = np.zeros(len(x) + 1), np.empty(len(weights))
     for i in range(len(weights)):
         for j in range(i):
-            pull[j] = (weights[i] * weights[j] - inverse[i, j]) * part[i, j]
-        out[-1] += 2 * pull[:i].sum() + (weights[i] ** 2 - inverse[i, i]) * part[i, i]
+            terms[j] = (weights[i] * weights[j] - inverse[i, j]) * part[i, j]
+        out[-1] += 2 * terms[:i].sum() + (weights[i] ** 2 - inverse[i, i]) * part[i, i]
         if matern:
             for j in range(i):
                 squared = 0.0
                 for axis in range(len(x)):
-                    squared += ((x[axis, i] - x[axis, j]) * reach[axis]) ** 2
+                    squared += ((x[axis, i] - x[axis, j]) * inverse_lengths[axis]) ** 2
                 r = math.sqrt(5 * squared)
-                pull[j] *= 5 * (1 + r) / (3 + 3 * r + r * r)
+                terms[j] *= 5 * (1 + r) / (3 + 3 * r + r * r)
         for axis in range(len(x)):
             values, total = x[axis], 0.0
             for j in range(i):
-                total += pull[j] * (values[i] - values[j]) ** 2
-            out[axis] += total * reach[axis] ** 2
+                total += terms[j] * (values[i] - values[j]) ** 2
+            out[axis] += total * inverse_lengths[axis] ** 2
     return out

@@ -15,12 +15,12 @@ from qube_rt.rt_core.plant import Array
 MAX_POINTS = 10_000
 ITERATIONS = 100
 BLOCK_POINTS = 1000
-MAX_DOUBTS = 3.0  # how far a setting may move from its prior
+MAX_DEVIATIONS = 3.0  # standard deviations by which a log hyperparameter may move from its prior
 
 
 @dataclass(frozen=True)
 class Kernel:
-    """A length scale for each input. `scale` is the prior standard deviation."""
+    """A kernel's hyperparameters: `lengths`, one length scale for each input, and the prior standard deviation."""
 
     lengths: tuple[float, ...]
     scale: float
@@ -34,11 +34,18 @@ class Prediction(NamedTuple):
 
 
 class GaussianProcess:
-    """f has prior mean 0, and g has prior mean `b`. A `known_g`, a function of rows of x, takes the place of both.
+    """Gaussian process regression of y = f(x) + g(x) u + noise, or of y = f(x) + noise if no u is given.
 
-    Kernels and noise that are left out are guessed from the data, as a start for `optimise`. With few points, give
-    them and a `doubt`: the standard deviations of the logarithms of a length, a scale and the noise. They are
-    then a prior too. Kernels are squared-exponential, or with `matern` Matérn 5/2, which allows for kinks.
+    Hyperparameters that are left out are guessed from the data, as a start for `fit`.
+
+    Args:
+        f, g: The kernels of f and g.
+        noise: The standard deviation of the noise in y.
+        b: The prior mean of g. That of f is 0.
+        known_g: g as a function of rows of x, if it is known. It replaces `g` and `b`.
+        matern: Use Matérn 5/2 kernels, which allow for kinks, in place of squared-exponential ones.
+        doubt: For few points: makes the given hyperparameters a log-normal prior, with these standard deviations
+            for the logarithms of a length, a scale and the noise.
     """
 
     def __init__(
@@ -58,7 +65,16 @@ class GaussianProcess:
     def fit(
         self, x: ArrayLike, y: ArrayLike, u: ArrayLike | None = None, *, optimise: bool = True, room: int = 0
     ) -> Self:
-        """Condition on rows of `x`, after maximising the likelihood. `add` can then keep `room` points in all."""
+        """Condition on the data, and return this object.
+
+        Args:
+            x, y, u: A row of `x`, and an entry of `y` and `u`, for each point.
+            optimise: Whether to tune the hyperparameters first, by maximising the marginal likelihood.
+            room: How many points `add` may keep in all. By default as many as are given here.
+
+        Raises:
+            InputError: The data is not finite or does not fit the kernels, or the kernel matrix is singular.
+        """
         x, y, u = self._checked(x, y, u)
         whole_number("the number of points", max(len(x), room), 1, MAX_POINTS)
         size = max(len(x), room)
@@ -66,7 +82,7 @@ class GaussianProcess:
         self._lower, self._weights = np.zeros((size, size)), np.zeros(size)
         self.count = len(x)
         self._x[:, : len(x)], self._u[: len(x)], self._y[: len(x)] = x.T, u, y
-        self._guess(x, y, u)
+        self._guess_hyperparameters(x, y, u)
         if optimise:
             self._optimise()
         self._factor()
@@ -80,16 +96,18 @@ class GaussianProcess:
 
     @property
     def log_likelihood(self) -> float:
+        """The log marginal likelihood of the points."""
         n = self.count
         fit = self._y[:n] @ self._weights[:n]
         return float(-(fit + n * math.log(math.tau)) / 2 - np.log(self._lower.diagonal()[:n]).sum())
 
     @property
     def information_gain(self) -> float:
+        """½ log det(K / noise²), for the points' covariance K with its noise."""
         return float(np.log(self._lower.diagonal()[: self.count] / self._noise).sum())
 
     def predict(self, x: ArrayLike) -> Prediction:
-        """The means and variances of f and g, for each row."""
+        """The posterior means and variances of f and g, for each row of `x`."""
         from scipy.linalg import solve_triangular
 
         points = np.array(x, dtype=np.float64, order="C").reshape(-1, len(self._x))
@@ -97,11 +115,13 @@ class GaussianProcess:
         lower = np.ascontiguousarray(self._lower[:n, :n])
         for first in range(0, len(points), BLOCK_POINTS):
             rows = slice(first, first + BLOCK_POINTS)
-            for part in np.flatnonzero(self._power).tolist():
+            for part in np.flatnonzero(self._prior_variance).tolist():
                 k = self._covariance(points[rows], part)
                 explained = solve_triangular(lower, k.T, lower=True, check_finite=False) if n else k.T
                 out[2 * part, rows] = k @ self._weights[:n]
-                out[2 * part + 1, rows] = np.maximum(self._power[part] - np.sum(explained**2, axis=0), 0)
+                out[2 * part + 1, rows] = np.maximum(
+                    self._prior_variance[part] - np.sum(explained**2, axis=0), 0
+                )
         out[2] += self.known_g(points) if self.known_g else self.b
         return Prediction(*out)
 
@@ -113,16 +133,23 @@ class GaussianProcess:
     def at(self, point: Array) -> tuple[float, float]:
         """f̂ and ĝ at one point, quickly enough for a tick."""
         f, g = kernels.means(
-            self._x, self._u, self._weights, self._reach, self._power, self.matern, point, self._rows
+            self._x,
+            self._u,
+            self._weights,
+            self._inverse_lengths,
+            self._prior_variance,
+            self.matern,
+            point,
+            self._rows,
         )
         return f, g + (np.asarray(self.known_g(point[None])).item() if self.known_g else self.b)
 
     def variance(self, u: float = 0.0) -> float:
-        """Of f + g u, at the point last given to `at`. Once for each `at`."""
-        return kernels.variance(self._lower, self._power, self._rows, u)
+        """The posterior variance of f + g u at the point last given to `at`. Call it only once after each `at`."""
+        return kernels.variance(self._lower, self._prior_variance, self._rows, u)
 
     def add(self, point: Array, y: float, u: float = 0.0) -> None:
-        """One more point, in O(n²). When there is no more room, the oldest goes."""
+        """Condition on one more point, in O(n²). When there is no more room, the oldest is dropped."""
         n = self.count
         if n == len(self._y):
             kernels.drop_first(self._lower, n)
@@ -137,17 +164,19 @@ class GaussianProcess:
         self._solve()
 
     def clear(self) -> None:
-        """Back to the prior."""
+        """Drop all points, and keep the hyperparameters."""
         self._resize(0)
 
     def most_informative(self, x: Array, u: Array, count: int) -> list[int]:
-        """Rows picked one by one, each where those before it leave the most uncertainty."""
+        """The indices of `count` rows, chosen greedily by the largest posterior variance."""
         columns, picked = np.array(x.T, order="C"), []
-        left = self._power[0] + u**2 * self._power[1]
+        left = self._prior_variance[0] + u**2 * self._prior_variance[1]
         factors, rows = np.zeros((min(count, len(x)), len(x))), np.zeros((2, len(x)))
         for step in range(len(factors)):
             picked.append(best := int(np.argmax(left)))
-            kernels.means(columns, u, u, self._reach, self._power, self.matern, x[best].copy(), rows)
+            kernels.means(
+                columns, u, u, self._inverse_lengths, self._prior_variance, self.matern, x[best].copy(), rows
+            )
             fresh = rows[0] + u[best] * rows[1] - factors[:step, best] @ factors[:step]
             factors[step] = fresh / math.sqrt(max(left[best], 0) + self._noise**2)
             left = left - factors[step] ** 2
@@ -155,7 +184,7 @@ class GaussianProcess:
         return picked
 
     def _checked(self, x: ArrayLike, y: ArrayLike, u: ArrayLike | None) -> tuple[Array, Array, Array]:
-        """Also takes what is known of g u out of y."""
+        """Validate the data, and subtract the known or prior part of g u from y."""
         y = np.ravel(y).astype(np.float64)
         x, u = (
             np.asarray(x, dtype=np.float64),
@@ -170,14 +199,14 @@ class GaussianProcess:
             raise InputError("a Gaussian process needs a finite y, and u if any, for each row of x")
         return (x, y - self.known_g(x) * u, 0 * u) if self.known_g else (x, y - self.b * u, u)
 
-    def _guess(self, x: Array, y: Array, u: Array) -> None:
+    def _guess_hyperparameters(self, x: Array, y: Array, u: Array) -> None:
         self._spreads = np.where(np.ptp(x, axis=0) > 0, x.std(axis=0), 1.0)
-        self._size = float(np.sqrt(np.mean(y**2))) or 1.0
+        self._y_rms = float(np.sqrt(np.mean(y**2))) or 1.0
         lengths = tuple((2 * self._spreads).tolist())
-        self.f = self.f or Kernel(lengths, self._size)
+        self.f = self.f or Kernel(lengths, self._y_rms)
         if u.any() and not self.g:
-            self.g = Kernel(lengths, self._size / float(np.sqrt(np.mean(u**2))) / 2)
-        self.noise = self.noise or self._size / 10
+            self.g = Kernel(lengths, self._y_rms / float(np.sqrt(np.mean(u**2))) / 2)
+        self.noise = self.noise or self._y_rms / 10
         for kernel in filter(None, (self.f, self.g)):
             if len(kernel.lengths) != x.shape[1] or not min(*kernel.lengths, kernel.scale, self.noise) > 0:
                 raise InputError(
@@ -189,19 +218,22 @@ class GaussianProcess:
             self._x,
             self.count,
             np.ascontiguousarray(points),
-            self._reach[part],
-            self._power[part],
+            self._inverse_lengths[part],
+            self._prior_variance[part],
             self.matern,
         )
         return k * self._u[: self.count] if part else k
 
     def _factor(self) -> list[Array]:
-        """Returns each kernel's share of K."""
+        """Factorise K by Cholesky, and solve for the weights. Returns each kernel's part of K."""
         from scipy.linalg.lapack import dpotrf
 
         assert self.f and self.noise  # noqa: PT018
-        self._reach = 1 / np.array([self.f.lengths, (self.g or self.f).lengths], dtype=np.float64)
-        self._power, self._noise = np.array([self.f.scale, self.g.scale if self.g else 0.0]) ** 2, self.noise
+        self._inverse_lengths = 1 / np.array([self.f.lengths, (self.g or self.f).lengths], dtype=np.float64)
+        self._prior_variance, self._noise = (
+            np.array([self.f.scale, self.g.scale if self.g else 0.0]) ** 2,
+            self.noise,
+        )
         n, (x, _, u) = self.count, self.points
         parts = [self._covariance(x, 0), *([self._covariance(x, 1) * u[:, None]] if self.g else [])]
         whole = parts[0] + parts[1] if self.g else parts[0].copy()
@@ -222,9 +254,9 @@ class GaussianProcess:
         kernels.solve_both(self._lower, self._weights[: self.count])
 
     def loss(self, logs: Array) -> tuple[float, Array]:
-        """Take on these log settings: f's lengths and scale, g's likewise, and the noise.
+        """Set the hyperparameters from their logarithms: f's lengths and scale, g's likewise, and the noise.
 
-        Returns minus the log likelihood for each point, and its exact gradient.
+        Returns the negative log likelihood per point, and its exact gradient.
         """
         from scipy.linalg.lapack import dpotri
 
@@ -235,7 +267,7 @@ class GaussianProcess:
         parts, weights = self._factor(), self._weights[:n]
         inverse = dpotri(self._lower[:n, :n].T)[0].T
         slopes = [
-            kernels.slopes(self._x, part, inverse, weights, self._reach[i], self.matern)
+            kernels.slopes(self._x, part, inverse, weights, self._inverse_lengths[i], self.matern)
             for i, part in enumerate(parts)
         ]
         by_noise = self._noise**2 * (weights @ weights - inverse.trace())
@@ -253,19 +285,19 @@ class GaussianProcess:
             ]
         logs, limits = (
             np.log([*start, self.noise or 1.0]),
-            np.log([*bounds, (self._size / 1e4, self._size * 3)]),
+            np.log([*bounds, (self._y_rms / 1e4, self._y_rms * 3)]),
         )
-        doubts = np.full(len(logs), math.inf)
+        prior_stds = np.full(len(logs), math.inf)
         if self.doubt:
             length, scale, noise = self.doubt
-            doubts[:] = [*([length] * len(self._x) + [scale]) * (2 if self.g else 1), noise]
-            limits = logs[:, None] + doubts[:, None] * [-MAX_DOUBTS, MAX_DOUBTS]
-            limits[-1, 0] = max(limits[-1, 0], math.log(self._size / 1e4))
+            prior_stds[:] = [*([length] * len(self._x) + [scale]) * (2 if self.g else 1), noise]
+            limits = logs[:, None] + prior_stds[:, None] * [-MAX_DEVIATIONS, MAX_DEVIATIONS]
+            limits[-1, 0] = max(limits[-1, 0], math.log(self._y_rms / 1e4))
 
         def objective(trial: Array) -> tuple[float, Array]:
             value, slope = self.loss(trial)
-            off = (trial - logs) / doubts
-            return value + off @ off / (2 * self.count), slope + off / doubts / self.count
+            off = (trial - logs) / prior_stds
+            return value + off @ off / (2 * self.count), slope + off / prior_stds / self.count
 
         options = {"maxiter": ITERATIONS, "ftol": 1e-4 if self.doubt else 1e-6}
         self.loss(minimize(objective, logs, jac=True, method="L-BFGS-B", bounds=limits, options=options).x)

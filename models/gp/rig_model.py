@@ -32,9 +32,9 @@ class GpModel(LearnedModel):
 
     def step(self, x: Array, inputs: Array, period: float) -> Array:
         """By the midpoint rule."""
-        return x + period * self._slope(x + period / 2 * self._slope(x, inputs[:, 0]), inputs[:, 0])
+        return x + period * self._derivative(x + period / 2 * self._derivative(x, inputs[:, 0]), inputs[:, 0])
 
-    def _slope(self, x: Array, u: Array) -> Array:
+    def _derivative(self, x: Array, u: Array) -> Array:
         rates = x[:, x.shape[1] // 2 :]
         arm = self.arm.gp.mean(inputs_of(self.plant, x), self.arm.friction.felt(u, rates[:, 0]))
         pendulum = (
@@ -58,9 +58,8 @@ class GpModel(LearnedModel):
         import matplotlib.pyplot as plt
 
         states, points = PLANTS[self.plant].states, self.arm.gp.points[0]
-        seen = dict(
-            zip(states[::-1], np.abs(points).max(axis=0)[::-1], strict=False)
-        )  # the rates come last in both
+        # Paired from the end, since the rates come last in both the states and the GP's inputs.
+        seen = dict(zip(states[::-1], np.abs(points).max(axis=0)[::-1], strict=False))
         spans = dict.fromkeys(states, math.pi) | {n: 1.3 * s for n, s in seen.items() if n.endswith("_dot")}
         spans |= {"theta": 2.0} if PLANTS[self.plant].has_pendulum else {}
         shown = states[1:] if PLANTS[self.plant].is_rotor else states

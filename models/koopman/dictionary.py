@@ -19,9 +19,13 @@ Monomial = tuple[int, ...]  # the variables that it multiplies, in order
 
 @dataclass(frozen=True)
 class Dictionary:
-    """Monomials up to `degree`, each also times the `harmonics` of the `angles`; and `centres` radial bumps.
+    """The lifting functions ψ of a Koopman model.
 
-    `angles` are indices of states. Beyond standing for itself, an angle enters only through its harmonics.
+    Args:
+        degree: The highest degree of the monomials of the states.
+        harmonics: Each monomial is also multiplied by sin kθ and cos kθ of each angle, for k up to this.
+        angles: The indices of the states that are angles. With harmonics, they enter no product but through those.
+        centres: The number of Gaussian radial basis functions, centred on random rows of the data.
     """
 
     degree: int = 1
@@ -60,7 +64,7 @@ class Layout:
         return max(self.delays, self.input_delays)
 
     def embed(self, x: Array, u: Array) -> Array:
-        """The variables but the input, for each row that has its history. Rows run along the last axis but one."""
+        """Delay-embed each row that has enough history, without the present input. Rows run along axis -2."""
         rows, skip = x.shape[-2], self.history
         states = [x[..., skip - lag : rows - lag, :] for lag in range(self.delays + 1)]
         inputs = [u[..., skip - lag : rows - lag, :] for lag in range(1, self.input_delays + 1)]
@@ -77,7 +81,7 @@ def periodic_variables(dictionary: Dictionary, layout: Layout) -> list[int]:
 def build_basis(
     dictionary: Dictionary, layout: Layout, form: str, centres: Array, widths: Array
 ) -> tuple[Basis, int]:
-    """The regressors, and how many of them are ψ. Those come first and start with the variables themselves."""
+    """The regressors, and how many of them are ψ. ψ comes first, and starts with the variables themselves."""
     periodic = periodic_variables(dictionary, layout)
     plain = [index for index in range(layout.span) if index not in periodic]
     inputs = list(range(layout.span, layout.span + layout.inputs))

@@ -24,16 +24,23 @@ FOLDS, BLOCK_HORIZONS, HELD_OUT_WINDOWS = 5, 20, 500
 
 @dataclass
 class Koopman:
-    """With ψ the dictionary, of the state and its delays:
+    """A Koopman model, fitted by extended dynamic mode decomposition (EDMD).
+
+    With ψ the dictionary's functions of the state and its delays, the forms are:
 
         linear      ψ⁺ = A ψ + B u, and predictions stay lifted
         bilinear    x⁺ = W [ψ, u ⊗ ψ], lifted afresh at each step
         nonlinear   x⁺ = W ψ(x, u), likewise
 
-    The penalties shrink the change over one step, so a large one gives a model that stands still.
-    `project` applies the projection P to A and B. `smoothing` filters both sides of the regression over this
-    many rows to each side: exact data gives the same fit, and noise in the state biases it less.
-    With `saturate`, a function that is lifted afresh is cut to its largest size in the data, so nothing blows up.
+    Args:
+        dictionary, form: As above.
+        delays, input_delays: How many past states and past inputs are included.
+        ridge, l1: Penalties. They shrink the change over one step, so a large one gives a model that stands still.
+        project: For the linear form, multiply A and B by the projection P that best corrects ψ⁺ on the data.
+        smoothing: Filter both sides of the regression over this many rows to each side. Exact data gives the same
+            fit, and noise in the state biases it less.
+        saturate: Clip each function that is lifted afresh to its largest size in the data, so that none blows up.
+        seed: For placing the dictionary's centres.
     """
 
     dictionary: Dictionary = field(default_factory=Dictionary)
@@ -59,7 +66,14 @@ class Koopman:
             raise InputError("the projection is for the linear form: the others lift afresh at each step")
 
     def fit(self, x: Episodes, u: Episodes | None = None) -> Self:
-        """`x[row, state]` and `u[row, input]`, or a list of each for several episodes. u[k] leads to x[k + 1]."""
+        """Fit the model, and return it.
+
+        Args:
+            x, u: `x[row, state]` and `u[row, input]`, or a list of each for several episodes. u[k] leads to x[k + 1].
+
+        Raises:
+            InputError: The data is misshapen, not finite, or too short for the dictionary.
+        """
         episodes = _episodes(x, u)
         self._arrange_for(episodes)
         return self._solve(*self._products(episodes))
@@ -75,15 +89,15 @@ class Koopman:
             raise InputError("the episodes are too short to hold any data out")
         gram, cross, power = gram / count, cross / count, power / count
         used = np.arange(len(gram))
-        if self.form != "linear":  # a whole turn changes nothing
+        if self.form != "linear":  # angles enter only through harmonics, so that a whole turn changes nothing
             used = np.delete(used, periodic_variables(self.dictionary, self.layout))
-        stay = np.eye(cross.shape[1], len(gram))
-        self.weights = stay.copy()
+        identity = np.eye(cross.shape[1], len(gram))
+        self.weights = identity.copy()
         self.weights[:, used] += regression.solve(
             gram[np.ix_(used, used)], cross[used], power, self.ridge, self.l1
         )
         if self.project:
-            fitted, following = self.weights, cross + gram @ stay.T
+            fitted, following = self.weights, cross + gram @ identity.T
             self.P = regression.solve(fitted @ gram @ fitted.T, fitted @ following, np.ones(len(fitted)))
             self.weights = self.P @ fitted
         return self
@@ -97,7 +111,7 @@ class Koopman:
 
     @property
     def A(self) -> Array:
-        """Of the linear form. For the others, the state's rows only."""
+        """The weights of ψ: square in the linear form, and otherwise with only the state's rows."""
         return self.weights[:, : self.size]
 
     @property
@@ -106,7 +120,7 @@ class Koopman:
         return self.weights[:, self.size :]
 
     def lift(self, variables: ArrayLike) -> Array:
-        """ψ, for each row of: the state, its delays, and the past inputs."""
+        """Evaluate ψ. Each row of `variables` holds the state, its delays, and then the past inputs."""
         rows = np.atleast_2d(variables)
         padded = np.hstack([rows, np.zeros((len(rows), self.layout.inputs))], dtype=np.float64)
         if rows.shape[1] != self.layout.span:
@@ -133,7 +147,7 @@ class Koopman:
         return states.reshape(*future.shape[:-1], layout.states)
 
     def roll(self, starts: Array, u: Array, afresh: bool = False) -> Array:
-        """From rows of variables, under `u[window, tick, input]`."""
+        """Simulate from the delay-embedded `starts`, under `u[window, tick, input]`. `afresh` lifts at each step."""
         n, u, starts = self.layout.states, np.array(u, order="C"), np.array(starts, order="C")
         if self.form == "linear" and not afresh:
             return lifting.predict_staying_lifted(self.weights.T.copy(), self.lift(starts).copy(), u, n)
@@ -154,11 +168,11 @@ class Koopman:
         inputs = np.array([inputs[k : k + length - 1] for _, inputs, k in cuts])
         spread = np.median(states.std(axis=1), axis=0) + states.std(axis=1).mean(axis=0) + 1e-12
         with np.errstate(all="ignore"):
-            misses = (self.predict(states[:, :known], inputs) - states[:, known:]) / spread
-            return float(np.sqrt(np.mean(np.where(np.isfinite(misses), misses, np.inf) ** 2)))
+            scaled_errors = (self.predict(states[:, :known], inputs) - states[:, known:]) / spread
+            return float(np.sqrt(np.mean(np.where(np.isfinite(scaled_errors), scaled_errors, np.inf) ** 2)))
 
     def _place_centres(self, episodes: Pairs) -> tuple[Array, Array]:
-        """On rows of the data, each as wide as the data's spread."""
+        """Centres at random rows of the data, and widths equal to each state's standard deviation."""
         if not self.dictionary.centres:
             return np.zeros((0, 0)), np.zeros(0)
         states = np.concatenate([states for states, _ in episodes])
@@ -187,7 +201,7 @@ class Koopman:
         return gram, cross, power, np.array(count)
 
     def _blocks(self, episodes: Pairs, rows: int) -> Iterator[Array]:
-        """They overlap, so that every pair within an episode counts once, and none across two."""
+        """The embedded data in blocks. They overlap, so that each pair of rows within an episode counts once."""
         history, overlap = self.layout.history, 1 + 2 * self.smoothing
         for states, inputs in episodes:
             for first in range(0, len(states) - history - overlap, rows):
@@ -198,10 +212,15 @@ class Koopman:
 def choose_koopman(
     candidates: Iterable[Koopman], x: Episodes, u: Episodes | None = None, horizon: int = 50
 ) -> Koopman:
-    """The candidate that best predicts held-out data `horizon` steps ahead, fitted to all of it.
+    """Choose among Koopman models by five-fold cross-validation. A candidate's error is its geometric mean over folds.
 
-    Each fifth of the blocks or episodes is held out in turn, and the error is the geometric mean over those.
-    The result's `ranking` lists each candidate with its error, best first.
+    Args:
+        candidates: Models that are not yet fitted. Any that is too large for the data is skipped.
+        x, u: As for `Koopman.fit`.
+        horizon: How many steps ahead the predictions are judged.
+
+    Returns:
+        The best, fitted to all of the data. Its `ranking` lists each candidate with its error, best first.
     """
     episodes = _episodes(x, u)
     folds = _folds(episodes, horizon)
@@ -234,7 +253,7 @@ def _folds(episodes: Pairs, horizon: int) -> list[Pairs]:
 
 
 def _held_out_errors(alike: list[Koopman], episodes: Pairs, folds: list[Pairs], horizon: int) -> list[float]:
-    """Of candidates that differ only in their penalties, and so can share the costly lifting."""
+    """The errors of candidates that differ only in their penalties, and so can share the costly lifting."""
     trial = replace(alike[0])
     trial._arrange_for(episodes)
     totals = trial._products([piece for fold in folds for piece in fold])

@@ -1,6 +1,6 @@
-"""The compiled side of a dictionary: lifting, predicting, and a fitted model's slopes.
+"""The compiled kernels of a Koopman model: lifting and predicting.
 
-Every function of a dictionary is a shape (1, a sine, a cosine or a radial bump) times a monomial.
+Every function of a dictionary is a "shape" (1, a sine, a cosine or a radial basis function) times a monomial.
 """
 
 import math
@@ -84,7 +84,7 @@ def predict_lifting_afresh(
 ) -> Array:
     """States after each of `u[window, tick]`. `starts` hold `state_span` states, then inputs, newest first.
 
-    A state changes by `changes` times the functions, each of which is first cut to the size in `caps`.
+    A state changes by `changes` times the functions, each of which is first clipped to ±`caps`.
     """
     n, span, m = len(changes), starts.shape[1], u.shape[2]
     monomials, shapes = np.empty(len(basis.parent)), np.empty(_shape_count(basis))

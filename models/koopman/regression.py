@@ -25,8 +25,10 @@ def solve(gram: Array, cross: Array, target_power: Array, ridge: float = 0.0, l1
         weights = np.linalg.solve(gram, cross).T
     else:
         values, vectors = np.linalg.eigh(gram)
-        seen = values > RANK_TOLERANCE * values[-1]  # regressors that repeat one another share their weight
-        weights = (cross.T @ vectors[:, seen] / values[seen]) @ vectors[:, seen].T
+        in_range = (
+            values > RANK_TOLERANCE * values[-1]
+        )  # a pseudo-inverse: collinear regressors share their weight
+        weights = (cross.T @ vectors[:, in_range] / values[in_range]) @ vectors[:, in_range].T
     return np.asarray(weights * np.outer(target_scale, 1 / scale))
 
 
@@ -39,8 +41,10 @@ def _lasso(gram: Array, cross: Array, l1: float) -> Array:
         for _ in range(SWEEPS):
             largest = 0.0
             for j in range(len(w)):
-                pull = left[j] + gram[j, j] * w[j]
-                change = np.sign(pull) * max(abs(pull) - l1, 0.0) / max(gram[j, j], 1e-300) - w[j]
+                correlation = left[j] + gram[j, j] * w[j]
+                change = (
+                    np.sign(correlation) * max(abs(correlation) - l1, 0.0) / max(gram[j, j], 1e-300) - w[j]
+                )
                 if change:
                     w[j] += change
                     largest = max(largest, abs(change))

@@ -1,4 +1,4 @@
-"""A Koopman model of one of our rigs: its states, its file, and its place beside the other models."""
+"""A Koopman model of a rig: its default settings, its states, its file, and the interface common to all models."""
 
 import math
 from collections.abc import Sequence
@@ -27,7 +27,7 @@ RIDGES = (1e-7, 1e-5, 1e-4, 1e-3, 3e-3, 1e-2)
 
 
 def usual_koopman(plant: str, form: str, period: float, **changes: Any) -> Koopman:
-    """Our settings for this plant and form, with `changes` to them or to their dictionary."""
+    """The default settings for this plant and form, with `changes` to them or to their dictionary."""
     shapes: dict[str, Any] = {"degree": 1, "harmonics": 0, "centres": 0}
     if PLANTS[plant].has_pendulum:
         shapes |= {"degree": 1, "harmonics": 2} if form == "linear" else {"degree": 2, "harmonics": 5}
@@ -35,9 +35,8 @@ def usual_koopman(plant: str, form: str, period: float, **changes: Any) -> Koopm
         shapes["harmonics"] = 1
     shapes |= {name: changes.pop(name) for name in list(shapes) if name in changes}
     dictionary = Dictionary(**shapes, angles=(len(PLANTS[plant].joints) - 1,))
-    ridge = (
-        1e-4 if PLANTS[plant].has_pendulum and form != "linear" else 1e-7
-    )  # hundreds of functions need holding in
+    # Hundreds of functions need more regularisation.
+    ridge = 1e-4 if PLANTS[plant].has_pendulum and form != "linear" else 1e-7
     slow = PLANTS[plant].default("koopman.slowness", 1)
     settings: dict[str, Any] = {
         "ridge": ridge,
@@ -71,7 +70,7 @@ def with_best_ridge(koopman: Koopman, x: list[Array], u: list[Array], horizon: i
 
 
 def with_rates(angles: Array, period: float) -> Array:
-    """Angles and their plain differences, for all rows but the first.
+    """Angles and their backward differences, for all rows but the first.
 
     Unlike smoothed rates these use no future, and depend exactly on the inputs so far.
     """
@@ -79,7 +78,7 @@ def with_rates(angles: Array, period: float) -> Array:
 
 
 def episodes_of(data: Dataset, centre: float, within: float = math.inf) -> tuple[list[Array], list[Array]]:
-    """States and inputs. With `within`, only while α is that near to `centre`, and counted from there."""
+    """Each episode's states and inputs. With `within`, only while α is that near `centre`, and measured from it."""
     states, inputs = [], []
     for rows in data.episodes:
         x, u = with_rates(data.angles[rows], data.period), data.u[rows][1:]
@@ -126,7 +125,7 @@ def unpack_koopman(stored: Stored, name: str) -> Koopman:
 
 
 class KoopmanModel(LearnedModel):
-    """Its α is counted from `centre`. Its hidden states are the delayed ones, less the present one."""
+    """α is measured from `centre`. The hidden states are the delayed states minus the present one."""
 
     def __init__(
         self, rig: Rig, period: float, koopman: Koopman, centre: float, sources: Sequence[str]
@@ -149,7 +148,7 @@ class KoopmanModel(LearnedModel):
     def predict(self, past: Past, u: Array) -> Array:
         layout = self.koopman.layout
         earlier = past.u[:, ::-1][:, : layout.input_delays]
-        if self.hidden:  # delays do a filter's work
+        if self.hidden:  # with delays, no observer is needed
             states = with_rates(past.angles, past.period)[:, ::-1][:, : layout.delays + 1]
             x = np.hstack([states[:, 0], (states[:, 1:] - states[:, :1]).reshape(len(u), -1)])
         else:

@@ -1,4 +1,4 @@
-"""Braking the arm, and foreseeing how far it will go.
+"""The braking law, and a prediction of how far the arm travels under it.
 
 A whirling pendulum can throw the arm harder than the motor holds it, so no fixed deceleration is
 both safe and usable. The equations are run ahead instead, with a weakened motor.
@@ -15,15 +15,15 @@ from qube_rt.rt_core.control.estimator import RateFilter
 from qube_rt.rt_core.plant import Array
 from qube_rt.rt_core.protocols import Setup
 
-LOOP_GAIN = 0.6  # per period. Near 1 the damping would ring, as its rates are half a period old
-WEAKENING = 1.5  # of the motor, through its resistance
-CLEARANCE = 0.125  # share of the hard stop's angle
+LOOP_GAIN = 0.6  # per period. Near 1 the loop would ring, as its rates are half a period old
+WEAKENING = 1.5  # factor on the motor's resistance in the prediction, as a safety margin
+CLEARANCE = 0.125  # margin from the hard stop, as a fraction of its angle
 
 
 class ModelBrake:
     def __init__(self, setup: Setup) -> None:
         plant, limits = setup.plant, setup.limits
-        # At rest the arm is at its lightest.
+        # At rest the arm's inertia is least, so its input gain is highest.
         input_gain = SmoothModel(plant.name, setup.parameters).drift_and_gain(plant.rest)[1]
         lag = RateFilter[float]().lag(setup.period)
         self._gain = LOOP_GAIN / (input_gain * (2 * lag + setup.latency))

@@ -45,7 +45,7 @@ class Dynamics:
         return dynamics_of, (self._name,)
 
     def _with_helpers(self, function: Any) -> Any:
-        """Compiled, as are the plain Python functions that it calls. All that it uses goes into the hash."""
+        """Compile `function` and the plain Python functions that it calls. Their code and constants join the hash."""
         code = function.__code__
         used = {name: function.__globals__[name] for name in code.co_names if name in function.__globals__}
         constants = {name: value for name, value in used.items() if isinstance(value, int | float | tuple)}
@@ -64,7 +64,7 @@ _dynamics = cache(Dynamics)
 
 
 def input_memory(latency: float, period: float) -> int:
-    """How long `step` needs its `inputs` to be."""
+    """The length that `step` needs its history of `inputs` to have."""
     return int(latency / period + 1e-9) + 2
 
 

@@ -6,12 +6,12 @@ from qube_rt.models.physics.fitting import MAX_LATENCY, PhysicsFit
 from qube_rt.rt_core.registry import PLANTS
 from qube_rt.rt_core.rig import Rig
 
-POOR = 0.4  # of the motion, as the error that is left. Real recordings leave up to 0.22
-LEAST_ERROR = 0.005  # rad, which counts alone may cause
-# Times the starting value. J is from the bare hub to a heavy load.
+POOR = 0.4  # the largest RMS residual, as a fraction of the RMS motion. Real recordings leave up to 0.22
+LEAST_ERROR = 0.005  # rad of residual that encoder quantisation alone may cause
+# Plausible multiples of the starting value. J's range is from the bare hub to a heavy load.
 FACTORS = {"Rm": (0.4, 2.0), "Jr": (0.4, 2.5), "Jp": (0.5, 2.0), "r": (0.6, 1.6), "J": (0.1, 10.0)}
 MAX_LOSS = 1.5  # V more than at the start, for the dead band or for dry friction
-MAX_DAMPING = 8.0  # times the back-EMF's, more than at the start
+MAX_DAMPING = 8.0  # the most that damping may exceed its starting value, in multiples of the back-EMF's
 
 
 def fit_faults(fit: PhysicsFit, start: Rig) -> list[str]:
@@ -30,7 +30,7 @@ def _poor(fit: PhysicsFit) -> Iterator[str]:
 def _implausible(fit: PhysicsFit, start: Rig) -> Iterator[str]:
     if "latency" in fit.errors and fit.rig.latency > 0.97 * MAX_LATENCY:
         yield f"the voltage acts {MAX_LATENCY * 1e3:g} ms late or more, which is beyond what can be fitted"
-    if not PLANTS[start.plant].has_motor:  # no Qube is one, so it may have any size
+    if not PLANTS[start.plant].has_motor:  # not a Qube, so its parameters may have any size
         return
     p = start.parameters
     ranges = {name: (low * p[name], high * p[name]) for name, (low, high) in FACTORS.items() if name in p}

@@ -28,14 +28,14 @@ from qube_rt.rt_core.rig import Rig, Simulation
 
 MIN_TIME = 2.0  # s
 SHORT = 0.2  # s
-MAX_GROWTH = 1.0  # s. A long window in which errors grow more, as near upright, is cut into short ones
-# Each stage's window length, and how much data it takes, in s. More is thinned out evenly.
-# Short windows converge from afar; long ones then weigh friction and the cable.
+MAX_GROWTH = 1.0  # rad per rad/s. A long window that amplifies errors more, as near upright, is cut up
+# Each stage's window length, and how much data it takes, in s. More data is thinned out evenly.
+# Short windows converge from a poor start; long ones then resolve friction and the cable.
 STAGES = ((SHORT, 40.0), (1.0, 240.0))
 MAX_LATENCY = 0.03
-ROUNDS, EVALUATIONS, SETTLED = 8, 12, 0.03
-ROUGH, FINE = 0.05, 0.001  # the least gain, as a share of the cost, for which the solver goes on
-SAME_ERROR = 0.01  # as a share
+ROUNDS, EVALUATIONS, SETTLED = 8, 12, 0.03  # most rounds; evaluations in each; the step in z that ends them
+ROUGH, FINE = 0.05, 0.001  # the solver's tolerances on the relative fall in cost
+SAME_ERROR = 0.01  # relative difference within which two rounds count as equally good
 JOINT_WEIGHTS = (1.0, 2.5)  # the pendulum is the easier to predict, and would otherwise count for little
 MOTOR = ("Rm", "dead_band", "latency")
 PENDULUM = ("Jp", "bp", "alpha_offset")
@@ -54,9 +54,9 @@ SCALES = {
     "alpha_offset": 0.02,
 }
 SIGNED = ("theta0", "alpha_offset")
-# How far off a starting value may be: as a share if it is positive, and otherwise in scales.
-DOUBT_SHARE, DOUBT_SCALES = 0.3, 0.6
-LEAST_KNOCK = 0.001  # rad: errors within an encoder's count never count less
+# Prior uncertainty of a starting value: relative for a POSITIVE parameter, and otherwise in units of SCALES.
+PRIOR_STD_RELATIVE, PRIOR_STD_SCALED = 0.3, 0.6
+MIN_OUTLIER_SCALE = 0.001  # rad: errors within an encoder's count are never outliers
 LOCKED = 1e6  # times the arm's inertia, while it is held
 
 
@@ -88,7 +88,7 @@ class PhysicsFit:
 
 @dataclass
 class _Windows:
-    """Windows of one length. `correction` turns early errors into a better start `x`."""
+    """Windows of one length. `correction` maps errors in the first `early` ticks to a better initial state `x`."""
 
     rows: Rows
     x: Array
@@ -112,7 +112,9 @@ class _Problem:
         self.names = list(self._start)
         self.z = np.zeros(len(self.names))
         bounds = [self._bounds(name) for name in self.names]
-        self.doubt = np.array([DOUBT_SHARE if name in POSITIVE else DOUBT_SCALES for name in self.names])
+        self.prior_std = np.array(
+            [PRIOR_STD_RELATIVE if name in POSITIVE else PRIOR_STD_SCALED for name in self.names]
+        )
         self.low, self.high = np.array(bounds).T
 
     def _bounds(self, name: str) -> tuple[float, float]:
@@ -129,6 +131,7 @@ class _Problem:
         }
 
     def cut(self, seconds: float, most: float) -> list[_Windows]:
+        """Cut up to `most` s of the data into windows of `seconds`, or into short ones where errors grow fast."""
         data, period = self.data, self.data.period
         memory = input_memory(MAX_LATENCY + 1e-6, period) - 1
         before = max(memory, smoothing.margin(period))
@@ -145,16 +148,16 @@ class _Problem:
                 rows = chosen[self._arm_held[chosen] == held]
                 earlier, u = data.u[around(rows, -1, -memory)], data.u[around(rows, 0, ticks - 1)]
                 angles = data.angles[around(rows, 0, ticks)]
-                self.settle(group := _Windows(rows, data.x[rows], earlier, u, angles, short, held))
+                self.refine_starts(group := _Windows(rows, data.x[rows], earlier, u, angles, short, held))
                 yield group
 
         if length == short:
             return list(windows(starts, short))
         groups: list[_Windows] = []
         for group in windows(starts, length):
-            touchy = self._growth(group) > MAX_GROWTH
-            pieces = (group.rows[touchy, None] + np.arange(0, length - short + 1, short)).ravel()
-            groups += [*windows(group.rows[~touchy], length), *windows(pieces, short)]
+            sensitive = self._growth(group) > MAX_GROWTH
+            pieces = (group.rows[sensitive, None] + np.arange(0, length - short + 1, short)).ravel()
+            groups += [*windows(group.rows[~sensitive], length), *windows(pieces, short)]
         return groups
 
     def _growth(self, windows: _Windows) -> Array:
@@ -165,18 +168,18 @@ class _Problem:
         return np.asarray(np.abs(np.array(nudged) - plain).max(axis=(0, 2, 3)) / h)
 
     def errors(self, z: Array, windows: _Windows) -> Array:
-        """[window, row, joint]"""
+        """The prediction errors, as [window, row, joint]."""
         return self._simulate(z, self._best_start(z, windows), windows, windows.u.shape[1])
 
-    def settle(self, windows: _Windows) -> None:
-        """Gauss-Newton on the starts alone."""
+    def refine_starts(self, windows: _Windows) -> None:
+        """Refine the windows' initial states by Gauss-Newton, with the parameters fixed."""
         for _ in range(2):
             x, h = windows.x, 1e-5
             tries = [
                 self._simulate(self.z, x + e, windows, windows.early) for e in (0, *h * np.eye(x.shape[1]))
             ]
             slopes = np.stack([(errors - tries[0]).reshape(len(x), -1) / h for errors in tries[1:]], axis=1)
-            # The ridge holds a rate that nothing shows, as when friction grips the arm.
+            # The ridge regularises a rate that is unobservable, as when friction holds the arm.
             gram = slopes @ slopes.swapaxes(1, 2)
             ridge = (1e-5 + 1e-12 * gram.max(axis=(1, 2), keepdims=True)) * np.eye(x.shape[1])
             windows.correction[:] = np.linalg.solve(gram + ridge, slopes)
@@ -198,27 +201,31 @@ class _Problem:
         return np.asarray(np.nan_to_num(angles - windows.angles[:, : ticks + 1], nan=10.0).clip(-10, 10))
 
 
-def _misses(problem: _Problem, groups: list[_Windows], z: Array) -> Array:
+def _weighted_errors(problem: _Problem, groups: list[_Windows], z: Array) -> Array:
     weighted = (problem.errors(z, group) * JOINT_WEIGHTS[: group.angles.shape[2]] for group in groups)
     return np.concatenate([errors.ravel() for errors in weighted])
 
 
-def _knock(misses: Array) -> float:
-    """An error beyond this counts less."""
-    return max(LEAST_KNOCK, float(np.quantile(np.abs(misses), 0.95)))
+def _outlier_scale(residuals: Array) -> float:
+    """The scale of the robust loss: an error beyond it is given less weight."""
+    return max(MIN_OUTLIER_SCALE, float(np.quantile(np.abs(residuals), 0.95)))
 
 
 def _descend(problem: _Problem, groups: list[_Windows], free: list[int], tolerance: float) -> None:
-    """Improve `problem.z`."""
+    """Improve `problem.z`, by alternating between the free parameters and the windows' initial states."""
     from scipy.optimize import least_squares
 
-    def misses(moved: Array) -> Array:
+    def residuals(moved: Array) -> Array:
         z = problem.z.copy()
         z[free] = moved - 1
-        return _misses(problem, groups, z)
+        return _weighted_errors(problem, groups, z)
 
     def snapshot() -> tuple[float, Array, list[_Windows]]:
-        return float(np.abs(_misses(problem, groups, problem.z)).mean()), problem.z.copy(), deepcopy(groups)
+        return (
+            float(np.abs(_weighted_errors(problem, groups, problem.z)).mean()),
+            problem.z.copy(),
+            deepcopy(groups),
+        )
 
     # The solver sizes its first step by the starting point, so that is moved away from zero.
     low, high = problem.low[free] + 1, problem.high[free] + 1
@@ -226,32 +233,34 @@ def _descend(problem: _Problem, groups: list[_Windows], free: list[int], toleran
     for _ in range(ROUNDS):  # the starts' corrections hold only near the parameters that they were made for
         begin = np.clip(problem.z[free] + 1, low + 1e-3, high - 1e-3)
         found = least_squares(
-            misses,
+            residuals,
             begin,
             bounds=(low, high),
             loss="soft_l1",
-            f_scale=_knock(misses(begin)),
+            f_scale=_outlier_scale(residuals(begin)),
             ftol=tolerance,
             gtol=None,
             max_nfev=EVALUATIONS,
         )
         problem.z[free] = found.x - 1
         for group in groups:
-            problem.settle(group)
+            problem.refine_starts(group)
         rounds.append(snapshot())
         if np.abs(found.x - begin).max() < SETTLED:
             break
-    # Where friction grips and lets go, as in balancing, a round can lose ground.
+    # With stick-slip friction, as in balancing, a round can make the fit worse. Keep the last of the best.
     least = min(error for error, _, _ in rounds)
     _, problem.z, groups[:] = [each for each in rounds if each[0] <= (1 + SAME_ERROR) * least][-1]
 
 
-def _products(problem: _Problem, groups: list[_Windows]) -> Array:
-    """For each window in order of time, the products of its errors and their slopes by every parameter."""
-    misses, h = _misses(problem, groups, problem.z), 1e-6
-    slopes = [(_misses(problem, groups, problem.z + e) - misses) / h for e in h * np.eye(len(problem.z))]
-    softening = (1 + (misses / _knock(misses)) ** 2) ** 0.25  # as the solver's loss weighs them
-    both = np.column_stack([misses * softening, np.transpose(slopes) / softening[:, None] ** 3])
+def _gram_matrices(problem: _Problem, groups: list[_Windows]) -> Array:
+    """For each window in order of time, the Gram matrix of its errors and their Jacobian. See jackknife.py."""
+    residuals, h = _weighted_errors(problem, groups, problem.z), 1e-6
+    slopes = [
+        (_weighted_errors(problem, groups, problem.z + e) - residuals) / h for e in h * np.eye(len(problem.z))
+    ]
+    softening = (1 + (residuals / _outlier_scale(residuals)) ** 2) ** 0.25  # as the solver's loss weighs them
+    both = np.column_stack([residuals * softening, np.transpose(slopes) / softening[:, None] ** 3])
     edges = np.cumsum([window.size for group in groups for window in group.angles])[:-1]
     products = np.array([window.T @ window for window in np.split(both, edges)])
     return np.asarray(products[np.argsort(np.concatenate([group.rows for group in groups]))])
@@ -262,7 +271,7 @@ def fit_physics(data: Dataset, start: Rig, hold: Collection[str] = ()) -> Physic
     problem = _Problem(data, start)
     for name in set(hold) - {*start.parameters, "latency"}:
         raise unknown("parameter to hold", name, [*start.parameters, "latency"])
-    # Many values of some parameters give the same motion, so those are taken as known.
+    # Some parameters cannot be identified together, so those that the plant names are taken as known.
     known = dict.fromkeys(PLANTS[data.plant].default("fit.held", ()), "it sets the scale") | dict.fromkeys(
         hold, "as asked"
     )
@@ -286,31 +295,33 @@ def fit_physics(data: Dataset, start: Rig, hold: Collection[str] = ()) -> Physic
             groups = problem.cut(*stage)
             _descend(problem, groups, free, ROUGH)
         _descend(problem, groups, free, FINE)
-        products = _products(problem, groups)
-        unseen = _unseen(problem, products, free)
-        held |= {problem.names[index]: "the data does not show it" for index in unseen}
-        problem.z[unseen], free = 0.0, [index for index in free if index not in unseen]
+        products = _gram_matrices(problem, groups)
+        unidentifiable = _unidentifiable(problem, products, free)
+        held |= {problem.names[index]: "the data does not show it" for index in unidentifiable}
+        problem.z[unidentifiable], free = 0.0, [index for index in free if index not in unidentifiable]
         if not free:
             return _result(problem, start, groups, {}, held)
-        if not unseen:
+        if not unidentifiable:
             break
     guessed = [problem.names.index(name) for name in held if name not in known]
-    inherited = np.linalg.norm(dependence(products, free, guessed) * problem.doubt[guessed], axis=1)
+    inherited = np.linalg.norm(dependence(products, free, guessed) * problem.prior_std[guessed], axis=1)
     errors = np.hypot(standard_errors(products, free), inherited)
     return _result(problem, start, groups, dict(zip(free, errors.tolist(), strict=True)), held)
 
 
-def _unseen(problem: _Problem, products: Array, free: list[int]) -> list[int]:
-    """Parameters that the data tells less about than their starting values do, and does not contradict.
+def _unidentifiable(problem: _Problem, products: Array, free: list[int]) -> list[int]:
+    """The parameters that are not identifiable: the data says less about them than their prior, and agrees with it.
 
-    The worst goes first, since the others may show without it.
+    They are removed worst first, since the others may be identifiable without it.
     """
     left = list(free)
     while left:
-        vagueness = standard_errors(products, left) / np.clip(np.abs(problem.z) / 2, problem.doubt, 1)[left]
-        if vagueness.max() < 1:
+        uncertainty = (
+            standard_errors(products, left) / np.clip(np.abs(problem.z) / 2, problem.prior_std, 1)[left]
+        )
+        if uncertainty.max() < 1:
             break
-        del left[vagueness.argmax()]
+        del left[uncertainty.argmax()]
     return [index for index in free if index not in left]
 
 

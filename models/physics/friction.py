@@ -13,7 +13,7 @@ FADE_VOLTS, FADE_RATE = 0.03, 0.2
 
 @dataclass(frozen=True)
 class Friction:
-    """Both in volts. Left alone they make a balanced arm stick and slip, which doubles the pendulum's sway."""
+    """Dead band and dry friction, in V. Uncompensated, they make the arm stick and slip, and double the sway."""
 
     dead_band: float = 0.0
     dry: float = 0.0
@@ -23,12 +23,12 @@ class Friction:
         return cls(p["dead_band"], p["coulomb"] * p["Rm"] / p["km"]) if "km" in p else cls()
 
     def felt(self, u: Array, rate: Array) -> Array:
-        """What they leave of each voltage."""
+        """The effective input: what is left of each voltage after the dead band and dry friction."""
         return np.asarray(
             u - u.clip(-self.dead_band, self.dead_band) - self.dry * (rate / FADE_RATE).clip(-1, 1)
         )
 
     def overcome(self, u: float, rate: float, fade: float = 1.0) -> float:
-        """The voltage that has the effect that `u` would have without them. `fade` scales the spans."""
+        """Add friction and dead band compensation to `u`. `fade` widens the spans over which it fades in."""
         u += self.dry * max(-1.0, min(1.0, rate / (fade * FADE_RATE)))
         return u + self.dead_band * max(-1.0, min(1.0, u / (fade * FADE_VOLTS)))

@@ -1,4 +1,4 @@
-"""Learning dead band and dry friction from data. No smooth model holds such steps, so they are taken out first."""
+"""Estimating the dead band and dry friction from data, so that a smooth model can be fitted without them."""
 
 from dataclasses import replace
 
@@ -15,7 +15,7 @@ MAX_VOLTS = 0.6
 
 
 def without_friction(data: Dataset) -> tuple[Dataset, Friction]:
-    """The data with the input that the joint felt, and what was taken off it."""
+    """The data with the effective input in place of `u`, and the friction that was estimated."""
     if not PLANTS[data.plant].has_motor:  # it is driven by a torque, with no amplifier
         return data, Friction()
     rate = data.x[:, data.angles.shape[1]]
@@ -29,7 +29,7 @@ def without_friction(data: Dataset) -> tuple[Dataset, Friction]:
 
 
 def _regress(data: Dataset) -> Friction:
-    """The two signs are further inputs of a linear model, and their effects are compared with the input's own."""
+    """Fit a linear model with both signs as extra inputs. Their gains, relative to u's, are the losses in V."""
     for centre in (0.0, np.pi):
         x, u = episodes_of(data, centre, NEAR)
         if sum(len(episode) - 10 for episode in x) > MIN_ROWS:

@@ -1,4 +1,4 @@
-"""What a fitted rig takes over from the rigs on which its data was logged: all that a fit cannot tell."""
+"""The wiring and limits that a fitted rig inherits from the rigs in its logs, since no fit can find those."""
 
 import logging
 from collections.abc import Sequence

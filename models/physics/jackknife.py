@@ -1,7 +1,7 @@
 """Standard errors of a least-squares fit to windows of data, by leaving out one part of it at a time.
 
-`products[window]` is the Gram matrix of that window's errors, in column 0, and their slopes by each parameter.
-The windows are in order of time. Errors within one are far from independent, so no row counts as a sample.
+`products[window]` is the Gram matrix of [errors, Jacobian] for that window, so index 0 is the errors.
+The windows are in order of time. Errors within one are correlated, so rows are not treated as independent samples.
 """
 
 import numpy as np
@@ -13,16 +13,16 @@ WINDOW_ROWS = 100
 
 
 def standard_errors(products: Array, free: list[int]) -> Array:
-    """Of the parameters with these indices.
+    """The standard errors of the parameters with the indices `free`.
 
-    Neighbours share whatever drifts, such as the cable's creep, so long blocks are left out as well as windows.
+    Neighbouring windows share slow drifts, such as the cable's creep, so long blocks are left out as well as windows.
     """
     columns = [0, *(1 + index for index in free)]
     products, count = products[:, columns][:, :, columns], len(products)
     total, squares = products.sum(axis=0), products[:, 0, 0]
     ridge = _ridge(total, len(free))
     inverse = np.linalg.inv(total[1:, 1:] + ridge)
-    # A single step cannot be left out. At worst, each window's whole error imitates a parameter.
+    # An upper bound, which needs nothing left out: at worst, each window's whole error mimics a parameter's effect.
     worst = np.tensordot(np.maximum(squares, squares.mean()), products[:, 1:, 1:] + ridge / count, 1)
     ceiling = np.sqrt(np.abs(np.diag(inverse @ worst @ inverse)))
     if count == 1:
@@ -44,13 +44,13 @@ def _ridge(total: Array, size: int) -> Array:
 
 
 def _left_out(parts: Array, ridge: Array, row_variance: float) -> Array:
-    """The spread of one Gauss-Newton step on the rest, widened for few parts as Student's t is."""
+    """The jackknife error, from one Gauss-Newton step without each part. Student's t widens it for few parts."""
     from scipy.special import stdtrit
 
     total, count = parts.sum(axis=0), len(parts)
     rests = total - parts
     inverses = np.linalg.inv(rests[:, 1:, 1:] + ridge)
     spread = (inverses @ rests[:, 1:, :1])[..., 0].std(axis=0) * np.sqrt(count - 1)
-    # Where the rest says nothing its step is zero too, so the error for independent rows is a floor.
+    # If the other parts hold no information their step is zero too, so the error for independent rows is a floor.
     floor = np.sqrt(np.diagonal(inverses, axis1=1, axis2=2).max(axis=0).clip(0) * row_variance)
     return np.asarray(np.maximum(spread * stdtrit(count - 1, 0.975) / 2, floor))

@@ -12,12 +12,12 @@ from qube_rt.rt_core.plant import Array, Joints
 
 MAX_SUBSTEP = 0.0025
 RESTITUTION = 0.3
-BLOW = 1e3  # a torque against which friction is nothing
-# Beyond this share of the way to a hard stop, braking also pushes the arm back, at this many 1/s.
+LARGE_TORQUE = 1e3  # a torque so large that friction is negligible beside it
+# Beyond this fraction of the way to a hard stop, braking also pushes the arm back, with this gain in 1/s.
 FREE_TRAVEL, RETURN_RATE = 0.4, 6.0
 LOOK_AHEAD_STEP, LOOK_AHEAD_STEPS = 0.0125, 28
 # A pendulum this fast in rad/s, and in rad a tick, throws the arm faster than a sampled brake can follow.
-OVERPOWERING_WHIRL, WHIRL_PER_TICK = 40.0, 0.8
+MAX_PENDULUM_SPEED, MAX_ANGLE_PER_TICK = 40.0, 0.8
 
 # What dynamics.py fills in for each plant. Tuples keep the numbers in the processor's registers.
 JOINTS = 0
@@ -43,9 +43,9 @@ def runge_kutta(p: Any, q: Joints, v: Joints, u: float, h: float, push: Joints) 
 
 
 def rebound(p: Any, q: Joints, v: Joints) -> Joints:
-    """The rates after the first joint has struck a stop. A blow moves the joints in the same ratio as a torque does."""
+    """The rates after the first joint hits a stop. An impulse moves the joints in the same ratio as a torque does."""
     effect = add_scaled(
-        accelerations(q, v, 0.0, p, pushes(BLOW, 0.0)), -1.0, accelerations(q, v, 0.0, p, ZEROS)
+        accelerations(q, v, 0.0, p, pushes(LARGE_TORQUE, 0.0)), -1.0, accelerations(q, v, 0.0, p, ZEROS)
     )
     rebounded: Joints = add_scaled(v, -(1 + RESTITUTION) * v[0] / effect[0], effect)
     return rebounded
@@ -98,7 +98,7 @@ def rollout(
     hard_stop: float,
     torques: Array,
 ) -> tuple[Array, Array]:
-    """`step` for each rig and each column of `u`. Returns the states after each, and who met a stop."""
+    """`step` for each rig and each column of `u`. Returns the states after each, and which rigs met a stop."""
     states = np.empty((u.shape[0], u.shape[1], x.shape[1]))
     touched = np.zeros(u.shape[0])
     for rig in range(u.shape[0]):
@@ -130,7 +130,7 @@ def braking_reach(p: Array, design: Array, x: Array, applied: float, request: fl
     """The first joint's largest angle if `request` follows `applied` for one more period and braking follows that."""
     gain, hard_stop, limit, period, latency, rate_lag = design
     parameters, q, v = named(p), positions(x), rates(x)
-    if JOINTS > 1 and abs(v[-1]) > max(OVERPOWERING_WHIRL, WHIRL_PER_TICK / period):
+    if JOINTS > 1 and abs(v[-1]) > max(MAX_PENDULUM_SPEED, MAX_ANGLE_PER_TICK / period):
         return math.inf
     v = add_scaled(v, rate_lag, accelerations(q, v, applied, parameters, ZEROS))
     q, v = runge_kutta(parameters, q, v, applied, latency, ZEROS)

@@ -18,7 +18,7 @@ class StateSpace(NamedTuple):
 
 
 class SmoothModel:
-    """The equations without dead band and dry friction, which have no slope."""
+    """The equations without dead band and dry friction, which are not differentiable."""
 
     def __init__(self, plant: str, parameters: Mapping[str, float]) -> None:
         self._dynamics, self._p = pack(plant, {**parameters, "dead_band": 0.0, "coulomb": 0.0})
@@ -34,7 +34,7 @@ class SmoothModel:
         return drift, self.derivative(x, 1.0)[rate] - drift
 
     def input_for(self, x: Sequence[float], acceleration: float = 0.0) -> float:
-        """What gives the first joint this acceleration."""
+        """The input that gives the first joint this acceleration."""
         drift, gain = self.drift_and_gain(x)
         return (acceleration - drift) / gain
 
@@ -52,7 +52,7 @@ class SmoothModel:
 
 
 def discretize(model: StateSpace, period: float) -> StateSpace:
-    """With the input held over each period."""
+    """Discretise with a zero-order hold."""
     from scipy.linalg import expm
 
     n = len(model.A)
@@ -61,7 +61,7 @@ def discretize(model: StateSpace, period: float) -> StateSpace:
 
 
 def with_latency(model: StateSpace, period: float, latency: float) -> tuple[Array, Array]:
-    """Discrete A and B, for a state extended by the inputs still on their way, newest first."""
+    """Discrete A and B, for a state augmented with the delayed inputs, newest first."""
     n, pending = len(model.A), math.ceil(latency / period - 1e-9)
     whole = discretize(model, period)
     if not pending:

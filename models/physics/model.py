@@ -12,7 +12,7 @@ from qube_rt.rt_core.rig import Rig
 
 
 class PhysicsModel(StateModel):
-    """It has no hard stops: a recording's zero says too little about where they are."""
+    """Predicts by integrating the equations. It has no hard stops, as a recording's zero does not locate them."""
 
     reentrant = True
 
@@ -24,7 +24,7 @@ class PhysicsModel(StateModel):
         return input_memory(self.rig.true_latency, period)
 
     def step(self, x: Array, inputs: Array, period: float, torques: Array | None = None) -> Array:
-        """`torques[row, joint]` act from outside."""
+        """Advance by one period. `torques[row, joint]` are external torques."""
         earlier, u = inputs[:, 1:], inputs[:, :1]
         return simulate(self._dynamics, self._p, self.rig.true_latency, x, earlier, u, period, torques)[:, 0]
 

@@ -20,7 +20,7 @@ MAX_RATE = 400.0
 
 
 def default_rig(name: str) -> Rig:
-    """A plant's, or that of a file among the plants, such as "datasheet"."""
+    """The default rig of a plant, or a built-in rig file by its name, such as "datasheet"."""
     if name not in PLANTS:
         return rig_from_text(
             (files("qube_rt.models.plants") / f"{name}.toml").read_text(encoding="utf-8"), name
@@ -36,14 +36,14 @@ def rig_from_text(text: str, origin: str) -> Rig:
 
 
 def pack(plant: str, parameters: Mapping[str, float]) -> tuple[Dynamics, Array]:
-    """The compiled equations, and the parameters as they take them."""
+    """The plant's compiled equations, and the parameter vector that they take."""
     return dynamics_of(plant), np.array(
         [parameters[name] for name in PLANTS[plant].parameters], dtype=np.float64
     )
 
 
 def pack_truth(rig: Rig, changed: Mapping[str, float] | None = None) -> tuple[Dynamics, Array]:
-    """What a simulated rig really is."""
+    """Like `pack`, for a simulated rig's true equations and parameters."""
     plant = rig.plant if rig.simulation.equations == "own" else rig.simulation.equations
     return pack(plant, {**PLANTS[plant].parameters, **rig.true_parameters, **(changed or {})})
 

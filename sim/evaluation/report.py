@@ -101,7 +101,7 @@ def _draw(axes: Axes, rows: list[Row], name: str, sweep: str | None, index: int)
 
 
 def _spread(row: Row, name: str) -> list[float]:
-    """Low, middle and high. A bar ends at the last trial that has the figure."""
+    """The bar's low end, its dot and its high end. Trials with no finite value count as the largest finite one."""
     if name == "success":
         return [100 * row.interval[0], 100 * row.success, 100 * row.interval[1]]
     values = np.array([getattr(trial, name) for trial in row.trials])

@@ -24,7 +24,7 @@ REPORT_SUFFIXES = (".html", ".png", ".pdf", ".svg")
 
 
 class Trial(Figures, gc=False):
-    """`tick_time` is the p99 of the controller's step. A real rig cannot tell `hard_stop`.
+    """One trial's results. `tick_time` is the p99 of the controller's step. `hard_stop` is None on a real rig.
 
     `looks_ahead` is whether the controller read the reference's future. `raised_by` names the law that brought a
     hanging pendulum upright, if one did.
@@ -49,7 +49,7 @@ class Condition(NamedTuple):
 
 @dataclass(frozen=True)
 class Row:
-    """Each name in MEDIANS is an attribute: the median over the trials."""
+    """The trials of one condition. Each name in MEDIANS is an attribute: the median over the trials."""
 
     condition: Condition
     trials: list[Trial] = field(repr=False)
@@ -132,7 +132,7 @@ class Evaluation:
         return len(self.rows)
 
     def cells(self) -> list[list[str]]:
-        """The table, with its heading. A column that says nothing is left out."""
+        """The table as text, with its heading row. Columns that do not apply are left out."""
         unit, lines = self.plant.input_unit, []
         any_raised = any(row.raised_by for row in self.rows)
         for row in self.rows:
@@ -154,7 +154,7 @@ class Evaluation:
         )
 
     def label(self, controller: str) -> str:
-        """A controller's name in a plot, with the help that it had."""
+        """A controller's name in a plot, noting any preview, and any swing-up by another law."""
         rows = [row for row in self.rows if row.controller == controller]
         notes = ["looks ahead"] if any(row.looks_ahead for row in rows) else []
         notes += {f"raised by {row.raised_by}" for row in rows if row.raised_by not in (None, "itself")}
@@ -188,7 +188,7 @@ def _text(value: float, digits: int) -> str:
 
 
 def _cell(value: object) -> object:
-    """A file's name is no formula."""
+    """A CSV cell. Text that a spreadsheet would run as a formula gets a leading quote."""
     if isinstance(value, str) and value.lstrip().startswith(("=", "+", "-", "@")):
         return f"'{value}"
     return int(value) if isinstance(value, bool) else value

@@ -23,13 +23,16 @@ TASKS = ("swingup", "tracking", "push")
 SWING_UP_TIME, CATCH_BY = 10.0, 6.0
 LEAD = 2.0  # s at a reference of 0 before the tracking or the push; a real pendulum gets CATCH_BY to rise
 LEVELS, LEVEL_TIME = (0.5, -0.5, 0.5), 3.0  # rad; s
-LEVEL_STEADY = (1.5, 2.0)  # s into a level: later, a controller with preview sets off for the next
-TRACKED, FALLEN = 0.25, 0.8  # rad
-RECOVER_BY, RECOVERED = 3.0, 0.05  # s; rad, with no pendulum
+LEVEL_STEADY = (1.5, 2.0)  # s into a level that count as steady. Later, preview starts the move to the next
+TRACKED, FALLEN = 0.25, 0.8  # rad: the largest steady RMS error that succeeds; the |α| that counts as fallen
+RECOVER_BY, RECOVERED = (
+    3.0,
+    0.05,
+)  # s allowed after a push; rad of error that counts as recovered, with no pendulum
 
 
 class Figures(msgspec.Struct, gc=False):
-    """One trial's, in SI units. Infinity: it never came to that. NaN: it does not apply."""
+    """One trial's metrics, in SI units. Infinity: never reached, or the run stopped early. NaN: does not apply."""
 
     success: bool
     cause: Cause
@@ -45,7 +48,7 @@ class Figures(msgspec.Struct, gc=False):
 
 @dataclass(frozen=True)
 class Plan:
-    """What is judged begins at `lead`."""
+    """How to run one trial. Only what follows the first `lead` seconds is judged."""
 
     task: str
     rig: Rig
@@ -56,7 +59,7 @@ class Plan:
 
 
 def tasks_for(rig: Rig, wanted: list[str] | None) -> list[str]:
-    """Those wanted, or all that the rig allows."""
+    """The `wanted` tasks, or by default all that the rig allows. Raises InputError for one that it does not."""
     obstacles = {
         "swingup": not PLANTS[rig.plant].has_pendulum and "needs the pendulum",
         "tracking": rig.limits.arm <= max(LEVELS) and f"needs an arm limit above {max(LEVELS)} rad",
@@ -102,7 +105,7 @@ def judge(plan: Plan, run: Run) -> Figures:
     else:
         steady = t > plan.duration - plan.lead - STEADY_TIME
         caught = (
-            _settled(t, np.abs(alpha) < UPRIGHT if pendulum else np.abs(error) < RECOVERED)
+            _settling_time(t, np.abs(alpha) < UPRIGHT if pendulum else np.abs(error) < RECOVERED)
             if finished
             else math.inf
         )
@@ -129,8 +132,8 @@ def was_raised(plan: Plan, run: Run) -> bool:
     return bool(alpha[0] > FALLEN and np.any(alpha[run["mode"] == Mode.CONTROL] < UPRIGHT))
 
 
-def _settled(t: Array, inside: NDArray[np.bool_]) -> float:
-    """From when `inside` holds to the end."""
+def _settling_time(t: Array, inside: NDArray[np.bool_]) -> float:
+    """The settling time: the first `t` from which `inside` holds to the end."""
     first = int(np.max(np.flatnonzero(~inside), initial=-1)) + 1
     return round(float(t[first]), 6) if first < len(t) else math.inf
 

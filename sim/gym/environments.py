@@ -44,7 +44,7 @@ def _checked_options(options: dict[str, Any] | None, known: Collection[str]) -> 
 class RigEnv(gymnasium.Env[Vector, Vector]):
     """Any rig, through the ordinary loop and its safety layer. A safety stop terminates the episode.
 
-    `session_from` gives the session for a starting state, or for None, the usual start.
+    `session_from(x0)` gives the session for a starting state, or for the usual start if `x0` is None.
     """
 
     def __init__(self, session_from: Callable[[Any], Session], setup: Setup) -> None:
@@ -129,16 +129,18 @@ class BatchEnv(VectorEnv[Vector, Vector, NDArray[Any]]):
     ) -> tuple[Vector, NDArray[Any], NDArray[Any], NDArray[Any], dict[str, Any]]:
         if np.size(actions) != self.num_envs:
             raise InputError(f"step() needs {self.num_envs} actions, not {np.size(actions)}")
-        fresh = self._ended
-        self._u = u = np.clip(np.ravel(actions).astype(float), -1, 1) * self._setup.limits.voltage * ~fresh
-        terminated = self._batch.would_stop(self._x, u) & ~fresh
+        resetting = self._ended
+        self._u = u = (
+            np.clip(np.ravel(actions).astype(float), -1, 1) * self._setup.limits.voltage * ~resetting
+        )
+        terminated = self._batch.would_stop(self._x, u) & ~resetting
         self._x = self._batch.step(u)
-        if fresh.any():
-            self._x[fresh] = self._batch.restart(fresh, self._starts(fresh))
-        self._ticks = np.where(fresh, 0, self._ticks + 1)
+        if resetting.any():
+            self._x[resetting] = self._batch.restart(resetting, self._starts(resetting))
+        self._ticks = np.where(resetting, 0, self._ticks + 1)
         truncated = (self._ticks >= self._length) & ~terminated
         self._ended = terminated | truncated
-        rewards = task.reward(self._x, u, self._setup) * ~(terminated | fresh)
+        rewards = task.reward(self._x, u, self._setup) * ~(terminated | resetting)
         return task.observe(self._x, u, self._setup), rewards, terminated, truncated, {}
 
     def _seeds(self, seed: Any) -> list[int | None]:

@@ -10,7 +10,7 @@ ARM_SILENCE, PENDULUM_SILENCE = 0.018, 0.045  # s without a count, before an enc
 ABRUPT, SLOW_SILENCE = 2.0, 0.035  # an arm below this many rad/s may pause for this many s as it reverses
 UNSEEN_LOAD, UNSEEN_SWING = 1.8, 15.0  # V, rad/s²: residuals above both mean that the arm moves with no count
 DOUBTFUL_SWING, DOUBT_TIME = 1.2, 0.25  # rad/s² of residual, and s driven with no count, that start a probe
-BASELINE_TIME = 0.3  # s: time constant of the residuals' baselines
+USUAL_TIME = 0.3  # s: time constant of the residuals' baselines
 DRIVEN = 0.02  # V above which the arm counts as driven
 PROBE_SLOPE, PROBE_TIME = 30.0, 0.125  # V/s, s
 PROBE_VOLTS = 1.0  # the lowest voltage limit that allows a probe
@@ -57,8 +57,8 @@ class ArmEncoderTest:
             return
         self.unseen.restart()
         self._speeds = self._speeds[1], abs(r.rate)
-        self._baseline_load += r.step / BASELINE_TIME * (r.load.value - self._baseline_load)
-        self._baseline_swing += r.step / BASELINE_TIME * (r.slow_swing.value - self._baseline_swing)
+        self._baseline_load += r.step / USUAL_TIME * (r.load.value - self._baseline_load)
+        self._baseline_swing += r.step / USUAL_TIME * (r.slow_swing.value - self._baseline_swing)
         self.probe, self._driven_for = None, 0.0
         self._probed &= self._doubtful  # once for each touch of a hand
 
