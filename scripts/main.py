@@ -45,16 +45,15 @@ app.add_typer(ctl.app, name="ctl")
 
 def main() -> None:
     if isinstance(sys.stdout, io.TextIOWrapper):
-        sys.stdout.reconfigure(errors="replace")  # α, in a file that Windows encodes narrowly
+        sys.stdout.reconfigure(errors="replace")  # on Windows, redirected output may have no α
     logging.basicConfig(format="%(message)s")
     logging.getLogger("qube_rt").setLevel(logging.INFO)
+    # Treat these like Ctrl-C, so that a long job saves what it has.
     for number in (getattr(signal, name) for name in ("SIGTERM", "SIGHUP") if hasattr(signal, name)):
-        if (
-            signal.getsignal(number) is signal.SIG_DFL
-        ):  # so that a long job saves what it has, as after Ctrl-C
+        if signal.getsignal(number) is signal.SIG_DFL:
             signal.signal(number, signal.default_int_handler)
     try:
-        if notes_on("powered"):  # the imports would slow every command
+        if notes_on("powered"):  # a motor may have been left on. Import only then, to keep commands quick
             from qube_rt.drivers.quanser.driver import POWER_SWITCH
             from qube_rt.rt_core.safety.guard import turn_off_abandoned_motors
 

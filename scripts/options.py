@@ -42,7 +42,7 @@ Json = Annotated[bool, Option("--json", help="Print JSON.")]
 
 
 def split_commas(given: list[str] | None) -> list[str]:
-    """For an option that may be repeated, or given a list."""
+    """Flatten an option that may be repeated, or given as a comma-separated list."""
     return [part.strip() for text in given or () for part in text.split(",")]
 
 
@@ -83,7 +83,7 @@ def parse_settings(pairs: list[str] | None) -> dict[str, Any]:
 
 
 def value_text(value: Any) -> str:
-    """As `parse_value` reads it, to five digits."""
+    """Format a value to five digits, in a form that `parse_value` reads."""
     if isinstance(value, list):
         return ", ".join(map(value_text, value))
     return str(value).lower() if isinstance(value, bool) or value is None else f"{value:.5g}"

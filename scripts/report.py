@@ -1,4 +1,4 @@
-"""Results, for people and for programs."""
+"""Formatting results, as text and as JSON fields."""
 
 import dataclasses
 import sys
@@ -44,7 +44,7 @@ def coverage_lines(coverage: "Coverage") -> dict[str, str]:
 
 @contextmanager
 def progress_bar(label: str) -> Iterator[Callable[[float], None]]:
-    """Yields a function of the share that is done. It shows on a terminal only."""
+    """Yields a function to call with the fraction that is done. The bar shows only on a terminal."""
     from rich.console import Console
     from rich.progress import Progress
 

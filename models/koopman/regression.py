@@ -25,9 +25,8 @@ def solve(gram: Array, cross: Array, target_power: Array, ridge: float = 0.0, l1
         weights = np.linalg.solve(gram, cross).T
     else:
         values, vectors = np.linalg.eigh(gram)
-        in_range = (
-            values > RANK_TOLERANCE * values[-1]
-        )  # a pseudo-inverse: collinear regressors share their weight
+        # A pseudo-inverse: collinear regressors share their weight.
+        in_range = values > RANK_TOLERANCE * values[-1]
         weights = (cross.T @ vectors[:, in_range] / values[in_range]) @ vectors[:, in_range].T
     return np.asarray(weights * np.outer(target_scale, 1 / scale))
 

@@ -74,10 +74,10 @@ def evaluate(
     chosen = qube_rt.make_rig(rig)
     simulated = chosen.simulated
     try:
-        # A bar has a thread, which must not share a process with a real rig's loop.
+        # A progress bar runs a thread, which must not share a process with a real rig's loop.
         with (
             kept_apart({"--out": out, "--csv": csv}, [chosen.simulation.model]),
-            progress_bar("Trials") if simulated else nullcontext(_say_progress) as progress,
+            progress_bar("Trials") if simulated else nullcontext(_print_progress) as progress,
         ):
             result = qube_rt.evaluate(
                 controllers or None,
@@ -102,7 +102,7 @@ def evaluate(
     shared = [*(["--rig", rig] if rig != "sim:furuta" else []), *(["--vary"] if vary else [])]
     shared += [] if preview else ["--no-preview"]
     shared += [word for setting in settings or () for word in ("--set", setting)]
-    repeats = [_repeat(row, shared) if simulated and row.failed_seeds else None for row in result]
+    repeats = [_repeat_command(row, shared) if simulated and row.failed_seeds else None for row in result]
     if csv and result.rows:
         result.export(csv, overwrite=yes)
     if out and result.rows:
@@ -129,11 +129,11 @@ def evaluate(
         raise Exit({"stop_command": 0, "interrupted": INTERRUPTED}.get(result.stopped.cause, STOPPED))
 
 
-def _say_progress(share: float) -> None:
+def _print_progress(share: float) -> None:
     print(f"{share:.0%} of the trials are done", file=sys.stderr, flush=True)
 
 
-def _repeat(row: "Row", shared: list[str]) -> str:
+def _repeat_command(row: "Row", shared: list[str]) -> str:
     """The command that runs the row's first failed trial again, with a log."""
     words = ["qube", "eval", row.controller, *shared, "--task", row.task]
     words += [] if row.period == 0.01 else ["--period", str(row.period)]

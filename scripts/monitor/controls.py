@@ -14,12 +14,12 @@ FIELD = "dense outlined"
 
 
 class Controls:
-    """They show what the run says is so. A field that is being edited is left alone."""
+    """The controls show the values that the run reports. A field that is being edited is left alone."""
 
     def __init__(self) -> None:
         self._frame = ui.element().classes("controls")
         self._client: Client | None = None
-        self._shape: object = ()
+        self._layout: object = ()
         self._shown: dict[str, str] = {}
         self._fields: dict[str, ui.input] = {}
 
@@ -27,9 +27,9 @@ class Controls:
         """`client` is None when there is no live run to command."""
         self._client, self._about = client, about
         steerable = bool(client and client.may_command and "offered" in about)
-        shape = (steerable, about.get("controller"), about.get("offered"), list(about.get("parameters", ())))
-        if shape != self._shape:
-            self._shape = shape
+        layout = (steerable, about.get("controller"), about.get("offered"), list(about.get("parameters", ())))
+        if layout != self._layout:
+            self._layout = layout
             self._build(steerable)
         if "offered" in about:
             texts = {name: value_text(value) for name, value in about["parameters"].items()}

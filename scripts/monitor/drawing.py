@@ -1,11 +1,11 @@
-"""The rig, as an SVG made of numbers alone."""
+"""Drawing the rig as an SVG. Only numbers are put into it, so it needs no sanitising."""
 
 import math
 from collections.abc import Mapping
 
 from qube_rt.rt_core.plant import Plant
 
-ELEVATION = math.radians(22)  # of the eye, which faces the arm's centre position
+ELEVATION = math.radians(22)  # of the viewpoint, which faces the arm's centre position
 ARM, PENDULUM, CUBE, HUB = 85.0, 100.0, 48.0, 18.0  # mm, roughly; CUBE is half a side
 
 
@@ -27,13 +27,13 @@ def rig_svg(plant: Plant, tick: Mapping[str, float]) -> str:
 def _arm_and_pendulum(theta: float, alpha: float, reference: float) -> str:
     def arm_end(angle: float, sideways: float = 0.0, up: float = 0.0) -> tuple[float, float]:
         sin, cos = math.sin(_finite(angle)), math.cos(_finite(angle))
-        return _seen(ARM * sin + sideways * cos, -ARM * cos + sideways * sin, up)
+        return _project(ARM * sin + sideways * cos, -ARM * cos + sideways * sin, up)
 
     lean = _finite(alpha)
     tip = arm_end(theta, -PENDULUM * math.sin(lean), PENDULUM * math.cos(lean))
-    top = [_seen(x * CUBE, y * CUBE, -HUB) for x, y in ((-1, -1), (1, -1), (0.85, 1), (-0.85, 1))]
-    front = [*top[:2], *(_seen(x * CUBE, -CUBE, -HUB - 2 * CUBE) for x in (1, -1))]
-    cube = _face(front, "front") + _face(top, "top") + _line((0, 0), _seen(0, 0, -HUB), "shaft")
+    top = [_project(x * CUBE, y * CUBE, -HUB) for x, y in ((-1, -1), (1, -1), (0.85, 1), (-0.85, 1))]
+    front = [*top[:2], *(_project(x * CUBE, -CUBE, -HUB - 2 * CUBE) for x in (1, -1))]
+    cube = _face(front, "front") + _face(top, "top") + _line((0, 0), _project(0, 0, -HUB), "shaft")
     arms = _line((0, 0), arm_end(reference), "wanted", reference) + _line(
         (0, 0), arm_end(theta), "arm", theta
     )
@@ -41,7 +41,7 @@ def _arm_and_pendulum(theta: float, alpha: float, reference: float) -> str:
     return cube + arms + pendulum if abs(theta) < math.pi / 2 else pendulum + cube + arms
 
 
-def _seen(right: float, away: float, up: float) -> tuple[float, float]:
+def _project(right: float, away: float, up: float) -> tuple[float, float]:
     return right, -up * math.cos(ELEVATION) - away * math.sin(ELEVATION)
 
 
@@ -50,7 +50,7 @@ def _finite(angle: float) -> float:
 
 
 def _line(start: tuple[float, float], end: tuple[float, float], kind: str, angle: float = 0.0) -> str:
-    """Nothing, if `angle` is not known."""
+    """An SVG line, or nothing if `angle` is not finite."""
     ends = f'x1="{start[0]:.1f}" y1="{start[1]:.1f}" x2="{end[0]:.1f}" y2="{end[1]:.1f}"'
     return f'<line {ends} class="{kind}"/>' if math.isfinite(angle) else ""
 

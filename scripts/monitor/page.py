@@ -21,7 +21,8 @@ from qube_rt.scripts.monitor.drawing import rig_svg
 from qube_rt.scripts.monitor.scope import Scope
 from qube_rt.scripts.monitor.sources import LiveSource, LogSource, Sources
 
-FRAME, PLOT_EVERY, SEARCH = 0.04, 3, 0.5  # s; frames; s
+# Seconds between frames; frames between plots; seconds between searches for runs.
+FRAME, PLOT_EVERY, SEARCH = 0.04, 3, 0.5
 EVENTS_SHOWN = 6
 MODES = {Mode.CONTROL: "Controlling", Mode.BRAKING: "Braking", Mode.OFF: "Motor off"}
 FIGURES = ("Safety", "Motor heat", "Missed ticks", "Wake-up, worst", "Read to write, worst", "Loop")
@@ -34,7 +35,7 @@ class Page:
         self._source: LiveSource | LogSource | None = None
         self._choices: dict[str, LiveSource | Path] = {}
         self._live: list[LiveSource] = []
-        self._older: list[LiveSource] = []  # those that ran beside the one shown
+        self._older: list[LiveSource] = []  # runs that were live at the same time as the one shown
         self._frames, self._played_at, self._playing = 0, 0.0, False
         self._events_shown: object = None
         with ui.element("header").classes("banner"):
@@ -80,7 +81,7 @@ class Page:
             self._controls = Controls()
 
     def _search(self) -> None:
-        """Once the run that is shown has gone, the page follows the next to start."""
+        """Update the menu of runs and logs. Once the run that is shown has gone, follow the next to start."""
         self._live = self._sources.live()
         current = self._source
         if isinstance(current, LiveSource) and not current.gone:
@@ -127,7 +128,7 @@ class Page:
 
     @property
     def _stoppable(self) -> list[LiveSource]:
-        """The run that is shown. While a log or an ended run is shown, every live one."""
+        """The runs that STOP acts on: the one shown or, while a log or an ended run is shown, every live one."""
         shown = [run for run in self._live if run is self._source]
         return [run for run in shown or self._live if run.client.may_command]
 
@@ -143,8 +144,8 @@ class Page:
         source, self._frames = self._source, self._frames + 1
         if isinstance(source, LogSource):
             self._advance(source)
-        everything = self._frames % PLOT_EVERY == 1
-        window = source.window(self._scope.span if everything else 0.0) if source else {}
+        full_redraw = self._frames % PLOT_EVERY == 1
+        window = source.window(self._scope.span if full_redraw else 0.0) if source else {}
         self._stop.set_enabled(bool(self._stoppable))
         self._stop.text = "STOP ALL" if self._stoppable and source not in self._live else "STOP"
         self._empty.set_visibility(not source and not self._live)
@@ -155,7 +156,7 @@ class Page:
         if not source or not window:
             return
         self._rig.content = rig_svg(PLANTS[source.about["plant"]], tick)
-        if everything:
+        if full_redraw:
             self._show(source, window, tick)
             with suppress(TimeoutError):  # a slow browser gets fewer frames, not older ones
                 await ui.run_javascript("0", timeout=5)

@@ -35,7 +35,7 @@ class Scope:
         return float(self._span.value)
 
     def offer(self, plant: Plant, columns: Sequence[str]) -> None:
-        """Those that were picked stay, if this run has them."""
+        """List a run's columns in the menu. Signals that were picked stay picked, if this run has them."""
         names = list(columns[1:])
         if (plant, names) != (self._plant, self._picked.options):
             kept = [name for name in self._picked.value or () if name in names and plant == self._plant]

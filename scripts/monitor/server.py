@@ -1,4 +1,4 @@
-"""Serving the page on loopback, to this page alone."""
+"""The monitor's web server. It listens on loopback, and answers only its own page."""
 
 import os
 import socket
@@ -27,19 +27,19 @@ ICON = "🎛️"
 
 
 class OwnPageOnly:
-    """Refuses what another site in the same browser can do: call us, frame us, or point its own name at us."""
+    """Middleware that blocks other sites in the same browser: cross-site requests, framing and DNS rebinding."""
 
     def __init__(self, app: ASGIApp) -> None:
         self._app = app
 
     async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
-        async def unframed(message: Message) -> None:
+        async def send_with_frame_ban(message: Message) -> None:
             if message["type"] == "http.response.start":
                 MutableHeaders(scope=message)["Content-Security-Policy"] = "frame-ancestors 'none'"
             await send(message)
 
         if scope["type"] == "lifespan" or self._is_own(Headers(scope=scope)):
-            await self._app(scope, receive, unframed)
+            await self._app(scope, receive, send_with_frame_ban)
         elif scope["type"] == "websocket":
             await send({"type": "websocket.close"})
         else:
@@ -62,7 +62,7 @@ class Monitor:
         self.url = f"http://127.0.0.1:{self._socket.getsockname()[1]}"
 
     def serve(self, ready: Callable[[], None], browser: bool) -> None:
-        """Until the process is told to end."""
+        """Serve the page until `end` is called or the process is signalled. `ready` is called once it is up."""
 
         def page() -> None:
             ui.add_css(Path(__file__).with_name("style.css").read_text(encoding="utf-8"))
@@ -102,7 +102,7 @@ def _listen(port: int | None) -> socket.socket:
     raise InputError(f"port {candidate} is taken. Choose another with --port")
 
 
-def _beside_a_run(settings: dict[str, Any]) -> Callable[[socket.socket], None]:
+def _prepare(settings: dict[str, Any]) -> Callable[[socket.socket], None]:
     monitor = Monitor(Sources(settings["source"]))
 
     def job(link: socket.socket) -> None:
@@ -121,4 +121,4 @@ def _beside_a_run(settings: dict[str, Any]) -> Callable[[socket.socket], None]:
 
 
 if __name__ == "__main__":
-    serve(_beside_a_run)
+    serve(_prepare)

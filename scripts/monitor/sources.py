@@ -29,7 +29,7 @@ STALE_AFTER = 0.5  # s, or three periods
 
 
 class LiveSource:
-    """A thread keeps the last minute. `about` is the newest `run` message, and empty until there is one."""
+    """A live run, whose last minute a thread buffers. `about` is its newest `run` message, or empty before one."""
 
     def __init__(self, client: Client, title: str) -> None:
         self.client, self.title = client, title
@@ -83,7 +83,7 @@ class LiveSource:
 
 
 class LogSource:
-    """A log, seen at the time `at`."""
+    """A log that is being played. `at` is the playback time."""
 
     def __init__(self, path: Path) -> None:
         run, self.title = load(path), path.name
@@ -119,7 +119,7 @@ class LogSource:
 
 
 class Sources:
-    """All that one monitor offers: with no `source`, this machine's runs and the logs under ./runs."""
+    """The runs and logs that a monitor offers: with no `source`, this machine's runs and the logs under ./runs."""
 
     def __init__(self, source: str | None = None, key: Path | None = None) -> None:
         self.first: Path | None = None

@@ -106,7 +106,7 @@ def _show(check: "Check") -> None:
 
 
 def _ask() -> bool:
-    """No answer in time is a no."""
+    """Ask for confirmation. No answer within ANSWER_TIME counts as no."""
     print("Go on? [y/N] ", end="", file=sys.stderr, flush=True)
     answers: queue.Queue[bytes] = queue.Queue()
     threading.Thread(target=lambda: answers.put(os.read(sys.stdin.fileno(), 100)), daemon=True).start()

@@ -90,7 +90,7 @@ def report_run(
     as_json: bool,
     more: Callable[["qube_rt.Run"], tuple[dict[str, object], dict[str, str]]] | None = None,
 ) -> None:
-    """Do the run, print its summary, and exit with its status. `more` adds fields, and lines for people."""
+    """Do the run, print its summary, and exit with its status. `more(run)` gives extra JSON fields and text lines."""
     from qube_rt.scripts.report import labelled, summary_fields, summary_lines
 
     try:
@@ -107,7 +107,7 @@ def report_run(
 
 @contextmanager
 def status_line(address: str) -> Iterator[None]:
-    """`qube watch` in a process of its own, so that the loop never touches the terminal."""
+    """Show a status line by running `qube watch` as a separate process, so the loop never touches the terminal."""
     from qube_rt.rt_core.process.companion import python_command
 
     logging.getLogger("qube_rt").info("Telemetry on %s. Ctrl-C stops.", address)

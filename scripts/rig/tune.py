@@ -130,24 +130,24 @@ def _parse_params(texts: list[str]) -> dict[str, str | None]:
     return params
 
 
-def _ask_operator(study: "qube_rt.Study", trials: int, aside: bool) -> None:
-    """With `aside`, the talk goes to stderr."""
+def _ask_operator(study: "qube_rt.Study", trials: int, to_stderr: bool) -> None:
+    """Print each trial's values, and read its cost from stdin. With `to_stderr`, the prompts go there."""
     from typer import echo
 
     from qube_rt.controllers.tuner.search.space import values_text
     from qube_rt.controllers.tuner.trials import check_start_worked
 
-    echo(f"{ANSWERS}\nEach answer is saved in {study.path}.", err=aside)
-    while study.done < trials or _takes_back(study, trials, aside):
+    echo(f"{ANSWERS}\nEach answer is saved in {study.path}.", err=to_stderr)
+    while study.done < trials or _offer_undo(study, trials, to_stderr):
         values = study.ask()
-        echo(f"Trial {study.done + 1} of {trials}:  {values_text(values)}\nCost? ", nl=False, err=aside)
+        echo(f"Trial {study.done + 1} of {trials}:  {values_text(values)}\nCost? ", nl=False, err=to_stderr)
         try:
             answer = input().strip().lower()
         except EOFError:
             answer = "quit"
         try:
             if answer in ("quit", "q"):
-                echo(f"\nStopped after {study.done} trials. Repeat the command to go on.", err=aside)
+                echo(f"\nStopped after {study.done} trials. Repeat the command to go on.", err=to_stderr)
                 return
             if answer == "undo":
                 study.undo()
@@ -160,14 +160,14 @@ def _ask_operator(study: "qube_rt.Study", trials: int, aside: bool) -> None:
         except ValueError as error:
             echo(
                 f"{error if isinstance(error, InputError) else f'{answer!r} is not a cost'}. {ANSWERS}",
-                err=aside,
+                err=to_stderr,
             )
         if answer == "fail":
             check_start_worked(study, ", or pass --bold")
 
 
-def _takes_back(study: "qube_rt.Study", trials: int, aside: bool) -> bool:
-    """A chance to undo the last answer. A pipe is not waited for, since it owes only one answer for each trial."""
+def _offer_undo(study: "qube_rt.Study", trials: int, to_stderr: bool) -> bool:
+    """Offer to undo the last answer, and return whether it was undone. A pipe is read without waiting."""
     from typer import echo
 
     answer = ""
@@ -175,7 +175,7 @@ def _takes_back(study: "qube_rt.Study", trials: int, aside: bool) -> bool:
         return False
     with suppress(EOFError, OSError):
         if sys.stdin.isatty():
-            echo("That was the last trial. Press Enter to finish, or type undo: ", nl=False, err=aside)
+            echo("That was the last trial. Press Enter to finish, or type undo: ", nl=False, err=to_stderr)
             answer = input()
         else:
             blocking = os.get_blocking(pipe := sys.stdin.fileno())
@@ -197,9 +197,8 @@ def _command(study: "qube_rt.Study", controller: str | None, balance: str | None
     words = [str(controller), "--set", f"tuned={file}"] if subject.controller.own else [file]
     if subject.balance and subject.balance.own:
         words += ["--balance", str(balance)]
-    words += ["--rig", rig] * (rig != "sim:furuta") + ["--period", repr(subject.period)] * (
-        subject.period != 0.01
-    )
+    words += ["--rig", rig] * (rig != "sim:furuta")
+    words += ["--period", repr(subject.period)] * (subject.period != 0.01)
     return shell_words("qube", "run", *words)
 
 

@@ -25,10 +25,8 @@ LEAD = 2.0  # s at a reference of 0 before the tracking or the push; a real pend
 LEVELS, LEVEL_TIME = (0.5, -0.5, 0.5), 3.0  # rad; s
 LEVEL_STEADY = (1.5, 2.0)  # s into a level that count as steady. Later, preview starts the move to the next
 TRACKED, FALLEN = 0.25, 0.8  # rad: the largest steady RMS error that succeeds; the |α| that counts as fallen
-RECOVER_BY, RECOVERED = (
-    3.0,
-    0.05,
-)  # s allowed after a push; rad of error that counts as recovered, with no pendulum
+# Seconds allowed after a push, and the error in rad that counts as recovered, with no pendulum.
+RECOVER_BY, RECOVERED = 3.0, 0.05
 
 
 class Figures(msgspec.Struct, gc=False):

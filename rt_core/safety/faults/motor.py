@@ -6,10 +6,8 @@ from collections.abc import Mapping
 from qube_rt.rt_core.safety.causes import Cause, Stop
 from qube_rt.rt_core.safety.faults.residuals import FAST, Residuals, Smoothed
 
-LOW_CURRENT, HIGH_CURRENT = (
-    0.05,
-    0.2,
-)  # A of expected current: the offset is learned below one, the test acts above the other
+# Expected currents, in A: the offset is learned below one, the test acts above the other.
+LOW_CURRENT, HIGH_CURRENT = 0.05, 0.2
 WORKING = 0.45  # the sensor's gain (measured / expected current) above which it is trusted
 MISSING, MISSING_TIME = 0.3, 0.055  # a current below this fraction of normal, for this many s, is a fault
 LEARNING_TIME = 0.1  # s: time constant of the sensor's learned offset and gain

@@ -11,11 +11,8 @@ from qube_rt.rt_core.plant import GRAVITY
 
 SHORTEST_STEP = 0.0075  # s. Shorter ticks are merged, or one count would be a huge acceleration
 LONGEST_STEP = 0.035  # s. Across a longer gap, finite differences are not used
-FAST, SLOW, PEAK_DECAY_TIME = (
-    0.012,
-    0.06,
-    0.06,
-)  # s: time constants of the two filters, and of the voltage's peak
+# Time constants in s: of the two filters, and of the voltage's peak.
+FAST, SLOW, PEAK_DECAY_TIME = 0.012, 0.06, 0.06
 
 # How far a healthy rig, modified or not, may be from its parameters.
 FRICTION = 1.0  # V that the dead band and friction may hold
