@@ -99,7 +99,7 @@ class SizeLimit:
         self._total += count
         if self._total > self._max_bytes:
             raise InputError(
-                f"{self._path} unpacks to over {self._most / 1e6:,.0f} MB, the limit for a file of its size. "
+                f"{self._path} unpacks to over {self._max_bytes / 1e6:,.0f} MB, the limit for a file of its size. "
                 "Save only the signals that are needed, or save it without compression"
             )
 

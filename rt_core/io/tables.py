@@ -159,8 +159,8 @@ class _Parser:
             raise InputError(f"{self._origin} mixes commas and points in numbers: {places}. Use one of them")
         if self._ambiguous_mark in self._decimal_marks:
             raise InputError(
-                f"{self._origin}: {self._decimal_marks[self._doubtful]} may have a thousands separator or a decimal "
-                f"mark. Save it with no thousands separators, and {'commas' if self._doubtful == '.' else 'points'} "
+                f"{self._origin}: {self._decimal_marks[self._ambiguous_mark]} may have a thousands separator or a decimal "
+                f"mark. Save it with no thousands separators, and {'commas' if self._ambiguous_mark == '.' else 'points'} "
                 "for decimals"
             )
         values = np.concatenate(blocks)

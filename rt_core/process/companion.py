@@ -65,7 +65,7 @@ class Companion:
                     if peer.recv(len(token)) == token.encode():
                         return peer
                     peer.close()
-        raise DeviceError(f"the {self._name} did not start: {self._last_words(0.1)}")
+        raise DeviceError(f"the {self._name} did not start: {self._final_output(0.1)}")
 
     def send(self, data: bytes) -> bool:
         """Never blocks. False once the process has died or fallen far behind."""
