@@ -144,7 +144,7 @@ class _Parser:
         self._width = 0
         self._decimal_marks: dict[str, str] = {}
         # The mark that could be a thousands separator. None once a number shows that it is a decimal mark.
-        self._ambiguous_mark: str | None = "." if separator == ";" else ","
+        self._thousands: str | None = "." if separator == ";" else ","
 
     def parse(self, head: list[str], rest: Iterable[str]) -> Table:
         top = list(_split(head, self._separator))
@@ -157,10 +157,10 @@ class _Parser:
         if len(self._decimal_marks) > 1:
             places = " and ".join(self._decimal_marks.values())
             raise InputError(f"{self._origin} mixes commas and points in numbers: {places}. Use one of them")
-        if self._ambiguous_mark in self._decimal_marks:
+        if self._thousands in self._decimal_marks:
             raise InputError(
-                f"{self._origin}: {self._decimal_marks[self._ambiguous_mark]} may have a thousands separator or a decimal "
-                f"mark. Save it with no thousands separators, and {'commas' if self._ambiguous_mark == '.' else 'points'} "
+                f"{self._origin}: {self._decimal_marks[self._thousands]} may have a thousands separator or a decimal "
+                f"mark. Save it with no thousands separators, and {'commas' if self._thousands == '.' else 'points'} "
                 "for decimals"
             )
         values = np.concatenate(blocks)
@@ -197,7 +197,7 @@ class _Parser:
         return first
 
     def _convert(self, rows: list[list[str]], first_line: int) -> Array:
-        if self._ambiguous_mark != ".":
+        if self._thousands != ".":
             with suppress(ValueError):
                 return np.array(rows, dtype=np.float64).reshape(len(rows), self._width)
         if sum(self._width - MAX_PADDING * len(row) for row in rows if row) > BLOCK_ROWS:
@@ -222,8 +222,8 @@ class _Parser:
                 self._remarks.setdefault(index, f"line {line} holds {cell!r}, which is not a number")
             elif mark := next((mark for mark in ",." if mark in cell), None):
                 self._decimal_marks.setdefault(mark, f"{cell!r} on line {line}")
-                if mark == self._ambiguous_mark and not _THOUSANDS.fullmatch(cell):
-                    self._ambiguous_mark = None
+                if mark == self._thousands and not _THOUSANDS.fullmatch(cell):
+                    self._thousands = None
         for index in range(len(row), self._width):
             self._remarks.setdefault(index, f"line {line} ends before this column")
         numbers += [None] * (self._width - len(numbers))
