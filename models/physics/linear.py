@@ -29,9 +29,9 @@ class SmoothModel:
 
     def drift_and_gain(self, x: Sequence[float]) -> tuple[float, float]:
         """f and g in the first joint's q'' = f + g u."""
-        rate = len(x) // 2
-        drift = self.derivative(x, 0.0)[rate]
-        return drift, self.derivative(x, 1.0)[rate] - drift
+        state, accelerations = tuple(map(float, x)), self._dynamics.accelerations
+        drift = accelerations(self._p, state, 0.0, 0.0, 0.0)[0]
+        return drift, accelerations(self._p, state, 1.0, 0.0, 0.0)[0] - drift
 
     def input_for(self, x: Sequence[float], acceleration: float = 0.0) -> float:
         """What gives the first joint this acceleration."""
