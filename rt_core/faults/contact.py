@@ -4,11 +4,11 @@ import math
 from collections import deque
 
 from qube_rt.rt_core.causes import Cause, Stop
-from qube_rt.rt_core.faults.encoders import ARM_GIVES_NO_COUNT, ARM_SILENCE
+from qube_rt.rt_core.faults.encoders import ARM_GIVES_NO_COUNT, ARM_SILENCE, USUAL_TIME
 from qube_rt.rt_core.faults.residuals import FRICTION, PULL_ERROR, Residuals
 
 STANDING, STANDING_TIME = 0.03, 0.1  # an arm stands if it stays within this many rad for this many s
-PRESSING_TIME = 0.025  # s
+PRESSING_TIME, ADVANCING = 0.025, 0.45  # s; rad/s, which is more than one count a tick
 # A push drives the arm back by this many rad, for this many s. A rebound is over sooner, and a slip is slower.
 YIELDING, YIELDING_TIME = 0.06, 0.075
 IMPACT, BLOW = 2.5, 10.0  # rad/s; and V over two steps, beyond what the motor and the pendulum could give
@@ -26,7 +26,7 @@ class ContactTest:
         self._residuals = residuals
         self.place = self.side = self._standing_for = self._pressing_for = 0.0
         self._anchor = math.inf
-        self._yielded = self._yielding_for = 0.0
+        self._yielded = self._yielding_for = self._moving_load = 0.0
         self._steps = deque([(0.0,) * 5] * 4, maxlen=4)
 
     def check(self, powered: bool) -> Stop | None:
@@ -46,7 +46,7 @@ class ContactTest:
         )
 
     def _pressed(self) -> float:
-        """The side on which an arm that stands bears more load than its cable and friction could be, or 0."""
+        """The side on which a standing arm bears more load than it did while moving and than a cable gives, or 0."""
         r = self._residuals
         side = math.copysign(1.0, r.load.value)
         if abs(r.load.value) < FRICTION / 2:
@@ -60,10 +60,11 @@ class ContactTest:
         self._standing_for += r.step
         if abs(r.theta - self._anchor) > STANDING:
             self._anchor, self._standing_for = r.theta, 0.0
-        if self._standing_for < STANDING_TIME or pushed:
-            self._pressing_for = 0.0
-            return 0.0
-        pressing = side * r.load.value > r.most_held(side) + PULL_ERROR * abs(r.pull.value) and side * r.u > 0
+        if self._standing_for < STANDING_TIME:
+            self._moving_load += r.step / USUAL_TIME * (r.load.value - self._moving_load)
+        held = max(r.most_held(side), side * self._moving_load + FRICTION) + PULL_ERROR * abs(r.pull.value)
+        blocked = self._standing_for >= STANDING_TIME and side * r.rate < ADVANCING and not pushed
+        pressing = blocked and side * r.load.value > held and side * r.u > 0
         self._pressing_for = self._pressing_for + r.step if pressing else 0.0
         return side if self._pressing_for > PRESSING_TIME else 0.0
 
