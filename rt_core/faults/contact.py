@@ -60,7 +60,7 @@ class ContactTest:
         self._standing_for += r.step
         if abs(r.theta - self._anchor) > STANDING:
             self._anchor, self._standing_for = r.theta, 0.0
-        if self._standing_for < STANDING_TIME:
+        if self._standing_for < STANDING_TIME and r.has_pendulum:
             self._moving_load += r.step / USUAL_TIME * (r.load.value - self._moving_load)
         held = max(r.most_held(side), side * self._moving_load + FRICTION) + PULL_ERROR * abs(r.pull.value)
         blocked = self._standing_for >= STANDING_TIME and side * r.rate < ADVANCING and not pushed

@@ -23,7 +23,7 @@ _ENDED_BY = {
     Cause.FROZEN_ENCODER: {"arm_encoder", "pendulum_encoder", "contact", "current", "braking"},
     Cause.PENDULUM_ENCODER: {"pendulum_encoder", "contact"},
     Cause.CONTACT: {"contact"},
-    Cause.NO_CURRENT: {"current", "contact", "braking"},
+    Cause.NO_CURRENT: {"current", "contact"},
     Cause.BRAKING_FAILED: {"braking"},
 }
 

@@ -104,5 +104,9 @@ class PendulumEncoderTest:
             return None
         self._least, self._most = min(self._least, shaking), max(self._most, shaking)
         load = r.load.value
-        pulled = abs(r.rate) > 1 and abs(load) > r.most_held(math.copysign(1.0, load)) + r.peak_u
+        pulled = (
+            r.peak_u > DRIVEN
+            and abs(r.rate) > 1
+            and abs(load) > r.most_held(math.copysign(1.0, load)) + r.peak_u
+        )
         return PENDULUM_GIVES_NO_COUNT if pulled or self._most - self._least > SHAKEN else None
