@@ -1,122 +1,142 @@
 """DDPG's actor, critic and update."""
 
-import itertools
+from copy import deepcopy
+from itertools import chain
 from typing import Any
 
 import numpy as np
 import torch
 from numpy.typing import NDArray
+from torch import Tensor, nn
 
-from qube_rt.controllers.ddpg.policy import FEATURES, ODD, SHAPES, Singles
+from qube_rt.controllers.ddpg.policy import FEATURES, ODD, WIDTH, Singles
 from qube_rt.controllers.ddpg.replay import Sample
 from qube_rt.controllers.ddpg.settings import DdpgSettings
 
-CRITIC_SIZES = (FEATURES + 1, 128, 128, 1)
+CRITIC_WIDTH = 128
 VALUE_SCALE = 20.0  # so that the critic's outputs are near 1
 SATURATION = 1e-3  # a penalty on the actor's output before its tanh, which would otherwise lose its slope
 MIRROR = torch.tensor([-1.0] * ODD + [1.0] * (FEATURES - ODD))
-
-Layers = list[torch.Tensor]
-
-
-def _hidden(layers: Layers, z: torch.Tensor) -> torch.Tensor:
-    return torch.addmm(layers[3], torch.addmm(layers[1], z, layers[0]).relu_(), layers[2]).relu_()
+ADAM: dict[str, Any] = {"beta1": 0.9, "beta2": 0.999, "eps": 1e-8, "weight_decay": 0.0}
 
 
-def _drive(actor: Layers, seen: torch.Tensor) -> torch.Tensor:
-    """The action before its tanh."""
-    both = _hidden(actor, torch.cat([seen, seen * MIRROR])) @ actor[4]
-    return both[: len(seen)] - both[len(seen) :]
+class Actor(nn.Module):
+    """The action before its tanh. It is f(s) − f(mirrored s), so that it treats both sides alike."""
+
+    def __init__(self) -> None:
+        super().__init__()
+        self.hidden1 = nn.Linear(FEATURES, WIDTH)
+        self.hidden2 = nn.Linear(WIDTH, WIDTH)
+        self.output = nn.Linear(WIDTH, 1, bias=False)
+
+    def forward(self, features: Tensor) -> Tensor:
+        x = torch.cat([features, features * MIRROR])
+        x = self.hidden1(x).relu_()
+        x = self.hidden2(x).relu_()
+        direct, mirrored = self.output(x).chunk(2)
+        return torch.sub(direct, mirrored)
 
 
-def _value(critic: Layers, seen_and_action: torch.Tensor) -> torch.Tensor:
-    return torch.addmm(critic[5], _hidden(critic, seen_and_action), critic[4])
+class Critic(nn.Module):
+    """The value of taking an action, divided by VALUE_SCALE."""
+
+    def __init__(self) -> None:
+        super().__init__()
+        self.hidden1 = nn.Linear(FEATURES + 1, CRITIC_WIDTH)
+        self.hidden2 = nn.Linear(CRITIC_WIDTH, CRITIC_WIDTH)
+        self.output = nn.Linear(CRITIC_WIDTH, 1)
+
+    def forward(self, features_and_action: Tensor) -> Tensor:
+        x = self.hidden1(features_and_action).relu_()
+        x = self.hidden2(x).relu_()
+        value: Tensor = self.output(x)
+        return value
+
+
+class Adam:
+    """torch's own kernel, called directly. Through `torch.optim.Adam`, updates this small take a tenth longer."""
+
+    def __init__(self, network: nn.Module) -> None:
+        self.rate, self.weights = 1e-3, list[Tensor](network.parameters())
+        # For each weight: the count of steps, and the running means of the gradient and of its square.
+        self.state = [(torch.zeros(()), torch.zeros_like(w), torch.zeros_like(w)) for w in self.weights]
+
+    def step(self, losses: list[Tensor]) -> None:
+        gradients = torch.autograd.grad(losses, self.weights)
+        steps, means, squares = zip(*self.state, strict=True)
+        with torch.no_grad():
+            torch._foreach_add_(steps, 1)
+            tensors = self.weights, gradients, means, squares, (), steps
+            torch._fused_adam_(*tensors, lr=self.rate, amsgrad=False, maximize=False, **ADAM)
 
 
 class Agent:
+    """The networks, their targets and their optimisers. Files hold each weight transposed, as [input, output]."""
+
     def __init__(self, settings: DdpgSettings) -> None:
         self._settings, generator = settings, np.random.default_rng(settings.seed)
+        self._actor = Actor()
+        self._critics = nn.ModuleList(Critic() for _ in range(1 + settings.twin_critics))
+        self._actor_optimiser, self._critic_optimiser = Adam(self._actor), Adam(self._critics)
+        self._weights: list[Tensor] = [*self._actor.parameters(), *self._critics.parameters()]
+        for weight in (each.detach().t() for each in self._weights):
+            bound = 0.01 if weight.shape[-1] == 1 else len(weight) ** -0.5  # outputs start near zero
+            weight.copy_(torch.from_numpy(generator.uniform(-bound, bound, weight.shape)))
+        self._target_actor = deepcopy(self._actor).requires_grad_(False)
+        self._target_critics = deepcopy(self._critics).requires_grad_(False)
+        self._target_weights: list[Tensor] = [
+            *self._target_actor.parameters(),
+            *self._target_critics.parameters(),
+        ]
 
-        def layer(shape: tuple[int, ...]) -> torch.Tensor:
-            reach = 0.01 if shape[-1] == 1 else shape[0] ** -0.5
-            return torch.tensor(
-                generator.uniform(-reach, reach, shape), dtype=torch.float32, requires_grad=True
-            )
+    def scale_learning_rates(self, share: float) -> None:
+        self._actor_optimiser.rate = share * self._settings.actor_rate
+        self._critic_optimiser.rate = share * self._settings.critic_rate
 
-        shapes = [shape for sizes in itertools.pairwise(CRITIC_SIZES) for shape in (sizes, sizes[1:])]
-        self._actor = [layer(shape) for shape in SHAPES]
-        self._critics = [[layer(shape) for shape in shapes] for _ in range(1 + settings.twin_critics)]
-        self._live = [*self._actor, *itertools.chain(*self._critics)]
-        self._targets = [tensor.detach().clone() for tensor in self._live]
-        self._target_actor, *self._target_critics = (
-            self._targets[: len(SHAPES)],
-            *(
-                self._targets[first : first + len(shapes)]
-                for first in range(len(SHAPES), len(self._live), len(shapes))
-            ),
-        )
-        self._actor_optimiser = torch.optim.Adam(self._actor, fused=True)
-        self._critic_optimiser = torch.optim.Adam(self._live[len(SHAPES) :], fused=True)
-
-    def set_pace(self, share: float) -> None:
-        """Scale both learning rates."""
-        self._actor_optimiser.param_groups[0]["lr"] = share * self._settings.actor_rate
-        self._critic_optimiser.param_groups[0]["lr"] = share * self._settings.critic_rate
-
-    @torch.no_grad()
-    def act(self, seen: Singles, averaged: bool = False) -> NDArray[np.float64]:
-        """The target actor is a running average of the live one, and so the steadier of the two."""
+    @torch.inference_mode()
+    def act(self, features: Singles, averaged: bool = False) -> NDArray[np.float64]:
+        """An action within ±1 for each row. The target actor is the `averaged` one, and so the steadier."""
         actor = self._target_actor if averaged else self._actor
-        return np.asarray(_drive(actor, torch.from_numpy(seen)).tanh_().numpy()[:, 0], dtype=np.float64)
+        return np.asarray(actor(torch.from_numpy(features)).tanh_().numpy()[:, 0], dtype=np.float64)
 
     def update(self, sample: Sample, generator: np.random.Generator, with_actor: bool) -> None:
+        """One gradient step for the critics and, `with_actor`, one for the actor and the targets."""
         settings = self._settings
-        seen_and_action, returns, discounts, following = map(torch.from_numpy, sample)
-        with torch.no_grad():
-            action = _drive(self._target_actor, following).tanh_()
+        features_and_action, returns, discounts, next_features = map(torch.from_numpy, sample)
+
+        with torch.inference_mode():
+            next_action = self._target_actor(next_features).tanh_()
             if settings.target_noise:
-                noise = generator.standard_normal(action.shape, dtype=np.float32).clip(-2.5, 2.5)
-                action = (action + settings.target_noise * torch.from_numpy(noise)).clamp_(-1, 1)
-            values = [_value(critic, torch.cat([following, action], 1)) for critic in self._target_critics]
-            target = returns / VALUE_SCALE + discounts * torch.minimum(values[0], values[-1])
-        losses = [
-            torch.nn.functional.mse_loss(_value(critic, seen_and_action), target) for critic in self._critics
-        ]
-        self._critic_optimiser.zero_grad()
-        torch.autograd.backward(losses)
-        self._critic_optimiser.step()
+                noise = generator.standard_normal(next_action.shape, dtype=np.float32).clip(-2.5, 2.5)
+                next_action = (next_action + settings.target_noise * torch.from_numpy(noise)).clamp_(-1, 1)
+            values = [critic(torch.cat([next_features, next_action], 1)) for critic in self._target_critics]
+        target = returns / VALUE_SCALE + discounts * torch.minimum(values[0], values[-1])
+        losses = [nn.functional.mse_loss(critic(features_and_action), target) for critic in self._critics]
+        self._critic_optimiser.step(losses)
         if not with_actor:
             return
-        seen = seen_and_action[:, :FEATURES]
-        drive = _drive(self._actor, seen)
-        value = _value([layer.detach() for layer in self._critics[0]], torch.cat([seen, drive.tanh()], 1))
-        self._actor_optimiser.zero_grad()
-        (SATURATION * drive.square() - value).mean().backward()
-        self._actor_optimiser.step()
+
+        features = features_and_action[:, :FEATURES]
+        before_tanh = self._actor(features)
+        value = self._critics[0](torch.cat([features, before_tanh.tanh()], 1))
+        self._actor_optimiser.step([(SATURATION * before_tanh.square() - value).mean()])
         with torch.no_grad():
-            torch._foreach_lerp_(self._targets, self._live, settings.target_rate)
+            torch._foreach_lerp_(self._target_weights, self._weights, settings.target_rate)
 
     def export(self) -> Singles:
         """The target actor, as `policy.act` takes it."""
-        return np.concatenate([layer.numpy().ravel() for layer in self._target_actor])
+        return np.concatenate([weight.numpy().T.ravel() for weight in self._target_actor.parameters()])
 
     def snapshot(self) -> dict[str, NDArray[Any]]:
-        return {name: tensor.detach().numpy().copy() for name, tensor in self._tensors().items()}
+        """All that `restore` needs to go on from here."""
+        return {name: tensor.numpy().copy() for name, tensor in self._checkpoint_views().items()}
 
-    @torch.no_grad()
     def restore(self, arrays: dict[str, NDArray[Any]]) -> None:
-        for name, tensor in self._tensors().items():
+        for name, tensor in self._checkpoint_views().items():
             tensor.copy_(torch.from_numpy(arrays[name]))
 
-    def _tensors(self) -> dict[str, torch.Tensor]:
-        tensors = [*self._live, *self._targets]
-        for optimiser in (self._actor_optimiser, self._critic_optimiser):
-            for layer in optimiser.param_groups[0]["params"]:
-                fresh = {
-                    "step": torch.zeros(()),
-                    "exp_avg": 0 * layer.detach(),
-                    "exp_avg_sq": 0 * layer.detach(),
-                }
-                optimiser.state[layer] = state = optimiser.state[layer] or fresh
-                tensors += [state[name] for name in fresh]
-        return {f"tensor{index}": tensor for index, tensor in enumerate(tensors)}
+    def _checkpoint_views(self) -> dict[str, Tensor]:
+        """The weights, the targets' and Adam's state. Their order is part of the stored format."""
+        optimisers = chain(*self._actor_optimiser.state, *self._critic_optimiser.state)
+        tensors = [*self._weights, *self._target_weights, *optimisers]
+        return {f"tensor{index}": tensor.detach().t() for index, tensor in enumerate(tensors)}

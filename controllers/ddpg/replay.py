@@ -8,15 +8,15 @@ from numpy.typing import NDArray
 from qube_rt.controllers.ddpg.policy import FEATURES, ODD, Singles
 from qube_rt.models.compiled import compiled
 
-# A row: what was seen, the action, what followed, the reward, whether it was stopped, whether it ended.
-ACTION, FOLLOWING, REWARD, STOPPED, ENDED = FEATURES, FEATURES + 1, *range(2 * FEATURES + 1, 2 * FEATURES + 4)
+# A row: the features, the action, the next features, the reward, whether safety stopped it, whether it ended.
+ACTION, NEXT, REWARD, STOPPED, ENDED = FEATURES, FEATURES + 1, *range(2 * FEATURES + 1, 2 * FEATURES + 4)
 
 
 class Sample(NamedTuple):
-    seen_and_action: Singles
+    features_and_action: Singles
     returns: Singles
     discounts: Singles
-    following: Singles
+    next_features: Singles
 
 
 class Replay:
@@ -40,7 +40,7 @@ def _gather(
     rows: Singles, ticks: NDArray[np.int64], rigs: NDArray[np.int64], steps: int, discount: float
 ) -> tuple[Singles, Singles, Singles, Singles]:
     size = len(ticks)
-    first, following = np.empty((size, FEATURES + 1), np.float32), np.empty((size, FEATURES), np.float32)
+    first, next_features = np.empty((size, FEATURES + 1), np.float32), np.empty((size, FEATURES), np.float32)
     returns, discounts = np.zeros((size, 1), np.float32), np.ones((size, 1), np.float32)
     for i in range(size):
         start = last = rows[ticks[i] % len(rows), rigs[i]]
@@ -53,6 +53,6 @@ def _gather(
         mirror = 1 - 2 * (i % 2)
         for j in range(FEATURES):
             sign = mirror if j < ODD else 1
-            first[i, j], following[i, j] = sign * start[j], sign * last[FOLLOWING + j]
+            first[i, j], next_features[i, j] = sign * start[j], sign * last[NEXT + j]
         first[i, ACTION] = mirror * start[ACTION]
-    return first, returns, discounts, following
+    return first, returns, discounts, next_features

@@ -20,7 +20,7 @@ from qube_rt.rt_core.plant import Array, wrap
 from qube_rt.rt_core.rig import Rig
 
 NOISES = (0.02, 0.6)  # each rig explores with its own size of noise, between these
-NOISE_MEMORY = 0.7
+NOISE_CORRELATION = 0.7  # from one tick to the next
 WARM_UP_TICKS = 15
 TEST_RIGS, TEST_TIME, STEADY_TIME = 128, 3.0, 0.7
 
@@ -28,6 +28,7 @@ TEST_RIGS, TEST_TIME, STEADY_TIME = 128, 3.0, 0.7
 class Training:
     def __init__(self, rig: Rig, model: LearnedModel | None, period: float, settings: DdpgSettings) -> None:
         self._settings, self._period, self._limits = settings, period, rig.limits
+        self._plant = rig.plant
         self._world = World(rig, model, period, settings.rigs, settings.uncertainty)
         self._test_world = World(rig, model, period, TEST_RIGS, settings.uncertainty)
         self._agent, self._replay = Agent(settings), Replay(settings.memory_ticks, settings.rigs)
@@ -42,8 +43,10 @@ class Training:
         try:
             with threadpool_limits(1):
                 while len(self.curve) < self._settings.rounds:
-                    self._practise(len(self.curve))
-                    self.curve.append(point := try_out(self._test_world, self._averaged_actor, self._period))
+                    self._train_round(len(self.curve))
+                    self.curve.append(
+                        point := score_actor(self._test_world, self._averaged_actor, self._period)
+                    )
                     if merit(point) >= max(map(merit, self.curve)):
                         self._best = self._agent.export()
                     self.checkpoint = self._snapshot()
@@ -56,23 +59,24 @@ class Training:
             self._period, self._limits.voltage, self._limits.arm, self._best, origin, self.curve
         )
 
-    def _averaged_actor(self, seen: Singles) -> Array:
-        return self._agent.act(seen, averaged=True)
+    def _averaged_actor(self, features: Singles) -> Array:
+        return self._agent.act(features, averaged=True)
 
-    def _practise(self, round_index: int) -> None:
+    def _train_round(self, round_index: int) -> None:
         settings, agent, replay, world = self._settings, self._agent, self._replay, self._world
         generator = np.random.default_rng([settings.seed, round_index])
-        agent.set_pace(min(1.0, 1.5 * (1 - round_index / settings.rounds) + 0.02))
+        agent.scale_learning_rates(min(1.0, 1.5 * (1 - round_index / settings.rounds) + 0.02))
         sizes, noise = np.geomspace(*NOISES, settings.rigs), np.zeros(settings.rigs)
-        seen = world.begin(generator)
+        features = world.begin(generator)
         for tick in range(settings.round_ticks):
-            noise = NOISE_MEMORY * noise + (1 - NOISE_MEMORY**2) ** 0.5 * generator.standard_normal(
-                settings.rigs
-            )
-            actions = np.clip(agent.act(seen) + sizes * noise, -1, 1)
-            following, rewards, stopped, ended, seen_next = world.step(actions)
-            replay.add(seen, actions, following, rewards, stopped, ended | (tick + 1 == settings.round_ticks))
-            seen = seen_next
+            white = generator.standard_normal(settings.rigs)
+            noise = NOISE_CORRELATION * noise + (1 - NOISE_CORRELATION**2) ** 0.5 * white
+            actions = np.clip(agent.act(features) + sizes * noise, -1, 1)
+            # `restarted` differs from `next_features` where an episode has ended and the next has begun.
+            next_features, rewards, stopped, ended, restarted = world.step(actions)
+            ended = ended | (tick + 1 == settings.round_ticks)
+            replay.add(features, actions, next_features, rewards, stopped, ended)
+            features = restarted
             for update in range(settings.updates if replay.ticks > WARM_UP_TICKS else 0):
                 sample = replay.sample(generator, settings.batch, settings.n_step, settings.discount)
                 agent.update(
@@ -86,27 +90,25 @@ class Training:
             "best": self._best,
             "replay": self._replay.rows.copy(),
         }
-        return Stored(About("unfinished training", "furuta", self._period, details=details), arrays)
+        return Stored(About("unfinished training", self._plant, self._period, details=details), arrays)
 
     def restore(self, checkpoint: Stored) -> None:
         self._agent.restore(checkpoint.arrays)
         self._best, self._replay.rows[:] = checkpoint.arrays["best"], checkpoint.arrays["replay"]
-        self.curve, self._replay.ticks = (
-            list(checkpoint.about.details["curve"]),
-            checkpoint.about.details["ticks"],
-        )
+        details = checkpoint.about.details
+        self.curve, self._replay.ticks = list(details["curve"]), details["ticks"]
         self.checkpoint = checkpoint
 
 
-def try_out(world: World, actor: Callable[[Singles], Array], period: float) -> dict[str, float]:
+def score_actor(world: World, actor: Callable[[Singles], Array], period: float) -> dict[str, float]:
     """Swing-ups inside the model, on the same uncertain rigs each time."""
-    seen = world.begin(np.random.default_rng(0), testing=True)
+    features = world.begin(np.random.default_rng(0), testing=True)
     ticks, steady = round(TEST_TIME / period), round(STEADY_TIME / period)
     safe, upright = np.ones(world.count, bool), np.ones(world.count, bool)
     reward, power = 0.0, np.zeros(world.count)
     for tick in range(ticks):
-        actions = actor(seen)
-        seen, rewards, stopped, _, _ = world.step(actions)
+        actions = actor(features)
+        features, rewards, stopped, _, _ = world.step(actions)
         safe &= ~stopped
         reward += float(np.mean(rewards * safe)) / ticks
         if tick >= ticks - steady:

@@ -1,3 +1,4 @@
+import copy
 import runpy
 import signal
 import subprocess
@@ -6,11 +7,12 @@ from pathlib import Path
 
 import numpy as np
 import pytest
+import torch
 from parts import qube, swing_up
 
 import qube_rt
 from qube_rt.controllers.ddpg import policy, replay
-from qube_rt.controllers.ddpg.agent import Agent
+from qube_rt.controllers.ddpg.agent import Adam, Agent
 from qube_rt.controllers.ddpg.settings import DdpgSettings
 
 ROOT = Path(__file__).parents[2]
@@ -62,10 +64,12 @@ def test_returns_stop_at_an_episodes_end():
         memory.add(seen, [0.5], seen + 1, [10.0**tick], [stopped], [ended])
     sample = memory.sample(np.random.default_rng(0), 200, 2, 0.5)
     rows = np.column_stack(
-        [sample.seen_and_action[:, -2], sample.returns, sample.discounts, sample.following[:, -1]]
+        [sample.features_and_action[:, -2], sample.returns, sample.discounts, sample.next_features[:, -1]]
     )
     assert np.unique(rows, axis=0).tolist() == [[2, 600, 0.25, 4], [3, 1000, 0.5, 4], [4, 10_000, 0, 5]]
-    assert np.array_equal(np.sign(sample.seen_and_action[:, 0]), np.sign(sample.seen_and_action[:, -1]))
+    assert np.array_equal(
+        np.sign(sample.features_and_action[:, 0]), np.sign(sample.features_and_action[:, -1])
+    )
 
 
 def test_a_short_training_from_data_really_learns():
@@ -107,6 +111,31 @@ def test_resuming_gives_what_an_unbroken_training_gives(options):
     assert (len(rounds), resumed.curve) == (1, unbroken.curve)
     assert np.array_equal(resumed.layers, unbroken.layers)
     assert not Path("unfinished").exists()
+
+
+def test_a_checkpoint_keeps_the_layout_of_format_1():
+    """The weights as [input, output], then the targets', then Adam's count and two means for each weight."""
+    agent, generator = Agent(DdpgSettings()), np.random.default_rng(0)
+    weights = [*policy.SHAPES, (14, 128), (128,), (128, 128), (128,), (128, 1), (1,)]
+    shapes = 2 * weights + [shape for weight in weights for shape in ((), weight, weight)]
+    arrays = {f"tensor{i}": generator.random(shape, np.float32) for i, shape in enumerate(shapes)}
+    agent.restore(arrays)
+    np.testing.assert_equal(agent.snapshot(), arrays)
+    assert np.array_equal(
+        agent.export(), np.concatenate([arrays[f"tensor{i}"].ravel() for i in range(11, 16)])
+    )
+
+
+def test_adam_is_torchs():
+    ours = torch.nn.Linear(3, 2)
+    theirs = copy.deepcopy(ours)
+    adam, reference = Adam(ours), torch.optim.Adam(theirs.parameters())
+    for x in torch.linspace(-1, 2, 60).reshape(20, 3):
+        adam.step([ours(x).square().sum()])
+        reference.zero_grad()
+        theirs(x).square().sum().backward()
+        reference.step()
+    torch.testing.assert_close(ours.state_dict(), theirs.state_dict())
 
 
 def test_the_command_fits_trains_and_goes_on_after_ctrl_c(start):
