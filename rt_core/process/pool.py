@@ -1,7 +1,8 @@
 """One way to spread jobs: over this machine's cores, or over a Dask cluster.
 
-In both, a thread hands each job to a process of its own. Jobs seed the global random generators, which a
-Dask worker draws from too.
+In both, a thread hands each job to a process of its own, because jobs seed the global random generators.
+loky does not serve: it cannot start inside a Dask worker, its helpers import a `signal.py` from the working folder,
+and Ctrl-C while it starts prints tracebacks.
 """
 
 import base64
@@ -29,20 +30,20 @@ Result = TypeVar("Result")
 
 MAX_WORKERS, MAX_PENDING = 1024, 2048
 CLUSTER_TIMEOUT = 30.0
-_own = threading.local()  # a thread's `process`
+_thread = threading.local()  # holds the worker `process` that this thread feeds
 
 
-def count_workers(workers: int | None, scheduler: str | None, worth: int) -> int:
-    """By default one for each core, but no more than the work is `worth`. 1 with no scheduler is this process."""
+def count_workers(workers: int | None, scheduler: str | None, useful: int) -> int:
+    """How many workers to use. The default is one for each core, up to the number that is `useful`."""
     if scheduler and workers is not None:
         raise InputError("give either --workers or --scheduler: a cluster has its own workers")
     cores = len(os.sched_getaffinity(0)) if sys.platform == "linux" else psutil.cpu_count() or 1
     wanted = cores if workers is None else whole_number("workers", workers, 1, MAX_WORKERS)
-    return MAX_WORKERS if scheduler else max(1, min(wanted, worth) if workers is None else wanted)
+    return MAX_WORKERS if scheduler else max(1, min(wanted, useful) if workers is None else wanted)
 
 
 def pack(thing: object, name: str) -> bytes:
-    """For another process, with the code of a user's file inside."""
+    """Pickle `thing` for another process, with the code of a user's file inside. Errors call it `name`."""
     for module in [module for key, module in sys.modules.items() if key.startswith(MODULE_PREFIX)]:
         cloudpickle.register_pickle_by_value(module)
     try:
@@ -56,7 +57,7 @@ def pack(thing: object, name: str) -> bytes:
 def spread(
     jobs: Iterable[Callable[[], Result]], workers: int, scheduler: str | None
 ) -> Generator[Result, None, None]:
-    """Each job's result, in order. Close it to give up those that are left."""
+    """Yield each job's result, in order. One worker means this process. Closing it cancels the jobs left."""
     if workers == 1:
         yield from map(_on_one_thread, jobs)
         return
@@ -72,7 +73,7 @@ def spread(
 
 
 def _on_one_thread(job: Callable[[], Result]) -> Result:
-    """Wherever it runs, since the number of threads changes how BLAS rounds."""
+    """The number of threads changes how BLAS rounds, so every job gets one, wherever it runs."""
     with threadpool_limits(1):
         return job()
 
@@ -82,13 +83,13 @@ def _work(sender_version: str, packed: bytes) -> Any:
         raise InputError(
             f"a worker has qube-rt {version('qube-rt')}, not {sender_version}. Install the same on each"
         )
-    _own.process = getattr(_own, "process", None) or Companion("worker", __name__, {})
+    _thread.process = getattr(_thread, "process", None) or Companion("worker", __name__, {})
     try:
         result, error = cloudpickle.loads(
-            base64.b64decode(_own.process.ask(base64.b64encode(packed) + b"\n"))
+            base64.b64decode(_thread.process.ask(base64.b64encode(packed) + b"\n"))
         )
     except DeviceError:
-        _own.process = None
+        _thread.process = None
         raise
     if error:
         raise error
@@ -121,10 +122,10 @@ def _cores(workers: int) -> Iterator[Executor]:
     closing = threading.Event()
 
     def start() -> None:
-        _own.process = Companion("worker", __name__, {})
-        started.append(_own.process)
+        _thread.process = Companion("worker", __name__, {})
+        started.append(_thread.process)
         if closing.is_set():
-            _own.process.process.kill()
+            _thread.process.process.kill()
 
     executor = ThreadPoolExecutor(workers, initializer=start)
     try:

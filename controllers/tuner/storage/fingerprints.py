@@ -1,4 +1,8 @@
-"""Telling whether a user's controller or cost is still the one that a study was made with."""
+"""Telling whether a user's controller or cost is still the one that a study was made with.
+
+Studies store these numbers, so the method cannot change. Nor would a library serve: the hashes of cloudpickle and dask
+differ between runs of a script that defines a class, and joblib's refuses closures and misses an edited function.
+"""
 
 import functools
 import inspect
@@ -21,7 +25,7 @@ IGNORED = (ModuleType, logging.Logger, Run, Study)  # a cost may collect its run
 
 
 def fingerprint(thing: object) -> int:
-    """Of its code and the values that it holds, however deep. It is the same in another process."""
+    """A checksum of its code and of the values that it holds, however deep. It is the same in every process."""
     checksum, waiting = 0, [thing]
     seen: dict[int, object] = {}  # it keeps them alive, so that no id is used twice
     while waiting:
