@@ -35,3 +35,18 @@ def assign(out: Array, values: Array) -> None:
     """`out[:] = values`, for vectors. numba takes over two seconds to compile that statement's error message."""
     for index in range(len(out)):
         out[index] = values[index]
+
+
+@inlined
+def sandwich(outer: Array, inner: Array, half: Array, out: Array) -> None:
+    """out = outerᵀ inner outer. `half` is scratch, and `out` may be `inner`."""
+    half[:] = 0.0
+    for i in range(outer.shape[0]):
+        for k in range(outer.shape[0]):
+            for j in range(outer.shape[1]):
+                half[i, j] += inner[i, k] * outer[k, j]
+    out[:] = 0.0
+    for k in range(outer.shape[0]):
+        for i in range(outer.shape[1]):
+            for j in range(outer.shape[1]):
+                out[i, j] += outer[k, i] * half[k, j]

@@ -1,21 +1,20 @@
 """What any model offers, and how one with a state finds that state from past readings."""
 
-import math
 from abc import ABC, abstractmethod
 from dataclasses import dataclass
 
 import numpy as np
 
+from qube_rt.models import kalman
 from qube_rt.models.data.dataset import Dataset, Rows, around
 from qube_rt.rt_core.io.store import Storable
-from qube_rt.rt_core.plant import COUNTS_PER_TURN, Array
+from qube_rt.rt_core.plant import Array
 from qube_rt.rt_core.rig import Rig
 
 HISTORY = 1.5  # s of the past that a prediction may draw on
-NUDGE = 1e-3
-COUNT_NOISE = (math.tau / COUNTS_PER_TURN) ** 2 / 12
-RATE_NOISE = 0.09  # (rad/s)² that a model is taken to be wrong by, each second
-START_RATE_SPREAD = 10.0  # rad/s
+DIFFERENCE_STEP = 1e-3  # for a model's Jacobian
+RATE_NOISE = 0.09  # the process noise: the variance that a rate gains each second, in (rad/s)²
+INITIAL_RATE_STD = 10.0  # rad/s
 
 
 @dataclass(frozen=True)
@@ -40,7 +39,7 @@ class Past:
 
 
 class Model(ABC):
-    """`period` is None for a model that serves any."""
+    """Anything that predicts a plant's angles. `period` is None for a model that serves any period."""
 
     plant: str
     period: float | None
@@ -82,26 +81,22 @@ class StateModel(Model):
         """The state at each start, by an extended Kalman filter over its past."""
         count, rows, joints = past.angles.shape
         n, inputs = 2 * joints, self._inputs(past, past.u[:, :0])
-        unsure = np.diag([COUNT_NOISE] * joints + [START_RATE_SPREAD**2] * joints)
-        noise = np.diag([0.0] * joints + [RATE_NOISE * past.period] * joints)
-        nudges = np.vstack([np.zeros(n + self.hidden), NUDGE * np.eye(n, n + self.hidden)])
-        x, spread = np.zeros((count, n + self.hidden)), np.zeros((count, n, n))
+        initial = np.diag([kalman.COUNT_NOISE] * joints + [INITIAL_RATE_STD**2] * joints)
+        process_noise = np.diag([0.0] * joints + [RATE_NOISE * past.period] * joints)
+        offsets = np.vstack([np.zeros(n + self.hidden), DIFFERENCE_STEP * np.eye(n, n + self.hidden)])
+        x, covariance = np.zeros((count, n + self.hidden)), np.zeros((count, n, n))
         first = rows - int(past.known.max())
         for row in range(first, rows):
+            angles = past.angles[:, row].astype(float)
             if row > first:
-                probes = (x[:, None] + nudges).reshape(-1, x.shape[1])
-                moved = self.step(probes, np.repeat(inputs[:, row - 1], n + 1, axis=0), past.period)
+                perturbed = (x[:, None] + offsets).reshape(-1, x.shape[1])
+                moved = self.step(perturbed, np.repeat(inputs[:, row - 1], n + 1, axis=0), past.period)
                 moved = moved.reshape(count, n + 1, -1)
-                x, slope = moved[:, 0], (moved[:, 1:, :n] - moved[:, :1, :n]) / NUDGE
-                spread = slope.swapaxes(1, 2) @ spread @ slope + noise
-                seen = spread[:, :joints]
-                gain = np.linalg.solve(seen[..., :joints] + COUNT_NOISE * np.eye(joints), seen)
-                x[:, :n] += np.einsum("wj,wjn->wn", past.angles[:, row] - x[:, :joints], gain)
-                spread = spread - gain.swapaxes(1, 2) @ seen
-                spread = (spread + spread.swapaxes(1, 2)) / 2
-            fresh = past.known <= rows - row
-            x[fresh], spread[fresh] = 0.0, unsure
-            x[fresh, :joints] = past.angles[fresh, row]
+                x[:], transposed = moved[:, 0], (moved[:, 1:, :n] - moved[:, :1, :n]) / DIFFERENCE_STEP
+                kalman.update_batch(x, covariance, transposed, process_noise, angles)
+            starting = past.known <= rows - row
+            x[starting], covariance[starting] = 0.0, initial
+            x[starting, :joints] = angles[starting]
         return x
 
 

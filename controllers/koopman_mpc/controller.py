@@ -60,7 +60,7 @@ class KoopmanMpc:
         koopman, costs = trained.koopman, self._costs(setup, trained.koopman.form)
         model = dynamics_of(koopman, setup.period)
         linear = koopman.form == "linear"
-        self._observer = Observer(model, plant, adaptive=not linear)
+        self._observer = Observer(model, setup.plant, adaptive=not linear)
         self.planner = (
             QuadraticPlanner(koopman, costs, setup.period) if linear else SwingingPlanner(model, costs, setup)
         )

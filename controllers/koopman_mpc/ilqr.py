@@ -5,8 +5,8 @@ from typing import NamedTuple
 
 import numpy as np
 
-from qube_rt.controllers.koopman_mpc.model import MISMATCHES, Dynamics, advance, fill_transition, sandwich
-from qube_rt.models.compiled import assign, compiled, inlined
+from qube_rt.controllers.koopman_mpc.model import MISMATCHES, Dynamics, advance, fill_transition
+from qube_rt.models.compiled import assign, compiled, inlined, sandwich
 from qube_rt.rt_core.plant import Array
 
 RESERVE_TICKS = 5

@@ -130,17 +130,3 @@ def fill_transition(slopes: Array, period: float, out: Array) -> None:
             out[joints + joint, i], out[joint, i] = slopes[joint, i], period * slopes[joint, i]
         out[joint, joint] += 1.0
     out[size - 2, size] = out[size - 1, size - 2] = 1.0
-
-
-@inlined
-def sandwich(outer: Array, inner: Array, half: Array, out: Array) -> None:
-    """out = outerᵀ inner outer"""
-    half[:], out[:] = 0.0, 0.0
-    for i in range(outer.shape[0]):
-        for k in range(outer.shape[0]):
-            for j in range(outer.shape[1]):
-                half[i, j] += inner[i, k] * outer[k, j]
-    for k in range(outer.shape[0]):
-        for i in range(outer.shape[1]):
-            for j in range(outer.shape[1]):
-                out[i, j] += outer[k, i] * half[k, j]

@@ -4,36 +4,36 @@ import math
 
 import numpy as np
 
-from qube_rt.controllers.koopman_mpc.model import MISMATCHES, Dynamics, advance, fill_transition, sandwich
+from qube_rt.controllers.koopman_mpc.model import MISMATCHES, Dynamics, advance, fill_transition
+from qube_rt.models import kalman
 from qube_rt.models.compiled import assign, compiled
-from qube_rt.models.prediction import COUNT_NOISE
-from qube_rt.rt_core.plant import Array
+from qube_rt.rt_core.plant import Array, Plant
 from qube_rt.rt_core.protocols import Observation
 
-# Per 10 ms, in rad/s: how wrong the model's rates are, and how fast its steady error drifts.
-RATE_ERRORS = {"furuta": (0.06, 0.004), "disk": (0.1, 0.02), "link": (0.003, 0.0005)}
-MISMATCH_SPREADS = (0.15, 0.2, 0.2)
-MAX_BRIDGED = 10  # missed ticks; after more, it starts afresh
+# Standard deviations per 10 ms: of the model's error in a rate, and of the drift of its steady error. They are shares
+# of what the full input does to the first rate in that time. A plant may declare its own, in rad/s.
+RATE_ERROR_SHARES = (0.02, 0.002)
+MISMATCH_STDS = (0.15, 0.2, 0.2)  # at the start
 MAX_MISMATCH = 0.6
-DOUBTFUL_RATE, DOUBTFUL_INPUT = 6.0, 5.0  # rad/s and V, at which the model's variance has doubled
+MAX_MISSED = 10  # ticks; after more, the filter starts afresh
+DOUBLING_RATE, DOUBLING_INPUT = 6.0, 5.0  # rad/s and V, at which a rate's process noise has doubled
 _NO_READING = np.zeros(0)
 
 
 class Observer:
     """Planning with its `errors` removes steady offsets. Only an `adaptive` one learns the mismatches too."""
 
-    def __init__(self, model: Dynamics, plant: str, adaptive: bool) -> None:
+    def __init__(self, model: Dynamics, plant: Plant, adaptive: bool) -> None:
         self._model, self._joints = model, (joints := len(model.weights))
-        scale, (error, drift) = model.period / 0.01, RATE_ERRORS[plant]
-        mismatch = adaptive * np.square(MISMATCH_SPREADS)
-        self._noise = np.r_[
-            np.repeat([0, error**2 * scale, drift**2 * scale**3], joints), 1e-5 * scale * mismatch
-        ]
-        self._unsure = np.diag(
-            np.r_[np.repeat([COUNT_NOISE, 1.0, 100 * drift**2 * scale**2], joints), mismatch]
-        )
-        self.s, self.errors = np.zeros(2 * joints + 2), np.zeros(joints + MISMATCHES)
-        self._angles = np.zeros(joints)
+        scale, mismatch = model.period / 0.01, adaptive * np.square(MISMATCH_STDS)
+        derived = [share * model.top_gain * plant.input_limit / scale for share in RATE_ERROR_SHARES]
+        error, drift = plant.default("koopman-mpc.rate_errors", derived)
+        noise = np.repeat([0, error**2 * scale, drift**2 * scale**3], joints)
+        initial = np.repeat([kalman.COUNT_NOISE, 1.0, 100 * drift**2 * scale**2], joints)
+        self._noise = np.diag(np.r_[noise, 1e-5 * scale * mismatch])
+        self._initial_covariance = np.diag(np.r_[initial, mismatch])
+        self._x = np.zeros(3 * joints + MISMATCHES)  # the filter's state: angles, rates and errors
+        self.s, self.errors, self._angles = np.zeros(2 * joints + 2), self._x[2 * joints :], np.zeros(joints)
         self._started = False
 
     def reset(self) -> None:
@@ -43,55 +43,48 @@ class Observer:
         """Returns the ticks since the last update, or 0 after a fresh start."""
         s, joints = self.s, self._joints
         elapsed = round(obs.reading.dt / obs.period)
-        if not self._started or elapsed > MAX_BRIDGED or not math.isfinite(s[0]):
+        if not self._started or elapsed > MAX_MISSED or not math.isfinite(s[0]):
             s[: 2 * joints], s[2 * joints :], self.errors[:] = obs.x, last_u, 0.0
             self._turns = obs.reading.angles[-1] - s[joints - 1]
-            self._spread = self._unsure.copy()
+            self._covariance = self._initial_covariance.copy()
             self._started = True
             return 0
         self._angles[:] = obs.reading.angles
         self._angles[-1] -= self._turns
         for tick in range(1, elapsed + 1):
             angles = self._angles if tick == elapsed else _NO_READING
-            _observe(self._model, s, self.errors, self._spread, self._noise, last_u, angles)
+            _observe(self._model, s, self._x, self._covariance, self._noise, last_u, angles)
         return elapsed
 
 
 @compiled
 def _observe(
-    model: Dynamics, s: Array, errors: Array, spread: Array, noise: Array, u: float, angles: Array
+    model: Dynamics, s: Array, x: Array, covariance: Array, noise: Array, u: float, angles: Array
 ) -> None:
-    """One step of an extended Kalman filter for the angles, the rates and the `errors`.
+    """One step of an extended Kalman filter for `x`: the angles, the rates and the errors. It moves `s` too.
 
-    `noise` is the variance that each gains in a step. No `angles` means that this tick's reading was missed.
+    `noise` is the process noise at rest. No `angles` means that this tick's reading was missed.
     """
     joints, size = len(model.gains), len(s)
-    n = 2 * joints
+    n, errors = 2 * joints, x[2 * joints :]
     slopes, whole = np.empty((joints, size + 1 + MISMATCHES)), np.empty((size, size + 1))
     advance(model, s, u, errors, s, slopes)
     fill_transition(slopes, model.period, whole)
-    transposed = np.eye(len(spread))
+    transposed = np.eye(len(covariance))  # of the Jacobian, in which the errors stay as they are
     for i in range(n):
-        assign(transposed[i, :n], whole[:n, i])
+        x[i] = s[i]
+        for j in range(n):
+            transposed[i, j] = whole[j, i]
     for joint in range(joints):
         transposed[n + joint, joints + joint] = 1.0
         assign(transposed[n + joints :, joints + joint], slopes[joint, size + 1 :])
-        for i in range(n, len(spread)):
+        for i in range(n, len(covariance)):
             transposed[i, joint] = model.period * transposed[i, joints + joint]
-    # Rounding makes `spread` lopsided, and an unstable plant would make that grow.
-    sandwich(transposed, (spread + spread.T) / 2, np.empty_like(spread), spread)
-    for i in range(len(spread)):
-        doubt = 1 + (s[i] / DOUBTFUL_RATE) ** 2 + (u / DOUBTFUL_INPUT) ** 2 if joints <= i < n else 1.0
-        spread[i, i] += noise[i] * doubt
-    for joint in range(len(angles)):
-        seen, surprise = spread[joint].copy(), angles[joint] - s[joint]
-        for i in range(len(seen)):
-            gain = seen[i] / (seen[joint] + COUNT_NOISE)
-            if i < n:
-                s[i] += gain * surprise
-            else:
-                errors[i - n] += gain * surprise
-            for j in range(len(seen)):
-                spread[i, j] -= gain * seen[j]
+    noise = noise.copy()
+    for i in range(joints, n):
+        noise[i, i] *= 1 + (s[i] / DOUBLING_RATE) ** 2 + (u / DOUBLING_INPUT) ** 2
+    kalman.predict(covariance, transposed, noise)
+    kalman.correct(x, covariance, angles)
+    assign(s[:n], x)
     for i in range(joints, len(errors)):
         errors[i] = min(MAX_MISMATCH, max(-MAX_MISMATCH, errors[i]))

@@ -11,9 +11,9 @@ from threadpoolctl import threadpool_limits
 from qube_rt.models.data import smoothing
 from qube_rt.models.data.dataset import Dataset
 from qube_rt.models.gp.process import GaussianProcess, Kernel
+from qube_rt.models.kalman import COUNT_NOISE
 from qube_rt.models.physics.friction import Friction
 from qube_rt.models.physics.friction_fit import without_friction
-from qube_rt.models.prediction import COUNT_NOISE
 from qube_rt.rt_core.errors import InputError, whole_number
 from qube_rt.rt_core.io.store import About, Stored
 from qube_rt.rt_core.plant import Array

@@ -27,4 +27,7 @@ class Disk:
         # Controllers
         #
         # Trials and models
+        # Observers
+        "koopman-mpc.rate_errors": (0.1, 0.02),
+        "et-irl.input_parameters": ("Rm", "km", "J"),
     }

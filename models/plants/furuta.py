@@ -58,4 +58,7 @@ class Furuta:
         # Controllers
         #
         # Trials and models
+        # Observers
+        "koopman-mpc.rate_errors": (0.06, 0.004),
+        "et-irl.input_parameters": ("Rm", "km", "Jr", "Jp", "mp", "r", "l"),
     }

@@ -25,4 +25,7 @@ class Link:
         #
         # Trials and models
         "linearize.up": (pi, 0.0),
+        # Observers
+        "koopman-mpc.rate_errors": (0.003, 0.0005),
+        "et-irl.input_parameters": ("J",),
     }
