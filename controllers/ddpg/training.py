@@ -44,9 +44,8 @@ class Training:
             with threadpool_limits(1):
                 while len(self.curve) < self._settings.rounds:
                     self._train_round(len(self.curve))
-                    self.curve.append(
-                        point := score_actor(self._test_world, self._averaged_actor, self._period)
-                    )
+                    point = score_actor(self._test_world, self._averaged_actor, self._period)
+                    self.curve.append(point)
                     if merit(point) >= max(map(merit, self.curve)):
                         self._best = self._agent.export()
                     self.checkpoint = self._snapshot()
@@ -79,9 +78,8 @@ class Training:
             features = restarted
             for update in range(settings.updates if replay.ticks > WARM_UP_TICKS else 0):
                 sample = replay.sample(generator, settings.batch, settings.n_step, settings.discount)
-                agent.update(
-                    sample, generator, (tick * settings.updates + update) % settings.actor_delay == 0
-                )
+                with_actor = (tick * settings.updates + update) % settings.actor_delay == 0
+                agent.update(sample, generator, with_actor)
 
     def _snapshot(self) -> Stored:
         details = {"curve": list(self.curve), "ticks": self._replay.ticks}
