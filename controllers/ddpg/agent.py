@@ -82,12 +82,9 @@ class Agent:
         for weight in (each.detach().t() for each in self._weights):
             bound = 0.01 if weight.shape[-1] == 1 else len(weight) ** -0.5  # outputs start near zero
             weight.copy_(torch.from_numpy(generator.uniform(-bound, bound, weight.shape)))
-        self._target_actor = deepcopy(self._actor).requires_grad_(False)
-        self._target_critics = deepcopy(self._critics).requires_grad_(False)
-        self._target_weights: list[Tensor] = [
-            *self._target_actor.parameters(),
-            *self._target_critics.parameters(),
-        ]
+        targets = deepcopy(nn.ModuleList([self._actor, *self._critics])).requires_grad_(False)
+        self._target_actor, *self._target_critics = targets
+        self._target_weights: list[Tensor] = list(targets.parameters())
 
     def scale_learning_rates(self, share: float) -> None:
         self._actor_optimiser.rate = share * self._settings.actor_rate
