@@ -33,4 +33,7 @@ class Disk:
         "coverage.spans": {"q_dot": 100.0},
         "coverage.planes": (("q_dot", "u"),),
         "gp.smoothing": 0.05,
+        # Observers
+        "koopman-mpc.rate_errors": (0.1, 0.02),
+        "et-irl.input_parameters": ("Rm", "km", "J"),
     }

@@ -30,4 +30,7 @@ class Link:
         "gp.smoothing": 0.12,
         "koopman.slowness": 5,
         "linearize.up": (pi, 0.0),
+        # Observers
+        "koopman-mpc.rate_errors": (0.003, 0.0005),
+        "et-irl.input_parameters": ("J",),
     }
