@@ -17,7 +17,6 @@ CRITIC_WIDTH = 128
 VALUE_SCALE = 20.0  # so that the critic's outputs are near 1
 SATURATION = 1e-3  # a penalty on the actor's output before its tanh, which would otherwise lose its slope
 MIRROR = torch.tensor([-1.0] * ODD + [1.0] * (FEATURES - ODD))
-ADAM: dict[str, Any] = {"beta1": 0.9, "beta2": 0.999, "eps": 1e-8, "weight_decay": 0.0}
 
 
 class Actor(nn.Module):
@@ -53,21 +52,20 @@ class Critic(nn.Module):
         return value
 
 
-class Adam:
-    """torch's own kernel, called directly. Through `torch.optim.Adam`, updates this small take a tenth longer."""
+def _adam(network: nn.Module) -> torch.optim.Adam:
+    """With its state made at once, so that a checkpoint can be restored into it."""
+    optimiser = torch.optim.Adam(network.parameters(), fused=True)
+    for weight in network.parameters():
+        means = {name: torch.zeros_like(weight) for name in ("exp_avg", "exp_avg_sq")}
+        optimiser.state[weight] = {"step": torch.zeros(()), **means}
+    return optimiser
 
-    def __init__(self, network: nn.Module) -> None:
-        self.rate, self.weights = 1e-3, list[Tensor](network.parameters())
-        # For each weight: the count of steps, and the running means of the gradient and of its square.
-        self.state = [(torch.zeros(()), torch.zeros_like(w), torch.zeros_like(w)) for w in self.weights]
 
-    def step(self, losses: list[Tensor]) -> None:
-        gradients = torch.autograd.grad(losses, self.weights)
-        steps, means, squares = zip(*self.state, strict=True)
-        with torch.no_grad():
-            torch._foreach_add_(steps, 1)
-            tensors = self.weights, gradients, means, squares, (), steps
-            torch._fused_adam_(*tensors, lr=self.rate, amsgrad=False, maximize=False, **ADAM)
+def _descend(optimiser: torch.optim.Adam, losses: list[Tensor]) -> None:
+    weights = optimiser.param_groups[0]["params"]
+    for weight, gradient in zip(weights, torch.autograd.grad(losses, weights), strict=True):
+        weight.grad = gradient
+    optimiser.step()
 
 
 class Agent:
@@ -77,7 +75,7 @@ class Agent:
         self._settings, generator = settings, np.random.default_rng(settings.seed)
         self._actor = Actor()
         self._critics = nn.ModuleList(Critic() for _ in range(1 + settings.twin_critics))
-        self._actor_optimiser, self._critic_optimiser = Adam(self._actor), Adam(self._critics)
+        self._actor_optimiser, self._critic_optimiser = _adam(self._actor), _adam(self._critics)
         self._weights: list[Tensor] = [*self._actor.parameters(), *self._critics.parameters()]
         for weight in (each.detach().t() for each in self._weights):
             bound = 0.01 if weight.shape[-1] == 1 else len(weight) ** -0.5  # outputs start near zero
@@ -87,8 +85,8 @@ class Agent:
         self._target_weights: list[Tensor] = list(targets.parameters())
 
     def scale_learning_rates(self, share: float) -> None:
-        self._actor_optimiser.rate = share * self._settings.actor_rate
-        self._critic_optimiser.rate = share * self._settings.critic_rate
+        self._actor_optimiser.param_groups[0]["lr"] = share * self._settings.actor_rate
+        self._critic_optimiser.param_groups[0]["lr"] = share * self._settings.critic_rate
 
     @torch.inference_mode()
     def act(self, features: Singles, averaged: bool = False) -> NDArray[np.float64]:
@@ -109,14 +107,14 @@ class Agent:
             values = [critic(torch.cat([next_features, next_action], 1)) for critic in self._target_critics]
         target = returns / VALUE_SCALE + discounts * torch.minimum(values[0], values[-1])
         losses = [nn.functional.mse_loss(critic(features_and_action), target) for critic in self._critics]
-        self._critic_optimiser.step(losses)
+        _descend(self._critic_optimiser, losses)
         if not with_actor:
             return
 
         features = features_and_action[:, :FEATURES]
         before_tanh = self._actor(features)
         value = self._critics[0](torch.cat([features, before_tanh.tanh()], 1))
-        self._actor_optimiser.step([(SATURATION * before_tanh.square() - value).mean()])
+        _descend(self._actor_optimiser, [(SATURATION * before_tanh.square() - value).mean()])
         with torch.no_grad():
             torch._foreach_lerp_(self._target_weights, self._weights, settings.target_rate)
 
@@ -134,6 +132,6 @@ class Agent:
 
     def _checkpoint_views(self) -> dict[str, Tensor]:
         """The weights, the targets' and Adam's state. Their order is part of the stored format."""
-        optimisers = chain(*self._actor_optimiser.state, *self._critic_optimiser.state)
-        tensors = [*self._weights, *self._target_weights, *optimisers]
+        states = [*self._actor_optimiser.state.values(), *self._critic_optimiser.state.values()]
+        tensors = [*self._weights, *self._target_weights, *chain(*(state.values() for state in states))]
         return {f"tensor{index}": tensor.detach().t() for index, tensor in enumerate(tensors)}

@@ -1,4 +1,3 @@
-import copy
 import runpy
 import signal
 import subprocess
@@ -7,12 +6,11 @@ from pathlib import Path
 
 import numpy as np
 import pytest
-import torch
 from parts import qube, swing_up
 
 import qube_rt
 from qube_rt.controllers.ddpg import policy, replay
-from qube_rt.controllers.ddpg.agent import Adam, Agent
+from qube_rt.controllers.ddpg.agent import Agent
 from qube_rt.controllers.ddpg.settings import DdpgSettings
 
 ROOT = Path(__file__).parents[2]
@@ -124,18 +122,6 @@ def test_a_checkpoint_keeps_the_layout_of_format_1():
     assert np.array_equal(
         agent.export(), np.concatenate([arrays[f"tensor{i}"].ravel() for i in range(11, 16)])
     )
-
-
-def test_adam_is_torchs():
-    ours = torch.nn.Linear(3, 2)
-    theirs = copy.deepcopy(ours)
-    adam, reference = Adam(ours), torch.optim.Adam(theirs.parameters())
-    for x in torch.linspace(-1, 2, 60).reshape(20, 3):
-        adam.step([ours(x).square().sum()])
-        reference.zero_grad()
-        theirs(x).square().sum().backward()
-        reference.step()
-    torch.testing.assert_close(ours.state_dict(), theirs.state_dict())
 
 
 def test_the_command_fits_trains_and_goes_on_after_ctrl_c(start):
