@@ -64,4 +64,7 @@ class Furuta:
         "coverage.spans": {"theta": 1.5, "alpha": pi, "theta_dot": 10.0, "alpha_dot": 22.0},  # a swing-up's
         "coverage.planes": (("theta", "theta_dot"), ("alpha", "alpha_dot"), ("alpha", "u")),
         "gp.smoothing": 0.02,
+        # Observers
+        "koopman-mpc.rate_errors": (0.06, 0.004),
+        "et-irl.input_parameters": ("Rm", "km", "Jr", "Jp", "mp", "r", "l"),
     }

@@ -4,11 +4,11 @@ import math
 from collections import deque
 
 from qube_rt.rt_core.safety.causes import Cause, Stop
-from qube_rt.rt_core.safety.faults.encoders import ARM_GIVES_NO_COUNT, ARM_SILENCE
+from qube_rt.rt_core.safety.faults.encoders import ARM_GIVES_NO_COUNT, ARM_SILENCE, USUAL_TIME
 from qube_rt.rt_core.safety.faults.residuals import FRICTION, PULL_ERROR, Residuals
 
 STANDING, STANDING_TIME = 0.03, 0.1  # the arm is at rest if it stays within this many rad for this many s
-PRESSING_TIME = 0.025  # s
+PRESSING_TIME, ADVANCING = 0.025, 0.45  # s; rad/s, which is more than one count a tick
 # An external push drives the arm back by this many rad, for this many s. A rebound is shorter, and a slip slower.
 YIELDING, YIELDING_TIME = 0.06, 0.075
 IMPACT_SPEED = 2.5  # rad/s: the lowest speed at which an impact is looked for
@@ -25,7 +25,7 @@ class ContactTest:
         self._residuals = residuals
         self.place = self.side = self._standing_for = self._pressing_for = 0.0
         self._standing_at = math.inf
-        self._yielded = self._yielding_for = 0.0
+        self._yielded = self._yielding_for = self._moving_load = 0.0
         self._steps = deque([(0.0,) * 5] * 4, maxlen=4)
 
     def check(self, powered: bool) -> Stop | None:
@@ -46,7 +46,7 @@ class ContactTest:
         )
 
     def _pressed(self) -> float:
-        """The direction (±1) in which a resting arm bears more load than its cable and friction explain, or 0."""
+        """The direction (±1) in which a resting arm bears more load than it did moving or a cable explains, or 0."""
         r = self._residuals
         side = math.copysign(1.0, r.load.value)
         if abs(r.load.value) < FRICTION / 2:
@@ -59,10 +59,11 @@ class ContactTest:
         self._standing_for += r.step
         if abs(r.theta - self._standing_at) > STANDING:
             self._standing_at, self._standing_for = r.theta, 0.0
-        if self._standing_for < STANDING_TIME or pushed:
-            self._pressing_for = 0.0
-            return 0.0
-        pressing = side * r.load.value > r.most_held(side) + PULL_ERROR * abs(r.pull.value) and side * r.u > 0
+        if self._standing_for < STANDING_TIME and r.has_pendulum:
+            self._moving_load += r.step / USUAL_TIME * (r.load.value - self._moving_load)
+        held = max(r.most_held(side), side * self._moving_load + FRICTION) + PULL_ERROR * abs(r.pull.value)
+        blocked = self._standing_for >= STANDING_TIME and side * r.rate < ADVANCING and not pushed
+        pressing = blocked and side * r.load.value > held and side * r.u > 0
         self._pressing_for = self._pressing_for + r.step if pressing else 0.0
         return side if self._pressing_for > PRESSING_TIME else 0.0
 

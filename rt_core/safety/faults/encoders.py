@@ -110,5 +110,9 @@ class PendulumEncoderTest:
             max(self._max_shaking, shaking),
         )
         load = r.load.value
-        pulled = abs(r.rate) > 1 and abs(load) > r.most_held(math.copysign(1.0, load)) + r.peak_u
+        pulled = (
+            r.peak_u > DRIVEN
+            and abs(r.rate) > 1
+            and abs(load) > r.most_held(math.copysign(1.0, load)) + r.peak_u
+        )
         return PENDULUM_GIVES_NO_COUNT if pulled or self._max_shaking - self._min_shaking > SHAKEN else None
