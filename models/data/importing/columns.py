@@ -13,7 +13,7 @@ from qube_rt.rt_core.io.tables import Table
 ColumnSpec: TypeAlias = str | Sequence[str] | Mapping[str, str | int]
 Roles: TypeAlias = dict[str, tuple[Table, int]]  # each role's table and column
 
-MAX_FALLING = 0.1  # share of the rows, as when stamps come out of order
+MAX_FALLING = 0.1  # fraction of rows in which a time column may fall, as when stamps come out of order
 WAVEFORM_TIME = "waveform time"  # the column made from the time base of a TDMS channel
 # Each role's usual headings, best first. Case, spacing and a unit in brackets do not matter.
 HEADINGS = {
@@ -29,13 +29,13 @@ HEADINGS = {
     },
     "episode": ("episode", "trial", "run"),
 }
-# Rates are always worked out from the angles, by the one smoother.
+# Recorded rates are ignored: they are always computed from the angles.
 IGNORED = {"", "skip", "thetadot", "alphadot", "qdot"}
 _ROLES = {bare_name(heading): role for role, headings in HEADINGS.items() for heading in headings}
 
 
 def assign(tables: Sequence[Table], spec: ColumnSpec | None) -> Roles:
-    """`spec` lists the roles in order, or pairs some with a heading or number."""
+    """Find each signal's column. `spec` lists the signals in order, or pairs some with a heading or a number."""
     places = [(table, index) for table in tables for index in range(len(table.names))]
     pairs, by_position = _parse(spec)
     roles: Roles = {}
@@ -61,22 +61,24 @@ def assign(tables: Sequence[Table], spec: ColumnSpec | None) -> Roles:
 
 
 def reorderings(tables: Sequence[Table], roles: Roles) -> Iterator[tuple[str, str]]:
-    """Each other way to deal the same columns: as a value of --columns, and in words."""
+    """Each other assignment of the same columns to the signals: as a value of --columns, and in words."""
     places = [(id(table), index) for table in tables for index in range(len(table.names))]
     numbers = {role: places.index((id(table), index)) + 1 for role, (table, index) in roles.items()}
     plain: list[str] = [role for role in ("t", "u", "theta", "alpha", "q") if role in roles]
-    deals = [dict(zip(plain, order, strict=True)) for order in itertools.permutations(plain)][1:]
+    permutations = [dict(zip(plain, order, strict=True)) for order in itertools.permutations(plain)][1:]
     if "sin_theta" in roles or "sin_alpha" in roles:
-        deals = [{"theta": "alpha", "alpha": "theta"}]
+        permutations = [{"theta": "alpha", "alpha": "theta"}]
     # Only a column that rises can be the time.
     steps = {role: np.diff(roles[role][0].values[:, roles[role][1]]) for role in plain}
     falling = [role for role in plain if np.mean(steps[role] < 0) > MAX_FALLING]
-    for deal in (deal for deal in deals if all(deal.get(role) != "t" for role in falling)):
+    for permutation in (
+        permutation for permutation in permutations if all(permutation.get(role) != "t" for role in falling)
+    ):
         moved = {}
         for role, number in numbers.items():
             part, mark, signal = role.rpartition("_")
-            moved[part + mark + deal.get(signal, signal)] = number
-        names = [role for role in deal if deal[role] != role]
+            moved[part + mark + permutation.get(signal, signal)] = number
+        names = [role for role in permutation if permutation[role] != role]
         fault = "swapped" if len(names) == 2 else "in another order"
         spec = ",".join(f"{role}={moved[role]}" for role in HEADINGS if role in moved)
         yield spec, f"the columns of {', '.join(names[:-1])} and {names[-1]} seem to be {fault}"

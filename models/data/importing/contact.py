@@ -1,6 +1,6 @@
 """Finding where the first joint was not free to move: on its stop, or held against the motor.
 
-The equations know of no such force, so a fit would blame the motor. Nothing here depends on signs or zeros.
+The equations do not model that force, so a fit would blame the motor. Nothing here depends on signs or zeros.
 """
 
 import numpy as np
@@ -11,16 +11,17 @@ from qube_rt.models.data.importing.timing import Mask
 from qube_rt.rt_core.plant import Array
 from qube_rt.rt_core.registry import PLANTS
 
-STILL_TIME, STILL_ANGLE = 0.2, 0.012  # s and rad
+STILL_TIME, STILL_ANGLE = 0.2, 0.012  # the joint is still if, for this many s, it stays within this many rad
 PUSH_TIME = 0.05  # s over which the voltage is averaged, since a faster one moves nothing
-PUSH = 1.2  # V: more than dead band and friction take
+PUSH = 1.2  # V that would move a free joint, in spite of dead band and friction
 CABLE = 0.5  # V more for each rad that a stiff cable is wound
 SWING = 0.04  # V more for each rad/s² of the pendulum, which at one frequency holds the arm still by itself
 FAR = 1.2  # rad. A stop is at least this far from the start, or from the other end of the travel
 ON_STOP = 0.03  # rad
 IMPACT_TIME = 0.01  # s
-IMPACT, PER_VOLT = 80.0, 60.0  # rad/s² that nothing else explains, and the most that a volt gives
-LEAST_SWING, HELD_ARM = 0.2, 0.02  # rad, and the share of it that the arm moves. A free one moves about half
+IMPACT, PER_VOLT = 80.0, 60.0  # rad/s² of unexplained acceleration in an impact; the most that 1 V can cause
+# The arm is held if the pendulum swings this many rad, and the arm under this fraction of that. A free one moves half.
+LEAST_SWING, HELD_ARM = 0.2, 0.02
 
 
 def arm_held(data: Dataset) -> Mask:
@@ -33,7 +34,7 @@ def arm_held(data: Dataset) -> Mask:
 
 
 def blocked(data: Dataset) -> Mask:
-    """For each row of one episode."""
+    """Which rows of a single episode have the first joint on a stop, or held against the motor."""
     from scipy.ndimage import maximum_filter1d, minimum_filter1d, uniform_filter1d
 
     rows = np.zeros(len(data), bool)
@@ -53,7 +54,7 @@ def blocked(data: Dataset) -> Mask:
         for end in (angle.min(), angle.max()):
             if (hit & (near := np.abs(angle - end) < ON_STOP)).any():
                 rows |= near
-        for bounce in np.flatnonzero(hit & (np.abs(angle) > FAR)):  # one that fell between two rows
+        for bounce in np.flatnonzero(hit & (np.abs(angle) > FAR)):  # an impact between two rows
             rows[bounce] |= min(angle[bounce] - angle.min(), angle.max() - angle[bounce]) < 4 * ON_STOP
     return np.asarray(maximum_filter1d(rows, 3))
 

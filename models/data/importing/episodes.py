@@ -15,15 +15,15 @@ from qube_rt.rt_core.registry import PLANTS
 from qube_rt.rt_core.rig import AMPLIFIER_VOLTS
 
 USUAL_PERIOD = 0.01
-NEARBY = 9  # rows
-GAP = 1.75  # times the steps nearby, or the new period if that is longer
-SLOW_ROW = 0.06  # s: a longer step than that is still no gap, if the voltage during it is known
-SAME_VOLTAGE = 0.1
-CROWDED = 0.25  # of the steps nearby: a row that the next follows so soon was stamped late
-JUMP, JUMP_ACCELERATION = 0.03, 4000.0  # rad and rad/s²: a change beyond both together is no motion
-TIMING_ERROR = 0.35  # of a step, which even stamps may hide
-LEAST_KEPT = 0.6  # share of the motion
-MAX_UNKNOWN_INPUT = 0.05  # share of the input's power, as the error of holding it over missing rows
+NEARBY = 9  # rows over which the local time step is estimated
+GAP = 1.75  # a step is long beyond this multiple of the local step, or of the new period if that is longer
+SLOW_ROW = 0.06  # s: a long step up to this is no gap, if the voltage during it is known
+SAME_VOLTAGE = 0.1  # V of change that count as none
+CROWDED = 0.25  # of the local step: a row that the next follows this soon was stamped late
+JUMP, JUMP_ACCELERATION = 0.03, 4000.0  # rad, rad/s²: a change beyond both together is a glitch, not motion
+TIMING_ERROR = 0.35  # of a step: the sampling jitter that evenly spaced stamps may hide
+LEAST_KEPT = 0.6  # the fraction of the motion that an import must keep
+MAX_UNKNOWN_INPUT = 0.05  # the error of holding the input over missing rows, as a fraction of its power
 LEAST_MOTION = 0.1  # rad
 PAUSE = 0.5  # s: what moves during a longer gap was never recorded
 COARSER_PERIODS = (0.02, 0.03, 0.05, 0.1)
@@ -51,7 +51,7 @@ def to_dataset(recording: Recording, options: ImportOptions, bridged: float = 0.
     if not parts:
         raise InputError(f"{name} has no unbroken stretch of {MIN_EPISODE_ROWS} rows at {period * 1e3:g} ms")
     notes = [*split.repairs, *recording.notes]
-    data = combine([_free(part, rows) for part, (_, rows) in zip(parts, contacts, strict=True)])
+    data = combine([_without_contact(part, rows) for part, (_, rows) in zip(parts, contacts, strict=True)])
     if spans := [span for start, rows in contacts for span in _spans(rows, start, period)]:
         what = (
             f"the {'arm' if data.plant == 'furuta' else 'disk'} is on a stop or held still against the motor"
@@ -66,14 +66,16 @@ def to_dataset(recording: Recording, options: ImportOptions, bridged: float = 0.
 
 
 class _Split:
-    """The usable rows, the `pieces` of them that hold together, and the share of the motion that is in those."""
+    """The usable rows, their continuous `pieces`, and `kept_share`, the fraction of the motion that is in those."""
 
     def __init__(self, recording: Recording, skip: float, period: float, bridged: float = 0.0) -> None:
         numeric = np.isfinite(recording.t + recording.u + recording.angles.sum(axis=1))
         if PLANTS[recording.plant].has_motor:
             numeric &= np.abs(recording.u) <= 2 * AMPLIFIER_VOLTS  # such as 9999, for a missing value
         steps = np.diff(recording.t, append=np.inf)
-        nearby = _nearby(np.nan_to_num(steps, nan=recording.sample_time).clip(0, SAMPLE_TIMES[1])).min(axis=0)
+        nearby = _local_steps(np.nan_to_num(steps, nan=recording.sample_time).clip(0, SAMPLE_TIMES[1])).min(
+            axis=0
+        )
         crowded = (steps < CROWDED * nearby) & (steps > -GAP * nearby)
         crowded &= np.diff(recording.episode, append=0) == 0
         kept = numeric & ~crowded & (recording.elapsed >= skip - 1e-9)
@@ -81,7 +83,7 @@ class _Split:
             raise InputError(f"{recording.name} has fewer than {MIN_EPISODE_ROWS} usable rows")
         self.t, self.u, self.angles = recording.t[kept], recording.u[kept], recording.angles[kept]
         restarts = (np.diff(self.t) < 1e-9) | (np.diff(recording.episode[kept]) != 0)
-        # Where rows are missing, rather than slow, so is the voltage that they held.
+        # Where rows were lost, and not just sampled slowly, the voltage in between is unknown.
         missing = recording.steady[kept][1:] | (np.diff(np.cumsum(~numeric)[kept]) > 0)
         gaps = restarts | self._gaps(missing, period, bridged)
         jumps = self._jumps(gaps)
@@ -112,7 +114,7 @@ class _Split:
 
     @property
     def fault(self) -> str | None:
-        """Why the pieces are not a fair account of the recording."""
+        """Why the pieces do not represent the recording well enough, or None."""
         if not self.pieces or self.kept_share < LEAST_KEPT:
             share = f"only {self.kept_share:.0%} of its motion" if self.pieces else "nothing"
             return f"{share} lies in unbroken stretches of {MIN_EPISODE_ROWS} rows"
@@ -122,13 +124,13 @@ class _Split:
 
     def _gaps(self, missing: Mask, period: float, bridged: float) -> Mask:
         steps = np.diff(self.t)
-        usual = _nearby(steps.clip(0, SAMPLE_TIMES[1])).max(axis=0)
+        usual = _local_steps(steps.clip(0, SAMPLE_TIMES[1])).max(axis=0)
         changes = np.convolve(np.abs(np.diff(self.u)), np.ones(3), "same") > SAME_VOLTAGE
         long = steps > np.maximum(GAP * np.maximum(usual, period), bridged)
         return np.asarray(long & ((steps > SLOW_ROW) | (missing & changes)))
 
     def _jumps(self, gaps: Mask) -> Mask:
-        """Steps that differ from both of their neighbours by more than any motion, or error in the time, can."""
+        """Steps whose rate differs from both neighbours' by more than motion or timing error could explain."""
         steps = np.pad(np.where(gaps, np.nan, np.diff(self.t)), 1, constant_values=np.nan)[:, None]
         rates = np.pad(np.diff(self.angles, axis=0), ((1, 1), (0, 0))) / steps
         step, rate, excesses = steps[1:-1], rates[1:-1], []
@@ -139,15 +141,15 @@ class _Split:
         return np.asarray((np.fmin(*excesses) > 0).any(axis=1))
 
 
-def _nearby(steps: Array) -> Array:
-    """Two rows: the median of the steps up to each, and of those from it on."""
+def _local_steps(steps: Array) -> Array:
+    """The local time step, in two rows: the median of the NEARBY steps up to each step, and of those from it on."""
     from scipy.ndimage import median_filter
 
     return np.array([median_filter(steps, NEARBY, origin=side * (NEARBY // 2)) for side in (1, -1)])
 
 
 def _motion(angles: Array) -> Array:
-    """In each step, less the flicker of one count."""
+    """The angle travelled in each step, ignoring one count of encoder noise."""
     return np.asarray(
         (np.abs(np.diff(angles, axis=0)) - 1.1 * math.tau / COUNTS_PER_TURN).clip(0).sum(axis=1)
     )
@@ -166,7 +168,7 @@ def _too_broken(recording: Recording, skip: float, period: float, split: _Split)
     return message
 
 
-def _free(part: Dataset, contact: Mask) -> Dataset:
+def _without_contact(part: Dataset, contact: Mask) -> Dataset:
     return part.take(unbroken(~contact, np.zeros(len(part) - 1, bool))) if contact.any() else part
 
 

@@ -77,7 +77,7 @@ def _reading(path: Path, kind: str) -> Iterator[None]:
 
 
 def _check_unpacked_size(path: Path) -> None:
-    """scipy tells no sizes inside a structure, but each compressed variable starts with its whole length."""
+    """Refuse a huge MAT file. scipy gives no sizes inside a structure, but a compressed variable states its length."""
     limit = SizeLimit(path)
     with path.open("rb") as file:
         tag = struct.Struct("<II" if file.read(MAT_HEADER).endswith(b"IM") else ">II")

@@ -1,8 +1,8 @@
 """How far data is from the equations of motion, for any rig within a wide range of the default one.
 
 Each equation is linear in a few lumped parameters. Its terms are integrated twice over short windows, which
-drowns the encoder's counts, and the parameters are fitted within bounds. The misfit is the mean share of a
-window that is then left unexplained: about 0.01 for good data, and at most 1.
+suppresses encoder quantisation, and the parameters are fitted within bounds. The misfit is the mean fraction of a
+window's energy that is left in the residual: about 0.01 for good data, and at most 1.
 """
 
 import math
@@ -20,17 +20,17 @@ from qube_rt.rt_core.registry import PLANTS
 
 WINDOW, SLOW_WINDOW = 0.2, 1.0  # s: for a Qube, and for a plant with no motor
 MAX_WINDOWS = 300
-LEAST_ACCELERATION = 4.0  # rad/s²: less is mostly counts
+LEAST_ACCELERATION = 4.0  # rad/s²: less is mostly quantisation noise
 LEAST_INPUT, LEAST_INPUT_SHARE = 0.15, 0.1  # V, and of the largest: less is mostly friction
 DEAD_BANDS = {0.12: 0.65, 0.3: 0.15, 0.7: 0.15}  # V, and the share of the input within each that may be lost
 MAX_SPEED = 450.0  # rad/s, beyond the motor at any voltage
 USUAL_GRAVITY = (0.6, 1.5)  # times the default rig's pull on the pendulum
-WEAK = 0.3  # of a lively window's energy: one with less counts less, since friction and counts blur it
-OUTLIER = 0.1  # a window with a larger share, as when a hand touches the rig, counts less in the fit
+WEAK = 0.3  # windows under this fraction of a lively one's energy get less weight, as friction and noise dominate
+OUTLIER = 0.1  # windows with a larger misfit, as when a hand touches the rig, get less weight
 
 
 class Term(NamedTuple):
-    """One value a row, and the bounds of the factor that it may have."""
+    """A regressor, with one value for each row, and the bounds on its coefficient."""
 
     values: Array
     low: float
@@ -40,9 +40,9 @@ class Term(NamedTuple):
 def pendulum_misfit(
     data: Dataset, gravity: tuple[float, float] = USUAL_GRAVITY
 ) -> tuple[float, float] | None:
-    """Of the pendulum's own equation, which holds whatever moves or holds the arm; and its factor on gravity.
+    """The misfit of the pendulum's equation, and the fitted factor on gravity. None if there is too little motion.
 
-    None if nothing moves enough to tell.
+    That equation holds whatever moves or holds the arm.
     """
     p, (_, alpha, arm_rate, rate) = PLANTS[data.plant].parameters, data.x.T
     arm, pendulum = _accelerations(data).T
@@ -53,19 +53,19 @@ def pendulum_misfit(
     if not len(chosen := _thinned(motion > LEAST_ACCELERATION**2)):
         return None
     terms = [
-        Term(_aligned(data, pull * s), *gravity),
+        Term(_filtered(data, pull * s), *gravity),
         Term(coupling, 0.65, 1.3),
-        Term(_aligned(data, -rate), 0.0, 2.0),
-        Term(_aligned(data, pull * c), -0.05, 0.05),  # an error in α's zero
+        Term(_filtered(data, -rate), 0.0, 2.0),
+        Term(_filtered(data, pull * c), -0.05, 0.05),  # an error in α's zero
     ]
-    target = pendulum - _aligned(data, s * c * arm_rate**2)
+    target = pendulum - _filtered(data, s * c * arm_rate**2)
     columns = _integrated(data, starts[chosen], [target, *(term.values for term in terms)])
     misfit, factors = _fit(columns, terms, motion[chosen])
     return misfit, float(factors[0])
 
 
 class MotorEquation:
-    """The input, as the sum of what the first joint's inertia, damping, spring and friction take."""
+    """The first joint's equation: the input equals the sum of its inertia, damping, spring and friction terms."""
 
     def __init__(self, data: Dataset, max_shift: float) -> None:
         self._data, self._terms, starts = data, _motor_terms(data), _starts(data)
@@ -90,7 +90,7 @@ class MotorEquation:
         return bool(self._too_fast or len(self._starts))
 
     def best_delay(self, sign: float, delays: Sequence[float]) -> tuple[float, float]:
-        """The least misfit, and its delay: one of these, or between two of them."""
+        """The least misfit and its delay, searched among `delays` and then refined between them."""
         misfit, delay = min((self.misfit(sign, delay), delay) for delay in delays)
         for step in (0.005, 0.0025, 0.00125) if len(delays) > 1 and misfit < 0.5 else ():
             misfit, delay = min(
@@ -99,7 +99,7 @@ class MotorEquation:
         return misfit, delay
 
     def misfit(self, sign: float, delay: float) -> float:
-        """With the input times `sign`, acting `delay` seconds later."""
+        """The misfit with the input multiplied by `sign`, and delayed by `delay` seconds."""
         if self._too_fast:
             return 1.0
         bands = DEAD_BANDS if PLANTS[self._data.plant].has_motor else {}
@@ -116,7 +116,7 @@ class MotorEquation:
         return min(1.0, misfit / (float(left) + 1e-12))
 
     def _input(self, delay: float, limit: float = math.inf) -> Array:
-        """At the time of each row's acceleration, which is half a row after the middle of the last input."""
+        """The delayed and clipped input at each row. A held input is centred half a row after its own."""
         u, rows = self._data.u, np.arange(len(self._data))
         at = np.clip(rows - 0.5 - delay / self._data.period, self._first, self._last)
         return np.asarray(np.interp(at, rows, u.clip(-limit, limit)))
@@ -126,25 +126,28 @@ def _motor_terms(data: Dataset) -> list[Term]:
     p, accelerations = PLANTS[data.plant].parameters, _accelerations(data)
     angle, rate, first = data.angles[:, 0], data.x[:, data.angles.shape[1]], accelerations[:, 0]
     if not PLANTS[data.plant].has_motor:
-        weight = _aligned(data, p["M"] * GRAVITY * p["l"] * np.sin(angle))
+        weight = _filtered(data, p["M"] * GRAVITY * p["l"] * np.sin(angle))
         return [
             Term(p["J"] * first, 0.3, 3.5),
-            Term(_aligned(data, p["D"] * rate), 0, 4),
+            Term(_filtered(data, p["D"] * rate), 0, 4),
             Term(weight, 0.2, 4),
         ]
     volts = p["Rm"] / p["km"]  # for each N m
-    back_emf, friction = _aligned(data, p["km"] * rate), Term(_aligned(data, np.tanh(rate / 0.3)), 0.0, 0.25)
+    back_emf, friction = (
+        _filtered(data, p["km"] * rate),
+        Term(_filtered(data, np.tanh(rate / 0.3)), 0.0, 0.25),
+    )
     if PLANTS[data.plant].is_rotor:  # from the bare hub to a heavy load. Its top speed hardly depends on that
         return [Term(volts * p["J"] * first, 0.15, 6.0), Term(back_emf, 0.8, 1.8), friction]
     s, c, swing = np.sin(data.angles[:, 1]), np.cos(data.angles[:, 1]), data.x[:, 3]
     lever = p["mp"] * p["r"] * p["l"]
     pendulum = p["Jp"] * s * s * first - lever * c * accelerations[:, 1]
-    pendulum += _aligned(data, 2 * p["Jp"] * s * c * rate * swing + lever * s * swing**2)
+    pendulum += _filtered(data, 2 * p["Jp"] * s * c * rate * swing + lever * s * swing**2)
     return [
         Term(volts * p["Jr"] * first, 0.4, 2.5),
         Term(volts * pendulum, 0.4, 2.8),
         Term(back_emf, 0.8, 8.0),
-        Term(_aligned(data, angle), 0.0, 2.0),  # the cable
+        Term(_filtered(data, angle), 0.0, 2.0),  # the cable
         Term(np.ones(len(data)), -1.0, 1.0),
         friction,
     ]
@@ -155,7 +158,7 @@ def _accelerations(data: Dataset) -> Array:
     return smoothing.accelerations(data.angles, data.period, data.period)
 
 
-def _aligned(data: Dataset, values: Array) -> Array:
+def _filtered(data: Dataset, values: Array) -> Array:
     return smoothing.like_accelerations(values, data.period, reach=data.period)
 
 
@@ -178,7 +181,7 @@ def _thinned(chosen: Mask, most: int = MAX_WINDOWS) -> Rows:
 
 @cache
 def _integrator(width: int) -> Array:
-    """Integrates a window twice and removes the best line, which is the unknown start. A constant keeps its size."""
+    """A matrix that integrates a window twice and removes the best line (the unknown start). Its DC gain is 1."""
     rows = np.arange(width + 2.0)
     twice, line = (rows[:, None] - rows[1:-1]).clip(0), np.vander(rows, 2)
     matrix = twice - line @ np.linalg.lstsq(line, twice, rcond=None)[0]
@@ -186,7 +189,7 @@ def _integrator(width: int) -> Array:
 
 
 def _integrated(data: Dataset, starts: Rows, signals: Sequence[Array]) -> Array:
-    """[window, row, signal]"""
+    """Each signal integrated twice over each window, as [window, row, signal]."""
     rows, matrix = around(starts, 0, _width(data) - 1), _integrator(_width(data))
     return np.stack([signal[rows] @ matrix.T for signal in signals], axis=2)
 
@@ -196,7 +199,7 @@ def _energy(data: Dataset, starts: Rows, signal: Array) -> Array:
 
 
 def _fit(columns: Array, terms: Sequence[Term], energy: Array) -> tuple[float, Array]:
-    """The first column from the others: the mean share of each window's `energy` that is left, and the factors."""
+    """Regress the first column on the others, robustly and within bounds. Returns the misfit and the coefficients."""
     from scipy.optimize import lsq_linear
 
     products = columns.swapaxes(1, 2) @ columns

@@ -1,7 +1,7 @@
 """Checking a recording against the physics, to catch wrong units, signs, zeros, delays and columns.
 
-Every likely way of reading it is judged by its misfit. Options are advised only if the recording fits well with
-them, and fits about as well in no way that contradicts them.
+Every likely interpretation of it is judged by its misfit. Options are advised only if the recording fits well with
+them, and no interpretation that contradicts them fits about as well.
 """
 
 import itertools
@@ -33,14 +33,14 @@ CLEARLY_WORSE, MARGIN = 1.6, 0.0005  # a misfit is clearly worse than another be
 ABOUT_AS_GOOD = 1.25
 LEAST_SHARE = 0.25  # of the rows: a few of them can be fitted in any unit and order
 DELAYS = [0.01 * count for count in range(-7, 13)]  # s
-# A delay that is the rig's own latency, and stays in the data: in rows, but within these seconds.
+# The longest delay that is left in the data as the rig's own latency: in rows, but clipped to this range in s.
 LATENCY_ROWS, LATENCY_RANGE = 0.75, (0.0075, 0.025)
 WAY_OUT = "If you are sure of it as it is, pass --no-check"
 
 
 @dataclass(frozen=True)
-class _Reading:
-    """One way to read a recording. `changes` are its differences from the given one, as (what, value)."""
+class _Interpretation:
+    """One way to read a recording. `changes` are its differences from the user's options, as (what, value)."""
 
     changes: frozenset[tuple[str, str]]
     options: ImportOptions
@@ -53,12 +53,13 @@ class _Reading:
 
     @property
     def convincing(self) -> bool:
-        """So that no other order of the columns need be tried. In a free swing, either angle may pass for α."""
+        """Whether no other order of the columns need be tried. In a free swing, either angle may pass for α."""
         if not self.known:
             return not self.changes
         return self.misfits[1] is not None and max(self.known) < GOOD / 4
 
-    def rivals(self, best: "_Reading") -> bool:
+    def rivals(self, best: "_Interpretation") -> bool:
+        """Whether this fits about as well as `best`."""
         pairs = zip(self.misfits, best.misfits, strict=True)
         return bool(self.known) and all(
             (own or 0) <= CLEARLY_WORSE * (least or 0) + MARGIN for own, least in pairs
@@ -69,16 +70,16 @@ def check_physics(tables: Sequence[Table], options: ImportOptions) -> None:
     """Raise InputError if the recording contradicts the physics. It names the options that mend it, if it can."""
     name, plant, roles = identify(tables, options)
     sample, unskipped = _liveliest(tables, options), replace(options, skip=0.0)
-    readings = list(_readings(sample, unskipped, frozenset()))
-    if not any(reading.convincing for reading in readings):
+    candidates = list(_interpretations(sample, unskipped, frozenset()))
+    if not any(candidate.convincing for candidate in candidates):
         for columns, description in reorderings(tables, roles):
             other = replace(unskipped, columns=columns)
-            readings += _readings(sample, other, frozenset({("columns", description)}))
-    given = next((reading for reading in readings if not reading.changes), None)
+            candidates += _interpretations(sample, other, frozenset({("columns", description)}))
+    given = next((candidate for candidate in candidates if not candidate.changes), None)
     if given and max(given.known, default=1) < GOOD / 2:  # then none may win by leaving rows out as blocked
-        readings = [reading for reading in readings if len(reading.data) > 0.95 * len(given.data)]
-    best = min((each for each in readings if each.known), key=lambda each: sum(each.known), default=None)
-    rivals = [reading for reading in readings if best and reading.rivals(best)]
+        candidates = [candidate for candidate in candidates if len(candidate.data) > 0.95 * len(given.data)]
+    best = min((each for each in candidates if each.known), key=lambda each: sum(each.known), default=None)
+    rivals = [candidate for candidate in candidates if best and candidate.rivals(best)]
     good = best is not None and max(best.known) < GOOD
     if good and (advice := _agreed(rivals)) and advice.changes:
         mended = replace(advice.options, skip=options.skip)
@@ -100,13 +101,13 @@ def check_physics(tables: Sequence[Table], options: ImportOptions) -> None:
     )
 
 
-def _agreed(rivals: list[_Reading]) -> _Reading | None:
-    """The changes that all of them need, if those are enough."""
+def _agreed(rivals: list[_Interpretation]) -> _Interpretation | None:
+    """The interpretation whose changes are common to all the rivals, if there is one."""
     return next((each for each in rivals if all(each.changes <= other.changes for other in rivals)), None)
 
 
-def _check_time_base(name: str, given: _Reading) -> None:
-    """Gravity's pull goes with the square of the time base."""
+def _check_time_base(name: str, given: _Interpretation) -> None:
+    """Refuse a wrong time scale. It shows in the fitted gravity, which goes with its square."""
     misfit, gravity = pendulum_misfit(given.data, (0.01, 100.0)) or (1.0, 1.0)
     usual = USUAL_GRAVITY[0] < gravity < USUAL_GRAVITY[1]
     if not usual and misfit < GOOD / 2 and (given.misfits[0] or 0) > CLEARLY_WORSE * misfit + MARGIN:
@@ -131,10 +132,10 @@ def _liveliest(tables: Sequence[Table], options: ImportOptions) -> list[Table]:
     return [replace(table, values=table.values[first : first + SAMPLE_ROWS]) for table in tables]
 
 
-def _readings(
+def _interpretations(
     tables: Sequence[Table], options: ImportOptions, changes: frozenset[tuple[str, str]]
-) -> Iterator[_Reading]:
-    """In each unit that gives other angles, and in which the recording holds together."""
+) -> Iterator[_Interpretation]:
+    """The interpretations for each distinct unit of angle in which the recording is usable."""
     seen: list[Recording] = []
     for unit in (options.angles, *ANGLE_UNITS):
         mended = replace(options, angles=unit)
@@ -143,7 +144,7 @@ def _readings(
             if any(np.array_equal(recording.angles, other.angles, equal_nan=True) for other in seen):
                 continue
             seen.append(recording)
-            data = _evidence(recording, mended)
+            data = _data_to_judge(recording, mended)
         except InputError:
             continue
         own = changes | ({("angles", str(unit))} if unit != options.angles else set())
@@ -151,12 +152,12 @@ def _readings(
             continue
         if own and len(data) * data.period < LEAST_SHARE * len(recording.t) * recording.sample_time:
             continue
-        for reading in _poses(_Reading(own, mended, (None, None), data)):
-            yield from _drives(reading, recording.sample_time)
+        for candidate in _alpha_variants(_Interpretation(own, mended, (None, None), data)):
+            yield from _input_variants(candidate, recording.sample_time)
 
 
-def _evidence(recording: Recording, options: ImportOptions) -> Dataset:
-    """At one period for all files. Lost rows are spanned only if too little is left between them."""
+def _data_to_judge(recording: Recording, options: ImportOptions) -> Dataset:
+    """The data to judge, at the usual period. Gaps are bridged only if too little is left between them."""
     usual, width = replace(options, resample=USUAL_PERIOD), window_rows(recording.plant, USUAL_PERIOD)
     with suppress(InputError):
         data = to_dataset(recording, usual)
@@ -170,42 +171,44 @@ def _whole_counts(recording: Recording) -> bool:
     return bool(np.mean(np.abs(counts - np.round(counts)) > 0.01) < 0.01)
 
 
-def _poses(reading: _Reading) -> Iterator[_Reading]:
-    """With each zero and sign of α."""
-    if not PLANTS[reading.data.plant].has_pendulum:
-        yield reading
+def _alpha_variants(candidate: _Interpretation) -> Iterator[_Interpretation]:
+    """The interpretation with each choice of α's zero and sign."""
+    if not PLANTS[candidate.data.plant].has_pendulum:
+        yield candidate
         return
     for turned, mirrored in itertools.product((False, True), repeat=2):
-        changes, options = set(reading.changes), reading.options
+        changes, options = set(candidate.changes), candidate.options
         if turned:
             changes.add(("alpha_zero", ""))
             options = replace(options, alpha_zero="up" if options.alpha_zero == "down" else "down")
         if mirrored:
             changes.add(("negate", "alpha"))
-            options = _negating(options, "alpha", reading.data.plant)
+            options = _negating(options, "alpha", candidate.data.plant)
         data = replace(
-            reading.data, angles=reading.data.angles * [1, -1 if mirrored else 1] + [0, math.pi * turned]
+            candidate.data, angles=candidate.data.angles * [1, -1 if mirrored else 1] + [0, math.pi * turned]
         )
         misfit, _ = pendulum_misfit(data) or (None, None)
         if not changes or (misfit is not None and misfit < HOPELESS):
-            yield _Reading(frozenset(changes), options, (misfit, None), data)
+            yield _Interpretation(frozenset(changes), options, (misfit, None), data)
 
 
-def _drives(reading: _Reading, step: float) -> Iterator[_Reading]:
-    """With each sign of the input: as it is timed, and with the delay that fits best if that is no mere latency."""
-    motor = MotorEquation(reading.data, DELAYS[-1])
+def _input_variants(candidate: _Interpretation, step: float) -> Iterator[_Interpretation]:
+    """The interpretation with each sign of the input: as timed, and with the best delay if that exceeds a latency."""
+    motor = MotorEquation(candidate.data, DELAYS[-1])
     longest = float(np.clip(LATENCY_ROWS * step, *LATENCY_RANGE))
     negated = replace(
-        reading,
-        changes=reading.changes | {("negate", "u")},
-        options=_negating(reading.options, "u", reading.data.plant),
+        candidate,
+        changes=candidate.changes | {("negate", "u")},
+        options=_negating(candidate.options, "u", candidate.data.plant),
     )
-    for sign, signed in ((1, reading), (-1, negated)):
+    for sign, signed in ((1, candidate), (-1, negated)):
         if not motor.informative:
             yield signed
             continue
         # The link is too slow to show a delay of a few rows.
-        misfit, delay = motor.best_delay(sign, [0.0] if not PLANTS[reading.data.plant].has_motor else DELAYS)
+        misfit, delay = motor.best_delay(
+            sign, [0.0] if not PLANTS[candidate.data.plant].has_motor else DELAYS
+        )
         delayed = replace(signed, misfits=(signed.misfits[0], misfit))
         # In doubt, advise too little: a fit takes the rest as latency, which cannot be negative.
         if delay > longest and motor.misfit(sign, delay - longest / 3) < ABOUT_AS_GOOD * misfit:
@@ -222,15 +225,15 @@ def _drives(reading: _Reading, step: float) -> Iterator[_Reading]:
 
 
 def _negating(options: ImportOptions, signal: str, plant: str) -> ImportOptions:
-    """Negating u and all the angles changes nothing, so the shorter of two lists will do."""
+    """Toggle the sign of `signal`. Negating u and all angles is a symmetry, so the shorter equivalent list is used."""
     negate = set(options.negate) ^ {signal}
     others = negate ^ {"u", *PLANTS[plant].joints}
     return replace(options, negate=sorted(others if len(others) < len(negate) else negate))
 
 
-def _differences(given: ImportOptions, reading: _Reading) -> Iterator[tuple[str, str]]:
+def _differences(given: ImportOptions, candidate: _Interpretation) -> Iterator[tuple[str, str]]:
     """Each fault, and the option that mends it."""
-    best, changes = reading.options, dict(reading.changes)
+    best, changes = candidate.options, dict(candidate.changes)
     if "columns" in changes:
         yield changes["columns"], f"--columns {best.columns}"
     if "angles" in changes:

@@ -19,7 +19,7 @@ from qube_rt.rt_core.rig import AMPLIFIER_VOLTS
 
 ANGLE_UNITS = {unit: UNITS[unit].scale for unit in ("rad", "deg", "counts")}
 TIME_UNITS = {unit: UNITS[unit].scale for unit in ("s", "ms", "us", "ns")}
-SAMPLE_TIMES = (1e-5, 0.1)  # s: the shortest and the longest that are believed
+SAMPLE_TIMES = (1e-5, 0.1)  # s: the shortest and the longest plausible time between rows
 MAX_BAD_SHARE = 0.2  # of a column's rows. More is a misread format, not a few dropouts
 QUANTITIES = {"t": "time", "u": "input", "theta": "angle", "alpha": "angle", "q": "angle"}
 
@@ -149,7 +149,7 @@ def read_recording(tables: Sequence[Table], options: ImportOptions) -> Recording
 
 
 def _unwrapped(angle: Array) -> Array:
-    """An angle that was never wrapped keeps its steps, which on a fast disk can be over half a turn."""
+    """Unwrap an angle. One that was never wrapped keeps its steps, which on a fast disk can be over half a turn."""
     from scipy.ndimage import median_filter
 
     known = np.isfinite(angle)
@@ -164,7 +164,7 @@ def _unwrapped(angle: Array) -> Array:
 
 
 def _clock(stamps: Array | None, angles: Array, period: float | None) -> tuple[Clock, list[str]]:
-    """With notes on what was done. Stamps that agree with the `period` still show where rows are missing."""
+    """The rows' times, and notes on any repair. Stamps that agree with `period` are kept, as they show lost rows."""
     if period and (stamps is None or not _agrees(stamps, period)):
         clock = Clock(np.arange(len(angles), dtype=np.float64) * period, np.ones(len(angles), bool))
         return clock, [] if stamps is None else ["its time column disagrees with --period, and is ignored"]
@@ -190,7 +190,7 @@ def _agrees(stamps: Array, period: float) -> bool:
 
 
 def _plant(roles: Roles, options: ImportOptions, tables: Sequence[Table]) -> str:
-    """Also says what the recording lacks. On a plant with one joint, theta may stand for q."""
+    """The plant's name. Raises InputError if a signal is missing. With one joint, theta may stand for q."""
 
     def has(joint: str) -> bool:
         return joint in roles or {f"sin_{joint}", f"cos_{joint}"} <= roles.keys()

@@ -18,9 +18,9 @@ Mask = NDArray[np.bool_]
 
 BURST_ROWS = 8  # late stamps are taken to catch up within this many rows
 DRIFT_ROWS = 31  # a clock's rate is taken to hold for this many
-PAUSE, PAUSE_STEPS = 0.25, 5  # s, and usual steps: across more than both, nothing is inferred
-EXACT = 0.02  # of a step
-WANDER = 0.35  # of a step: how far a steady clock's earliest stamps may stray
+PAUSE, PAUSE_STEPS = 0.25, 5  # a step over both this many s and this many usual steps starts a new clock
+EXACT = 0.02  # of a step: stamps this close to a grid are taken as they are
+WANDER = 0.35  # of a step: how far the least-delayed stamps may stray from a steady clock
 STEADY_ADVANTAGE = 1.2  # a steady clock wins unless the motion is this much rougher on it
 
 
@@ -32,13 +32,13 @@ class Clock(NamedTuple):
 
 
 def usual_step(t: Array) -> float:
-    """Averaged over a few rows, since in a burst most steps are near zero."""
+    """The median time step, averaged over a few rows, since in a burst most steps are near zero."""
     rows = max(1, min(BURST_ROWS, len(t) // 4))
     return float(np.median(t[rows:] - t[:-rows])) / rows if len(t) > 1 else 0.0
 
 
 def sampling_clock(stamps: Array, angles: Array) -> Clock:
-    """The times of rows with these finite `stamps` and unwrapped `angles`."""
+    """Estimate the true sample times from finite `stamps`, by which clock makes the unwrapped `angles` smoothest."""
     t, steady, usual = stamps.copy(), np.zeros(len(stamps), bool), usual_step(stamps)
     steps = np.diff(stamps)
     pauses = (steps > max(PAUSE, PAUSE_STEPS * usual)) | (steps < -PAUSE_STEPS * usual)
@@ -66,7 +66,7 @@ def _best_clock(stamps: Array, angles: Array) -> tuple[Array, bool]:
 
 
 def _tick_counts(stamps: Array) -> Iterator[Array]:
-    """Each row's tick if none is missing, and then if some are. Only a missing row delays all after it."""
+    """Candidates for each row's tick number: with no rows lost, then with some. A loss delays all later stamps."""
     from scipy.ndimage import minimum_filter1d
 
     steps, rows = np.diff(stamps), np.arange(len(stamps), dtype=np.float64)
