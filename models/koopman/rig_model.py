@@ -42,8 +42,9 @@ def usual_koopman(plant: str, form: str, period: float, **changes: Any) -> Koopm
         "ridge": ridge,
         "saturate": form != "linear",
         "smoothing": min(round(slow * SMOOTHING_TIME / period), 100),
+        "input_delays": max(INPUT_DELAYS, changes.get("delays", 0)),
     } | changes
-    return Koopman(dictionary, form, input_delays=max(INPUT_DELAYS, changes.get("delays", 0)), **settings)
+    return Koopman(dictionary, form, **settings)
 
 
 def variants(koopman: Koopman) -> list[Koopman]:

@@ -54,6 +54,6 @@ def _show(messages: Iterable[tuple[str, dict[str, Any]]]) -> None:
 
 
 def _status(tick: dict[str, Any], missed: int) -> str:
-    shown = ("theta", "alpha", "u") if "theta_raw" in tick else ("q", "q_dot", "u")
+    shown = [*list(tick)[list(tick).index("t") + 1 :][:2], "u"]  # the first two states
     values = "  ".join(f"{name} {math.nan if tick[name] is None else tick[name]:+6.3f}" for name in shown)
     return f"{tick['t']:6.2f} s  {MODES[tick['mode']]:<7} {values}  heat {tick['heat']:3.0%}  missed {missed}"

@@ -196,7 +196,7 @@ def _plant(roles: Roles, options: ImportOptions, tables: Sequence[Table]) -> str
         return joint in roles or {f"sin_{joint}", f"cos_{joint}"} <= roles.keys()
 
     # Only one plant has an arm and a pendulum by these names. Several have the one joint q.
-    joints = ("theta", "alpha") if has("theta") or has("alpha") or not has("q") else ("q",)
+    joints: tuple[str, ...] = ("theta", "alpha") if has("theta") or has("alpha") or not has("q") else ("q",)
     fitting = [name for name in PLANTS if PLANTS[name].joints == joints]
     plant = options.plant or (fitting[0] if len(fitting) == 1 else None)
     joints = PLANTS[plant].joints if plant else joints
