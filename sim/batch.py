@@ -46,7 +46,7 @@ class Batch:
 
     def __init__(self, rigs: Sequence[Rig], period: float = 0.01, model: LearnedModel | None = None) -> None:
         plants = {(rig.plant, rig.simulation.model) if isinstance(rig, Rig) else None for rig in rigs}
-        if len(plants - {None}) != 1:
+        if len(plants) != 1 or None in plants:
             raise InputError("a batch needs a list of rigs from make_rig(), all of the same plant")
         self.setup = Setup.of(rigs[0], number("the period, in seconds,", period, *PERIODS))
         self._brake = ModelBrake(self.setup)
