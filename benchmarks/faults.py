@@ -17,7 +17,6 @@ from measure import run_parts
 
 import qube_rt
 from qube_rt.rt_core.protocols import Reading, Setup
-from qube_rt.rt_core.safety.causes import RIG_FAULTS
 from qube_rt.rt_core.safety.faults.detector import Detector
 
 TESTS = Path(__file__).resolve().parents[1] / "tests"
@@ -59,7 +58,9 @@ def faults():
 def disturbed(seed):
     job, run, qube = sound_trial(seed, SOUND_TIME)
     stops = [
-        (job, event.t, event.cause, qube.stop_speed) for event in run.events if event.cause in RIG_FAULTS
+        (job, event.t, event.cause, qube.stop_speed)
+        for event in run.events
+        if event.cause and event.cause.rig_in_doubt
     ]
     powered = np.count_nonzero(run.all_ticks["mode"] < 2) * 0.01
     return stops, powered, (qube.yellow_time, qube.yellow_stop_speed, qube.yellow_volts)

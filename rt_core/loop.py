@@ -14,7 +14,7 @@ from qube_rt.rt_core.errors import DeviceError, InputError
 from qube_rt.rt_core.io.user_code import describe
 from qube_rt.rt_core.log.recorder import Event, Recorder
 from qube_rt.rt_core.protocols import Controller, Estimator, Observation, Reading
-from qube_rt.rt_core.safety.causes import LIMIT_TRIPS, RIG_FAULTS, Cause, Stop
+from qube_rt.rt_core.safety.causes import Cause, Stop
 from qube_rt.rt_core.safety.machine import MAX_SILENCE, Mode
 
 Given = TypeVar("Given")
@@ -171,7 +171,7 @@ class Loop:
 
     def resume(self) -> bool:
         """After a limit trip, let the rig rest unpowered and start afresh. Returns whether to go on."""
-        if any(stop.cause not in LIMIT_TRIPS for stop in self.safety.stops):
+        if not all(stop.cause.is_limit_trip for stop in self.safety.stops):
             return False
         with self.surviving_the_device():
             self._rig.rest(self.coast, lambda: self._ending() is not None)
@@ -196,7 +196,7 @@ class Loop:
     def record_stops(self) -> None:
         stops, self._stops_recorded = self.safety.stops[self._stops_recorded :], len(self.safety.stops)
         for stop in stops:
-            self._rig.faulty |= stop.cause in RIG_FAULTS
+            self._rig.faulty |= stop.cause.rig_in_doubt
             self._recorder.event(Event(self._t, "stop", stop.cause, stop.detail))
 
     def _ending(self) -> Stop | None:

@@ -20,7 +20,6 @@ from parts import Law, constant, public
 import qube_rt
 from qube_rt.factory.lookup import BUILT_IN
 from qube_rt.rt_core.protocols import Reading, Setup
-from qube_rt.rt_core.safety.causes import RIG_FAULTS
 from qube_rt.rt_core.safety.faults.detector import Detector
 
 JOBS = [*BUILT_IN, "collect", "tune", "gymnasium"]
@@ -97,7 +96,7 @@ def test_a_rig_file_can_turn_a_test_off_and_the_log_says_so(plug_in):
 @pytest.mark.parametrize("seed", range(40))
 def test_a_sound_rig_is_never_stopped_by_pushes_or_a_hand(seed):
     _, result, _ = sound_trial(seed, 15)
-    assert not [event for event in result.events if event.cause in RIG_FAULTS]
+    assert not [event for event in result.events if event.cause and event.cause.rig_in_doubt]
 
 
 def test_lqr_takes_over_from_a_hand_that_lifts_the_pendulum(plug_in):

@@ -24,7 +24,7 @@ from qube_rt.rt_core.rig import Rig
 from qube_rt.rt_core.safety.causes import Cause
 from qube_rt.rt_core.safety.machine import MAX_SILENCE
 from qube_rt.sessions.opening import connect
-from qube_rt.sim.gym.stepping import MAY_GO_ON, Frame, SteppedLoop
+from qube_rt.sim.gym.stepping import SteppedLoop, StepResult
 from qube_rt.verbs.run import describe_run
 
 LATE = "step() came over {:.0f} ms after the reading. Train between episodes, not during them"
@@ -38,7 +38,7 @@ class RemoteSession:
         self._process: Companion | None = None
         self._halted = ""
 
-    def reset(self, seed: int) -> Frame:
+    def reset(self, seed: int) -> StepResult:
         frame = None if self._halted else self._ask(None)
         if frame is None or self._halted:
             raise DeviceError(
@@ -46,7 +46,7 @@ class RemoteSession:
             )
         return frame
 
-    def step(self, u: float) -> Frame:
+    def step(self, u: float) -> StepResult:
         return self._ask(u)
 
     def close(self) -> None:
@@ -54,14 +54,14 @@ class RemoteSession:
             self._process = None
             process.close()
 
-    def _ask(self, u: float | None) -> Frame:
+    def _ask(self, u: float | None) -> StepResult:
         self._process = self._process or Companion("rig", __name__, self._settings)
         try:
-            frame = Frame(*json.loads(self._process.ask(json.dumps(u).encode())))
+            frame = StepResult(*json.loads(self._process.ask(json.dumps(u).encode())))
         except BaseException:
             self.close()  # or a late answer would be taken for the next one's
             raise
-        if frame.cause and frame.cause not in MAY_GO_ON:
+        if frame.fatal:
             self._halted = f"{frame.cause} ({frame.detail})"
             self.close()
         return frame

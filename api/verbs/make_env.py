@@ -19,7 +19,7 @@ from qube_rt.sessions.opening import check_start, check_timing, connect_simulate
 from qube_rt.sessions.remote import RemoteSession
 from qube_rt.sim.driver import SimulatedDriver
 from qube_rt.sim.gym.environments import BatchEnv, RigEnv, start_spread
-from qube_rt.sim.gym.stepping import Session, SteppedLoop
+from qube_rt.sim.gym.stepping import SteppedLoop, Stepper
 from qube_rt.sim.variation import start_state
 
 ENV_ID = "qube_rt/Rig-v0"
@@ -53,7 +53,7 @@ def make_env(
 
     remote = None if chosen.simulated else RemoteSession(chosen, period, duration)
 
-    def session_from(x0: Any) -> Session:
+    def session_from(x0: Any) -> Stepper:
         start = check_start(chosen, x0)
         return remote or SteppedLoop(partial(connect, start), begin)
 

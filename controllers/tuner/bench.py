@@ -20,9 +20,8 @@ from qube_rt.rt_core.errors import DeviceError
 from qube_rt.rt_core.log.recorder import Header
 from qube_rt.rt_core.log.run import Run
 from qube_rt.rt_core.protocols import Controller, Observation, Setup
-from qube_rt.rt_core.safety.causes import ASKED_FOR, LIMIT_TRIPS, Cause
+from qube_rt.rt_core.safety.causes import TOLERATED_IN_TUNING, Cause
 
-BAD_TRIALS = (*LIMIT_TRIPS, Cause.CONTROLLER_ERROR)  # any other stop ends the study
 RAISING_TIME, RAISING_SHARE = 4.0, 0.4  # s, and at most this share of a trial, left unscored for a swing-up
 CENTRED = {"furuta": 0.3, "disk": 0.05}  # rad by which the cable, or friction, may hold it off centre
 CENTRING_SPEED, CENTRING_TIME = 15.0, 1.0  # rad/s on average, and s more to move and again to settle
@@ -89,7 +88,7 @@ class Bench:
 
 
 def check_no_fault(run: Run) -> None:
-    if fault := run.fault(*ASKED_FOR, *BAD_TRIALS):
+    if (fault := run.fault(TOLERATED_IN_TUNING)) and not fault.cause.asked_for:
         raise DeviceError(f"the study ended with the motor off, on {fault.cause}: {fault.detail}")
 
 

@@ -6,13 +6,13 @@ from typing import TypeAlias
 
 import numpy as np
 
-from qube_rt.controllers.tuner.bench import BAD_TRIALS, Prepared, check_no_fault, judge
+from qube_rt.controllers.tuner.bench import Prepared, check_no_fault, judge
 from qube_rt.controllers.tuner.search.space import Values, values_text
 from qube_rt.controllers.tuner.study import Study
 from qube_rt.controllers.tuner.task import Task
 from qube_rt.rt_core.errors import InputError, QubeError
 from qube_rt.rt_core.log.run import Interrupted, Run
-from qube_rt.rt_core.safety.causes import Cause
+from qube_rt.rt_core.safety.causes import TOLERATED_IN_TUNING, Cause
 
 logger = logging.getLogger("qube_rt")
 
@@ -69,7 +69,7 @@ def check_start_worked(study: Study, advice: str) -> None:
 
 def _record(study: Study, values: Values, task: Task, run: Run) -> None:
     """Unless the trial was cut short by something other than its values."""
-    if run.summary.cause is not Cause.FINISHED and run.summary.cause not in BAD_TRIALS:
+    if not (run.summary.cause.may_go_on or run.summary.cause is TOLERATED_IN_TUNING):
         return
     if run.error and not study.done:
         raise QubeError(f"in the first trial, {run.summary.detail}") from run.error

@@ -16,7 +16,7 @@ from qube_rt.rt_core.io.tables import Table
 from qube_rt.rt_core.log.run import Run
 from qube_rt.rt_core.plant import Array
 from qube_rt.rt_core.registry import PLANTS
-from qube_rt.rt_core.safety.causes import RIG_FAULTS, Cause
+from qube_rt.rt_core.safety.causes import Cause
 from qube_rt.rt_core.safety.machine import Mode
 
 Rows = NDArray[np.int64]
@@ -148,7 +148,7 @@ class Dataset(Storable):
         good = ticks["mode"] != Mode.OFF
         notes = [f"{name}: {run.summary.detail}"] if run.summary.cause is Cause.CUT_OFF else []
         for event in run.events:
-            if event.cause in RIG_FAULTS or event.cause is Cause.LATE:
+            if event.cause and (event.cause.rig_in_doubt or event.cause is Cause.LATE):
                 sound_from = event.t + 2 * period if event.cause is Cause.LATE else math.inf
                 good &= (t < event.t - DOUBTED_TIME) | (t > sound_from)
                 notes.append(f"{name}: left out the {DOUBTED_TIME:g} s before it stopped ({event.cause})")

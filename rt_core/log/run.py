@@ -14,7 +14,7 @@ from qube_rt.rt_core.log.recorder import Event, Header
 from qube_rt.rt_core.log.summary import Tally
 from qube_rt.rt_core.plant import Array
 from qube_rt.rt_core.registry import PLANTS
-from qube_rt.rt_core.safety.causes import ASKED_FOR, LIMIT_TRIPS, RIG_FAULTS, Cause, Stop
+from qube_rt.rt_core.safety.causes import Cause, Stop, fatal_stop, main_stop
 
 if TYPE_CHECKING:
     from matplotlib.figure import Figure
@@ -64,14 +64,11 @@ class Run:
     @property
     def ok(self) -> bool:
         """Whether it ran to its end, or until told to stop."""
-        return self.summary.cause in (Cause.FINISHED, Cause.STOP_COMMAND)
+        return self.summary.cause.ok
 
-    def fault(self, *harmless: Cause) -> Stop | None:
-        """Why a job must not power the rig again, even if it came while braking. The end and limit trips are not."""
-        stops = (Stop(event.cause, event.detail) for event in self.events if event.cause)
-        return next(
-            (stop for stop in stops if stop.cause not in (Cause.FINISHED, *LIMIT_TRIPS, *harmless)), None
-        )
+    def fault(self, *tolerated: Cause) -> Stop | None:
+        """Why a job must not power the rig again, if so. The end, limit trips and `tolerated` do not count."""
+        return fatal_stop((Stop(e.cause, e.detail) for e in self.events if e.cause), *tolerated)
 
     def plot(self, *signals: str | Iterable[str], timing: bool = False) -> "Figure":
         """The usual signals, those named, or the loop's timing."""
@@ -90,10 +87,9 @@ class Run:
 
 
 def _outcome(events: list[Event]) -> Stop:
-    """Of the stops since the run last resumed: a fault of the rig, else one not asked for, else the first."""
+    """The main stop since the run last resumed."""
     events = events[max((i for i, event in enumerate(events) if event.kind == "resume"), default=0) :]
-    stops = [Stop(event.cause, event.detail) for event in events if event.cause]
-    return min(stops, key=lambda stop: (stop.cause not in RIG_FAULTS, stop.cause in ASKED_FOR))
+    return main_stop(Stop(event.cause, event.detail) for event in events if event.cause)
 
 
 class Interrupted(KeyboardInterrupt):

@@ -14,7 +14,6 @@ from nicegui import ui
 from qube_rt.rt_core.errors import QubeError
 from qube_rt.rt_core.plant import Array
 from qube_rt.rt_core.registry import PLANTS
-from qube_rt.rt_core.safety.causes import ASKED_FOR
 from qube_rt.rt_core.safety.machine import Mode
 from qube_rt.scripts.monitor.controls import Controls
 from qube_rt.scripts.monitor.drawing import rig_svg
@@ -212,7 +211,7 @@ class Page:
         )
         for label, value in zip(self._figures.values(), values, strict=True):
             label.text = value
-        tone = "good" if mode is Mode.CONTROL else "" if cause in ASKED_FOR else "bad"
+        tone = "good" if mode is Mode.CONTROL else "" if cause and cause.asked_for else "bad"
         self._figures["Safety"].classes(replace=f"value {tone}")
         if events != self._events_shown:
             self._events_shown = events

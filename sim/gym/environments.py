@@ -17,7 +17,7 @@ from qube_rt.rt_core.rig import Rig
 from qube_rt.rt_core.safety.causes import Cause
 from qube_rt.sim.batch import Batch
 from qube_rt.sim.gym import task
-from qube_rt.sim.gym.stepping import Frame, Session
+from qube_rt.sim.gym.stepping import Stepper, StepResult
 from qube_rt.sim.variation import START_SPREAD
 
 Vector = NDArray[np.float32]
@@ -44,11 +44,11 @@ def _checked_options(options: dict[str, Any] | None, known: Collection[str]) -> 
 class RigEnv(gymnasium.Env[Vector, Vector]):
     """Any rig, through the ordinary loop and its safety layer. A safety stop terminates the episode.
 
-    `session_from` gives the session for a starting state, or for None, the usual start.
+    `stepper_from` gives the stepper for a starting state, or for None, the usual start.
     """
 
-    def __init__(self, session_from: Callable[[Any], Session], setup: Setup) -> None:
-        self._session_from, self._session, self._setup = session_from, session_from(None), setup
+    def __init__(self, stepper_from: Callable[[Any], Stepper], setup: Setup) -> None:
+        self._stepper_from, self._stepper, self._setup = stepper_from, stepper_from(None), setup
         self._running = False
         self.observation_space, self.action_space = _spaces(setup)
 
@@ -56,21 +56,21 @@ class RigEnv(gymnasium.Env[Vector, Vector]):
         self, *, seed: int | None = None, options: dict[str, Any] | None = None
     ) -> tuple[Vector, dict[str, Any]]:
         """Begin an episode. `options={"x0": state}` starts a simulated rig in that state."""
-        session = self._session_from(_checked_options(options, ["x0"]).get("x0"))
-        if session is not self._session:
-            self._session.close()
-            self._session = session
+        stepper = self._stepper_from(_checked_options(options, ["x0"]).get("x0"))
+        if stepper is not self._stepper:
+            self._stepper.close()
+            self._stepper = stepper
         super().reset(seed=seed)
-        frame = self._session.reset(int(self.np_random.integers(2**32)))
+        frame = self._stepper.reset(int(self.np_random.integers(2**32)))
         self._running = True
         return self._observe(frame), {}
 
     def step(self, action: Vector) -> tuple[Vector, float, bool, bool, dict[str, Any]]:
         if not self._running:
             raise gymnasium.error.ResetNeeded("call reset() before step(), and after an episode has ended")
-        frame = self._session.step(float(np.asarray(action).item()) * self._setup.limits.voltage)
+        frame = self._stepper.step(float(np.asarray(action).item()) * self._setup.limits.voltage)
         self._running = not frame.cause
-        truncated = frame.cause in (Cause.FINISHED, Cause.STOP_COMMAND, Cause.INTERRUPTED)
+        truncated = not self._running and Cause(frame.cause).asked_for
         terminated = not self._running and not truncated
         reward = 0.0 if terminated else float(task.reward(np.array(frame.x), frame.applied, self._setup))
         info = {"cause": frame.cause, "detail": frame.detail} if frame.cause else {}
@@ -78,9 +78,9 @@ class RigEnv(gymnasium.Env[Vector, Vector]):
 
     def close(self) -> None:
         self._running = False
-        self._session.close()
+        self._stepper.close()
 
-    def _observe(self, frame: Frame) -> Vector:
+    def _observe(self, frame: StepResult) -> Vector:
         return task.observe(np.array(frame.x), frame.applied, self._setup)
 
 

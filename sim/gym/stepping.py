@@ -1,4 +1,4 @@
-"""The ordinary loop, turned inside out: whoever holds it calls for each tick."""
+"""The ordinary loop, advanced one tick at a time by its caller."""
 
 import math
 from collections.abc import Callable
@@ -8,25 +8,26 @@ from typing import NamedTuple, Protocol
 from qube_rt.rt_core.connection import Connection
 from qube_rt.rt_core.control.estimator import RateFilter
 from qube_rt.rt_core.loop import Loop
-from qube_rt.rt_core.safety.causes import LIMIT_TRIPS, RIG_FAULTS, Cause
+from qube_rt.rt_core.safety.causes import TOLERATED_IN_GYMNASIUM, Cause, fatal_stop, main_stop
 from qube_rt.rt_core.safety.machine import Mode
 
-MAY_GO_ON = (Cause.FINISHED, Cause.LATE, *LIMIT_TRIPS)  # after any other, a real rig is not powered again
 
-
-class Frame(NamedTuple):
-    """`cause` is empty while the episode goes on."""
+class StepResult(NamedTuple):
+    """The state, and the input that led to it. `cause` is empty while the episode goes on."""
 
     x: list[float]
     applied: float
     cause: str = ""
     detail: str = ""
+    fatal: bool = False  # a real rig must not be powered again
 
 
-class Session(Protocol):
-    def reset(self, seed: int) -> Frame: ...
+class Stepper(Protocol):
+    """What an environment drives: a `SteppedLoop`, in this process or in another."""
 
-    def step(self, u: float) -> Frame: ...
+    def reset(self, seed: int) -> StepResult: ...
+
+    def step(self, u: float) -> StepResult: ...
 
     def close(self) -> None: ...
 
@@ -50,15 +51,15 @@ class SteppedLoop:
     def powered(self) -> bool:
         return self._loop is not None and self._loop.safety.mode is not Mode.OFF
 
-    def reset(self, seed: int) -> Frame:
+    def reset(self, seed: int) -> StepResult:
         self.close()
         self._rig, self._loop = self._connect(seed), None
-        self._frame = Frame(list(RateFilter[float]().update(self._rig.idle())), 0.0)
-        return self._frame
+        self._last = StepResult(list(RateFilter[float]().update(self._rig.idle())), 0.0)
+        return self._last
 
-    def step(self, u: float) -> Frame:
-        if self._frame.cause:
-            return self._frame
+    def step(self, u: float) -> StepResult:
+        if self._last.cause:
+            return self._last
         first = self._loop is None
         loop = self._loop = self._loop or self._episode.enter_context(self._begin(self._rig))
         with loop.surviving_the_device():
@@ -68,12 +69,12 @@ class SteppedLoop:
                     loop.sense()
                 loop.act(u)
                 applied = loop.safety.applied
-                self._frame = Frame(loop.sense().x.tolist(), applied)
+                self._last = StepResult(loop.sense().x.tolist(), applied)
                 if loop.safety.mode is not Mode.CONTROL:
                     loop.act(math.nan)
         if loop.safety.mode is not Mode.CONTROL:
             self.stop(Cause.FINISHED, "")
-        return self._frame
+        return self._last
 
     def stop(self, cause: Cause, detail: str) -> None:
         """Brake and turn the motor off. An earlier cause stands."""
@@ -81,17 +82,14 @@ class SteppedLoop:
             loop.safety.stop(cause, detail)
             with loop.surviving_the_device():
                 self._episode.close()
-            # The first fault, if there was one.
-            stops = loop.safety.stops
-            cause, detail = min(
-                stops, key=lambda stop: (stop.cause not in RIG_FAULTS, stop.cause in MAY_GO_ON)
-            )
-            self._frame = self._frame._replace(cause=str(cause), detail=detail)
+            fatal = fatal_stop(loop.safety.stops, TOLERATED_IN_GYMNASIUM)
+            cause, detail = fatal or main_stop(loop.safety.stops)
+            self._last = StepResult(self._last.x, self._last.applied, str(cause), detail, bool(fatal))
 
-    def fault(self) -> Frame | None:
-        """End any episode. Returns its last frame if a real rig must stay off after it."""
+    def fault(self) -> StepResult | None:
+        """End any episode. Returns its last result if a real rig must stay off after it."""
         self.close()
-        return self._frame if self._loop and self._frame.cause not in MAY_GO_ON else None
+        return self._last if self._loop and self._last.fatal else None
 
     def close(self) -> None:
         self.stop(Cause.FINISHED, "the environment was reset or closed")

@@ -15,7 +15,6 @@ from qube_rt import InputError
 from qube_rt.controllers.tuner.costs import Scoring
 from qube_rt.controllers.tuner.storage.fingerprints import fingerprint
 from qube_rt.drivers.quanser.driver import QuanserQube
-from qube_rt.rt_core.safety.causes import LIMIT_TRIPS
 
 FIXTURES = Path(__file__).parents[1] / "fixtures"
 STUDY = FIXTURES / "study-1.json"
@@ -38,7 +37,9 @@ def test_quansers_gains_are_improved_and_the_result_runs():
         study = qube_rt.tune("lqr", rig, settings=QUANSER, fast=True, out="k.json", overwrite=True)
         assert list(study.first.values.values()) == QUANSER["K"]
         shares.append(study.best.cost / study.first.cost)
-        stops.append(sum(trial.failure.startswith(LIMIT_TRIPS) for trial in study.trials))
+        stops.append(
+            sum(trial.failure.startswith(("arm_limit", "speed_limit", "overheat")) for trial in study.trials)
+        )
     assert np.median(shares) < 0.75
     assert np.median(stops) <= 2
     run = qube_rt.run("k.json", rig, fast=True, reference="square:0.5,0.25", log="k.mcap")
