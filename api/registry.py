@@ -1,6 +1,6 @@
 """The built-in plants, drivers, controllers and kinds of model. A new one is one file, and one line here."""
 
-from qube_rt.rt_core.registry import MODELS, PLANTS
+from qube_rt.rt_core.registry import DRIVERS, MODELS, PLANTS
 
 PLANTS.register("furuta", "qube_rt.models.plants.furuta:Furuta")
 PLANTS.register("disk", "qube_rt.models.plants.disk:Disk")
@@ -8,6 +8,11 @@ PLANTS.register("link", "qube_rt.models.plants.link:Link")
 PLANTS.register("umlauft", "qube_rt.models.plants.umlauft:Umlauft")
 
 # Drivers
+DRIVERS.register("sim", "qube_rt.drivers.simulator:Simulator")
+DRIVERS.register("qube2", "qube_rt.drivers.quanser.driver:Qube2")
+DRIVERS.register("qube3", "qube_rt.drivers.quanser.driver:Qube3")
+DRIVERS.register("qlabs", "qube_rt.drivers.quanser.driver:QLabs")
+DRIVERS.register("serial", "qube_rt.drivers.bridge.driver:SerialBridge")
 
 # Controllers
 

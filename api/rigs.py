@@ -4,8 +4,9 @@ import os
 from pathlib import Path
 from typing import Any, TypeAlias
 
-from qube_rt.drivers.bridge.driver import MAX_VOLTS
-from qube_rt.drivers.bridge.port import ports_found
+from msgspec.structs import replace
+
+from qube_rt.drivers.kind import DriverKind, driver_kind
 from qube_rt.models.loading import load_learned
 from qube_rt.models.physics.parameters import check_parameters, default_rig
 from qube_rt.rt_core.errors import InputError, number, unknown, whole_number
@@ -13,37 +14,28 @@ from qube_rt.rt_core.io.files import PathLike, as_path
 from qube_rt.rt_core.io.rig_file import amend, read_rig_file
 from qube_rt.rt_core.io.store import is_stored
 from qube_rt.rt_core.log.reader import is_log
-from qube_rt.rt_core.registry import PLANTS
+from qube_rt.rt_core.registry import DRIVERS, PLANTS
 from qube_rt.rt_core.rig import MAX_TRAVEL, Rig
 from qube_rt.sim.variation import varied
 
 RigSpec: TypeAlias = Rig | PathLike
 
 MAX_SEED = 2**32 - 1
-USB_LATENCY, SERIAL_LATENCY = 0.001, 0.003  # assumed, not measured
-QLABS_HOST = "0@tcpip://localhost:"
-QLABS_PORTS = {"furuta": 18921, "disk": 18920}
-# Each name's driver and, where the name fixes it, its plant.
-NAMES: dict[str, tuple[str, str | None]] = {
-    **{f"sim:{plant}": ("sim", plant) for plant in PLANTS},
-    "qube2-disk": ("qube2", "disk"),
-    **{driver: (driver, None) for driver in ("sim", "qube2", "qube3", "qlabs")},
-}
-SERIAL_NAMES: dict[str, tuple[str, str | None]] = {
-    "serial": ("serial", None),
-    "serial-disk": ("serial", "disk"),
-}
-DRIVERS = NAMES | SERIAL_NAMES
-DATASHEET = "datasheet"
+DEFAULT_PLANT, DATASHEET = "furuta", "datasheet"
 MAX_SPEED = 320.0  # rad/s: the motor's rating
-SERVO3_MOTOR = {"Rm": 7.5, "km": 0.0422}
 
 
 def make_rig(spec: RigSpec = "sim:furuta", *, vary: int | None = None, **settings: Any) -> Rig:
-    """A rig from a name, a rig file, or `DRIVER:FILE` for that file's rig on another driver.
+    """Describe a rig. Nothing is opened.
 
-    `settings` are laid over it, shaped like a rig file. `vary` is a seed for a simulated rig whose true
-    values differ from its parameters.
+    Args:
+        spec: A name such as "sim:disk" or "qube2", a rig file, a model file, or `DRIVER:FILE` for that file's rig
+            on another driver. docs/rigs.md lists the names.
+        vary: A seed, for a simulated rig whose true values differ from its parameters.
+        settings: Changes, shaped like a rig file, as in `limits={"voltage": 6}`.
+
+    Raises:
+        InputError: If the name is unknown, or no such rig is possible.
     """
     if fixed := {"driver", "plant"} & {name.lower() for name in settings}:
         raise InputError(f"the {fixed.pop()} is chosen by the rig's name or file, as in qube2:FILE.toml")
@@ -56,24 +48,36 @@ def make_rig(spec: RigSpec = "sim:furuta", *, vary: int | None = None, **setting
     return rig
 
 
+def rig_names() -> list[str]:
+    """Every driver's names for `--rig`. This imports all the drivers."""
+    kinds = map(driver_kind, DRIVERS)
+    return [name + ":PORT" * kind.card_in_name for kind in kinds for name in kind.rig_names()]
+
+
+def _driver_of(name: str) -> DriverKind | None:
+    """The driver that has this rig name. Only those whose own name begins it are imported."""
+    kinds = (driver_kind(driver) for driver in DRIVERS if name.lower().startswith(driver))
+    return next((kind for kind in kinds if name.lower() in kind.rig_names()), None)
+
+
 def _resolve(spec: PathLike) -> Rig:
     if not isinstance(spec, str | os.PathLike):
         raise InputError(f"a rig is a name or a rig file, not {spec!r}")
     text = os.fspath(spec)
-    if text.lower() in NAMES:
+    if _driver_of(text):
         return _built_in(text, None)
     if text.lower() == DATASHEET:
         return default_rig(DATASHEET)
     if is_stored(path := as_path(text)):
         return amend(load_learned(path).rig, {"simulation": {"model": str(path.resolve())}})
-    driver, _, file = text.partition(":")
-    if driver.lower() in SERIAL_NAMES:
-        return _on_port(driver, file)
-    if driver.lower() in NAMES and _looks_like_file(file):
-        return _from_file(as_path(file), driver)
+    name, _, rest = text.partition(":")
+    if (kind := _driver_of(name)) and kind.card_in_name:
+        return _on_port(name, rest)
+    if kind and _looks_like_file(rest):
+        return _from_file(as_path(rest), name)
     if _looks_like_file(text):
         return _from_file(path, None)
-    raise unknown("rig", text, [*NAMES, "serial:PORT", DATASHEET, "a rig file", "a model file"])
+    raise unknown("rig", text, [*rig_names(), DATASHEET, "a rig file", "a model file"])
 
 
 def _on_port(driver: str, text: str) -> Rig:
@@ -90,28 +94,25 @@ def _looks_like_file(text: str) -> bool:
     return text.lower().endswith((".toml", ".npz")) or as_path(text).is_file()
 
 
-def _built_in(name: object, plant: object) -> Rig:
-    prefix, _, port = str(name).partition(":")
-    if (key := prefix.lower()) not in SERIAL_NAMES and (key := str(name).lower()) not in NAMES:
-        raise unknown("driver", name, DRIVERS)
-    driver, own_plant = DRIVERS[key]
-    plant = str(plant or own_plant or "furuta").lower()
+def _built_in(name: str, plant: object) -> Rig:
+    """The default rig of a name, on `plant` if the name leaves that open."""
+    key, _, port = name.partition(":")
+    if not ((kind := _driver_of(key)) and kind.card_in_name):
+        key, kind = name, _driver_of(name)
+    if not kind:
+        raise unknown("driver", name, rig_names())
+    own_plant = kind.rig_names()[key.lower()]
+    plant = str(plant or own_plant or DEFAULT_PLANT).lower()
     if plant not in PLANTS:
         raise unknown("plant", plant, PLANTS)
     if own_plant not in (None, plant):
         raise InputError(f"{name} is a {own_plant}, not a {plant}")
-    if driver == "sim":
-        return default_rig(plant)
-    if plant not in QLABS_PORTS:
+    if not kind.suits(PLANTS[plant]):
         raise InputError(f"the {plant} exists only in simulation, not on {name}")
-    settings: dict[str, Any] = {"driver": driver, "latency": USB_LATENCY}
-    if driver == "qube3":
-        settings["parameters"] = SERVO3_MOTOR
-    elif driver == "serial":
-        settings |= {"card": port.strip(), "latency": SERIAL_LATENCY}
-    elif driver == "qlabs":
-        settings["card"] = f"{QLABS_HOST}{QLABS_PORTS[plant]}?nagle='off'"
-    return amend(default_rig(plant), settings)
+    rig = default_rig(plant)
+    card = port.strip() if kind.card_in_name else kind.default_card(PLANTS[plant])
+    parameters = {**rig.parameters, **kind.parameters}
+    return replace(rig, driver=kind.name, card=card, latency=kind.latency, parameters=parameters)
 
 
 def _from_file(path: Path, driver: str | None) -> Rig:
@@ -127,7 +128,7 @@ def _from_file(path: Path, driver: str | None) -> Rig:
             # Hardware has defaults of its own. A twin keeps those of the hardware that it stands in for.
             rig = amend(rig, {"driver": "sim", "card": "0"}) if moved.simulated else moved
             # A fitted file names no driver, and keeps the card of the rig that its data came from.
-            if "driver" in named or not _suits(rig.driver, str(settings.get("card", ""))):
+            if "driver" in named or not driver_kind(rig.driver).accepts_card(str(settings.get("card", ""))):
                 settings.pop("card", None)
         rig = amend(rig, settings)
         if rig.reversed and not (driver or named & {"driver", "parameters"}):
@@ -141,28 +142,13 @@ def _from_file(path: Path, driver: str | None) -> Rig:
         raise InputError(f"{path}: {error}") from None
 
 
-def _suits(driver: str, card: str) -> bool:
-    """A Qube's card is a number, and a bridge's is a port."""
-    if driver == "serial":
-        return bool(card) and not card.isdigit() and not card.startswith(QLABS_HOST)
-    return card.isdigit() and driver.startswith("qube")
-
-
 def _check(rig: Rig) -> None:
     plant = PLANTS[rig.plant]
-    if (rig.driver, None) not in DRIVERS.values():
+    if rig.driver not in DRIVERS:
         raise unknown("driver", rig.driver, DRIVERS)
-    if rig.driver == "serial":
-        if not rig.card:
-            raise InputError(
-                f"name the bridge's port, as in serial:COM3 or serial:/dev/ttyACM0. {ports_found()}"
-            )
-        number("over the serial bridge, limits.voltage", rig.limits.voltage, 0.1, MAX_VOLTS)
-    # QLabs runs with no guard or watchdog, so that name must never reach a real card.
-    if rig.driver == "qlabs" and not rig.card.startswith(QLABS_HOST):
-        raise InputError(f"a qlabs card starts with {QLABS_HOST}, unlike {rig.card!r}")
+    driver_kind(rig.driver).check_rig(rig)
     if not rig.simulated:
-        name, most = ("hard_stop", MAX_TRAVEL) if rig.plant == "furuta" else ("speed", MAX_SPEED)
+        name, most = ("hard_stop", MAX_TRAVEL) if plant.has_pendulum else ("speed", MAX_SPEED)
         number(f"on hardware, limits.{name}", getattr(rig.limits, name), 0, most)
     elif rig.simulation.model and (
         rig.simulation.pushes or rig.simulation.parameters or rig.simulation.changes
@@ -184,9 +170,9 @@ def _check(rig: Rig) -> None:
     if rig.simulation.equations not in ("own", *alike):
         raise unknown(f"equations for the {rig.plant}:", rig.simulation.equations, ["own", *alike])
     for fault in rig.simulation.faults:
-        if rig.plant != "furuta" and fault.kind in ("frozen_pendulum", "reversed_pendulum", "off_centre"):
+        if not plant.has_pendulum and fault.kind in ("frozen_pendulum", "reversed_pendulum", "off_centre"):
             raise InputError(f"the fault {fault.kind} is for the pendulum, not the {rig.plant}")
-        if fault.at is None and (rig.plant == "link" or rig.simulation.model):
+        if fault.at is None and (not plant.has_motor or rig.simulation.model):
             raise InputError(
                 f"give the fault {fault.kind} a time `at`. Only the equations of a Qube have a start-up to fail"
             )

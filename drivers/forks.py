@@ -32,7 +32,7 @@ def _open_files() -> dict[int, os.stat_result]:
     return files
 
 
-def _let_go() -> None:
+def _close_in_child() -> None:
     """The numbers stay taken, since objects in the child may yet close them."""
     for descriptor, identity in _withheld.items():
         with suppress(OSError), Path(os.devnull).open("rb") as nothing:
@@ -41,4 +41,4 @@ def _let_go() -> None:
 
 
 if sys.platform != "win32":  # which has no fork
-    os.register_at_fork(after_in_child=_let_go)
+    os.register_at_fork(after_in_child=_close_in_child)

@@ -15,6 +15,8 @@ REST_MOTION, REST_TIME, REST_TIMEOUT = 0.1, 0.7, 30.0  # within this many rad fo
 
 @dataclass
 class Connection:
+    """An open rig. With `strict_timing`, a late write stops the run."""
+
     setup: Setup
     driver: Driver
     pacer: Pacer
@@ -24,21 +26,21 @@ class Connection:
     heat: Heat = field(default_factory=Heat)
     protection: str = ""  # what cuts the motor of a real rig that has no guard
     tests_off: Collection[str] | None = None  # None where the fault detector does not apply
-    rest_angle: float = 0.0  # to which the cable pulls the arm
+    rest_angle: float = 0.0  # the angle to which the cable pulls the arm
     # What is still to be done before a controller gets power. It may narrow the limits in `setup`.
     start_up: Callable[[Callable[[], object]], None] | None = None
-    faulty: bool = False  # a part has failed, so the arm's zero may be wrong
+    in_doubt: bool = False  # a part has failed, so the arm's zero may be wrong
 
     def __post_init__(self) -> None:
         self.limits_asked = self.setup.limits
 
-    def get_ready(self, called_off: Callable[[], object] = lambda: False) -> None:
-        """Before each episode. The rig may move, until `called_off` gives something true."""
+    def get_ready(self, cancelled: Callable[[], object] | None = None) -> None:
+        """Do the start-up, if it is still due. The rig may move, until `cancelled` returns something true."""
         if self.start_up:
-            self.start_up(called_off)
+            self.start_up(cancelled or (lambda: False))
 
     def safety(self) -> Safety:
-        """A new safety layer, for one spell of power."""
+        """A new safety layer, for one stretch with the amplifier on."""
         setup, rest = self.setup, self.rest_angle
         detector = None if self.tests_off is None else Detector(setup, self.tests_off, rest)
         return Safety(setup, self.brake, self.heat, detector, rest)

@@ -6,7 +6,7 @@ from collections.abc import Callable
 from contextlib import AbstractContextManager, ExitStack
 from dataclasses import dataclass
 from pathlib import Path
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, Any, NamedTuple
 
 from msgspec.structs import replace
 
@@ -44,21 +44,32 @@ MISSED = (
 
 @dataclass(frozen=True)
 class Outputs:
-    """A `log` of True is a new file under ./runs. `watcher` is given the bus's address, and held open."""
+    """Where an episode's ticks go.
+
+    Attributes:
+        log: A file, or True for a new one under ./runs.
+        overwrite: Whether the log may replace a file.
+        keep: Whether the ticks are kept in memory, for the `Run`.
+        watcher: It is given the bus's address, and held open during the episode.
+    """
 
     log: Path | bool = False
     overwrite: bool = False
-    bus: "Bus | None" = None
     keep: bool = True
     watcher: Callable[[str], AbstractContextManager[object]] | None = None
 
-    def called_off(self) -> bool:
-        """Between episodes: whether a stop has come over the bus."""
-        return bool(self.bus and self.bus.take_commands())
+
+class Prepared(NamedTuple):
+    """A controller that is ready to run, and what its log keeps of it."""
+
+    controller: Controller
+    signals: tuple[str, ...]
+    record: dict[str, Any]
+    files: dict[str, bytes]
 
 
-class _Sweeper:
-    """A sink, so that it runs after the write."""
+class _GarbageCollector:
+    """It is one of the recorder's sinks, so that it runs after the write."""
 
     def send(self, topic: bytes, message: bytes) -> None:
         collect_young_garbage()
@@ -70,9 +81,15 @@ class Episode:
     result: Run
 
     def __init__(
-        self, rig: Connection, header: Header, estimator: Estimator, reference: Reference, outputs: Outputs
+        self,
+        rig: Connection,
+        header: Header,
+        estimator: Estimator,
+        reference: Reference,
+        outputs: Outputs,
+        bus: "Bus | None" = None,
     ) -> None:
-        self._rig, self._reference, self._outputs = rig, reference, outputs
+        self._rig, self._reference, self._outputs, self._bus = rig, reference, outputs, bus
         self._recorder = Recorder(header, outputs.keep)
         self._live = header.clock != "virtual"
         self._exit = ExitStack()
@@ -85,19 +102,19 @@ class Episode:
 
         Raises Interrupted, once all is safe, if a signal ended it.
         """
-        laws = controller.offered.values() if isinstance(controller, Panel) else [controller]
+        controllers = controller.offered.values() if isinstance(controller, Panel) else [controller]
         rig = self._rig
         try:
-            for law in laws if self._live else ():
-                warm_up(law, rig.setup, self._reference)
+            for each in controllers if self._live else ():
+                warm_up(each, rig.setup, self._reference)
         except (Exception, SystemExit) as error:
             self.loop.fail("in its warm-up, before the motor was on, the controller", error)
         else:
-            rig.get_ready(self._outputs.called_off)
+            rig.get_ready(self._bus.take_commands if self._bus else None)
             if rig.setup.limits != rig.limits_asked:
                 check_reach(self._reference, rig.setup.limits.arm)
-                for law in laws:
-                    prepare(law, rig.setup)
+                for each in controllers:
+                    prepare(each, rig.setup)
             self.loop.renew_safety()
         if isinstance(controller, Panel):
             self._steering = Steering(controller, self.loop, rig, self._recorder)
@@ -111,7 +128,7 @@ class Episode:
         return self.result
 
     def __enter__(self) -> Loop:
-        rig, loop, recorder, bus = self._rig, self.loop, self._recorder, self._outputs.bus
+        rig, loop, recorder, bus = self._rig, self.loop, self._recorder, self._bus
         with ExitStack() as stack:
             stack.enter_context(stop_on_signals(loop))
             if rig.hot:
@@ -132,7 +149,7 @@ class Episode:
             granted = []
             if self._live:
                 granted = stack.enter_context(real_time(pin=bool(bus) and len(live_runs()) == 1))
-                recorder.sinks.append(_Sweeper())
+                recorder.sinks.append(_GarbageCollector())
             if isinstance(rig.pacer, DeadlinePacer):
                 rig.pacer.rehearse = rehearsal(rig)
             recorder.event(Event(0.0, "start", detail=", ".join(granted)))

@@ -45,13 +45,15 @@ class Loop:
         self.renew_safety()
 
     def run(self, controller: Controller) -> None:
-        with self.surviving_the_device(), self.powered():
+        """Power the rig, control it until a stop, brake, and turn it off."""
+        with self.catching_device_errors(), self.powered():
             while self.safety.mode is Mode.CONTROL:
                 observation = self.sense()
                 request = self.ask(controller, observation)
                 self.act(request)
 
     def sense(self) -> Observation:
+        """Wait, read and estimate."""
         periods, lateness = self._pacer.wait()
         self._woke_at = self._pacer.now()
         self._reading = reading = self._rig.driver.read(periods)
@@ -109,6 +111,7 @@ class Loop:
             ) from None
 
     def act(self, request: float) -> None:
+        """Pass the request through the safety layer, write, and record."""
         rig, safety, reading = self._rig, self.safety, self._reading
         if self._caught:
             self.fail(*self._caught)
@@ -152,7 +155,7 @@ class Loop:
                 self._powered = False
 
     @contextmanager
-    def surviving_the_device(self) -> Iterator[None]:
+    def catching_device_errors(self) -> Iterator[None]:
         """A device error ends the run, not the program."""
         try:
             yield
@@ -173,7 +176,7 @@ class Loop:
         """After a limit trip, let the rig rest unpowered and start afresh. Returns whether to go on."""
         if not all(stop.cause.is_limit_trip for stop in self.safety.stops):
             return False
-        with self.surviving_the_device():
+        with self.catching_device_errors():
             self._rig.rest(self.coast, lambda: self._ending() is not None)
             self._recorder.event(Event(self._t, "resume"))
             self.renew_safety()
@@ -185,18 +188,18 @@ class Loop:
         self._asked_to_stop = self._asked_to_stop or stop
         self.safety.stop(*stop)
 
-    def fail(self, culprit: str, error: BaseException) -> None:
+    def fail(self, source: str, error: BaseException) -> None:
         if isinstance(error, KeyboardInterrupt):
             self.interrupted_by = self.interrupted_by or "SIGINT"
             self.safety.stop(Cause.INTERRUPTED, self.interrupted_by)
         elif self.safety.mode is Mode.CONTROL:
             self.error = error
-            self.safety.stop(Cause.CONTROLLER_ERROR, f"{culprit} failed with {describe(error)}")
+            self.safety.stop(Cause.CONTROLLER_ERROR, f"{source} failed with {describe(error)}")
 
     def record_stops(self) -> None:
         stops, self._stops_recorded = self.safety.stops[self._stops_recorded :], len(self.safety.stops)
         for stop in stops:
-            self._rig.faulty |= stop.cause.rig_in_doubt
+            self._rig.in_doubt |= stop.cause.rig_in_doubt
             self._recorder.event(Event(self._t, "stop", stop.cause, stop.detail))
 
     def _ending(self) -> Stop | None:

@@ -55,10 +55,9 @@ def main() -> None:
             signal.signal(number, signal.default_int_handler)
     try:
         if notes_on("powered"):  # the imports would slow every command
-            from qube_rt.drivers.quanser.driver import POWER_SWITCH
-            from qube_rt.rt_core.safety.guard import turn_off_abandoned_motors
+            from qube_rt.drivers.kind import turn_off_motors_left_on
 
-            turn_off_abandoned_motors(POWER_SWITCH)
+            turn_off_motors_left_on()
         app(prog_name="qube")
     except (QubeError, OSError) as error:
         with suppress(OSError):  # the terminal may be gone

@@ -87,7 +87,7 @@ def plug_in_bridge(tmp_path, monkeypatch):
         monkeypatch.setattr(serial, "Serial", bridge.open)
         monkeypatch.setattr(link, "perf_counter", lambda: bridge.t)
         monkeypatch.setattr(link, "sleep", bridge.pass_time)
-        monkeypatch.setattr(qube_rt.sessions.opening, "DeadlinePacer", bridge.pacer)
+        monkeypatch.setattr("qube_rt.drivers.bridge.driver.DeadlinePacer", bridge.pacer)
         return bridge
 
     return make

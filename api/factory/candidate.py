@@ -9,7 +9,6 @@ import msgspec
 import numpy as np
 
 from qube_rt.controllers.swingup.raising import balances_only
-from qube_rt.controllers.tuner.bench import Prepared
 from qube_rt.controllers.tuner.entries import with_values
 from qube_rt.controllers.tuner.parameters import Parameters
 from qube_rt.controllers.tuner.search.space import Space, Values
@@ -22,6 +21,7 @@ from qube_rt.factory.lookup import ControllerSpec, default_controller
 from qube_rt.factory.records import record_of, trained_files
 from qube_rt.factory.studies import load_once, unpack
 from qube_rt.rt_core.control.contract import prepare
+from qube_rt.rt_core.episode import Prepared
 from qube_rt.rt_core.errors import InputError, number
 from qube_rt.rt_core.io.store import check_fits
 from qube_rt.rt_core.protocols import Setup

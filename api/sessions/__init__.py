@@ -1,1 +1,1 @@
-"""Opening a rig for a job."""
+"""A job's use of a rig, from opening it to closing it. Start at session.py."""

@@ -1,7 +1,6 @@
 """Opening a rig, real or simulated, and letting go of it safely."""
 
 import logging
-import os
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import ExitStack, contextmanager
 from functools import partial
@@ -9,11 +8,10 @@ from typing import cast
 
 from msgspec.structs import replace
 
-from qube_rt.drivers.bridge.driver import PROTECTION, SerialQube
 from qube_rt.drivers.forks import withheld_from_children
-from qube_rt.drivers.quanser.driver import CARDS, POWER_SWITCH, QuanserQube
+from qube_rt.drivers.kind import driver_kind, turn_off_motors_left_on
 from qube_rt.drivers.startup.memory import CentreMemory
-from qube_rt.drivers.startup.mover import CalledOff, Checkable, Mover
+from qube_rt.drivers.startup.mover import Cancelled, Checkable, Mover
 from qube_rt.drivers.startup.procedure import is_homed, start_up
 from qube_rt.models.physics.brake import ModelBrake
 from qube_rt.models.physics.linear import SmoothModel
@@ -23,7 +21,7 @@ from qube_rt.rt_core.plant import COUNTS_PER_TURN
 from qube_rt.rt_core.protocols import Setup
 from qube_rt.rt_core.registry import PLANTS
 from qube_rt.rt_core.rig import Rig
-from qube_rt.rt_core.safety.guard import Guard, turn_off_abandoned_motors
+from qube_rt.rt_core.safety.guard import Guard
 from qube_rt.rt_core.safety.heat import remembered_heat
 from qube_rt.rt_core.timing.pacing import DeadlinePacer, VirtualPacer
 from qube_rt.sim.driver import SimulatedDriver
@@ -35,7 +33,7 @@ LONGEST_PERIOD = 0.02  # s, on hardware
 
 
 def check_timing(rig: Rig, period: float, fast: bool) -> float:
-    """Returns the period."""
+    """The period, if this rig can run at it, and in virtual time if `fast`."""
     if rig.simulated:
         return number("the period, in seconds,", period, 1e-4 if fast else 1e-3, 0.5)
     if fast:
@@ -44,6 +42,7 @@ def check_timing(rig: Rig, period: float, fast: bool) -> float:
 
 
 def check_start(rig: Rig, x0: Sequence[float] | None) -> list[float] | None:
+    """`x0` as a list, if this rig can start there."""
     if x0 is None:
         return None
     if not rig.simulated:
@@ -58,47 +57,50 @@ def check_start(rig: Rig, x0: Sequence[float] | None) -> list[float] | None:
 def connect(rig: Rig, period: float, fast: bool, x0: Sequence[float] | None = None) -> Iterator[Connection]:
     """The rig, zeroed and unpowered. Its start-up comes with the first episode, once all else is known to work."""
     if rig.simulated:
-        yield connect_simulated(rig, period, SimulatedDriver(rig, period, x0), fast)
+        yield connect_simulated(rig, period, fast, x0)
         return
-    setup = Setup.of(rig, period)
+    kind, setup = driver_kind(rig.driver), Setup.of(rig, period)
     brake = ModelBrake(setup)
-    turn_off_abandoned_motors(POWER_SWITCH)
-    by_hand = ", with the arm centred" * (rig.plant == "furuta" and not is_homed(rig))
+    turn_off_motors_left_on()
+    by_hand = ", with the arm centred" * (setup.plant.has_pendulum and not is_homed(rig))
     logger.info("Zeroing: the rig should be still%s.", by_hand)
     with ExitStack() as stack:
         with withheld_from_children():
-            connection, qube, card = (_over_serial if rig.driver == "serial" else _over_sdk)(
-                rig, setup, brake, stack
-            )
+            driver, pacer = kind.open(rig, period)
+            connection = Connection(setup, driver, pacer, brake, kind.physical, protection=kind.protection)
+            stack.callback(connection.close)
+            if kind.power_switch:
+                connection.guard = Guard(kind.power_switch, kind.identify(rig))
         connection.tests_off = rig.tests_off
-        memory = None
-        if rig.driver != "qlabs":
+        card, memory = " ".join(kind.identify(rig)), None
+        if kind.physical:
             connection.heat = stack.enter_context(remembered_heat(card))
-            memory = CentreMemory(card, qube.encoders)  # the disk's runs must forget it too
+            if encoders := getattr(driver, "encoders", None):
+                memory = CentreMemory(card, encoders)  # a run of the disk must erase the centre too
         connection.start_up = partial(
             _start_up, rig, connection, connection, memory if is_homed(rig) else None
         )
         if memory:
-            stack.callback(lambda: None if connection.faulty else memory.keep())
+            stack.callback(lambda: None if connection.in_doubt else memory.keep())
         yield connection
 
 
-def connect_simulated(rig: Rig, period: float, driver: SimulatedDriver, fast: bool = True) -> Connection:
-    """It needs no start-up, unless it is given a fault that is there from the opening."""
-    setup, simulation = Setup.of(rig, period), rig.simulation
+def connect_simulated(rig: Rig, period: float, fast: bool, x0: Sequence[float] | None) -> Connection:
+    """It needs no closing, and no start-up unless it is given a fault that is there from the opening."""
+    setup, simulation, driver = Setup.of(rig, period), rig.simulation, SimulatedDriver(rig, period, x0)
     pacer = VirtualPacer() if fast else DeadlinePacer(period)
     driver.clock = None if fast else pacer.now
     connection = Connection(setup, driver, pacer, ModelBrake(setup), simulation.strict_timing)
-    if _is_like_a_qube(rig, period):
+    if _detector_applies(rig, period):
         connection.tests_off = rig.tests_off
     if at_opening := tuple(fault for fault in simulation.faults if fault.at is None):
         # On a twin at rest, so that the run starts from its own state and at its own time.
         twin = replace(rig, simulation=replace(simulation, faults=at_opening, pushes=(), changes=()))
         twin_period = min(period, LONGEST_PERIOD)
-        bench = Connection(
+        checked = Connection(
             Setup.of(rig, twin_period), SimulatedDriver(twin, twin_period), VirtualPacer(), connection.brake
         )
-        connection.start_up = partial(_start_up, rig, connection, bench, None)
+        connection.start_up = partial(_start_up, rig, connection, checked, None)
     return connection
 
 
@@ -107,34 +109,34 @@ def input_gain(plant: str, parameters: Mapping[str, float]) -> float:
     return SmoothModel(plant, parameters).drift_and_gain(PLANTS[plant].rest)[1]
 
 
-def _is_like_a_qube(rig: Rig, period: float) -> bool:
-    """Whether the fault detector applies. It would take coarse counts, or a long delay, for a fault."""
+def _detector_applies(rig: Rig, period: float) -> bool:
+    """The fault detector is for a Qube. It would take coarse counts, or a long delay, for a fault."""
     simulation = rig.simulation
     coarse = (
         0 < simulation.counts_per_turn < COUNTS_PER_TURN or max(period, rig.true_latency) > LONGEST_PERIOD
     )
-    return rig.plant != "link" and bool(simulation.faults or not (coarse or simulation.model))
+    return PLANTS[rig.plant].has_motor and bool(simulation.faults or not (coarse or simulation.model))
 
 
 def _start_up(
     rig: Rig,
     connection: Connection,
-    bench: Connection,
+    checked: Connection,
     memory: CentreMemory | None,
-    called_off: Callable[[], object],
+    cancelled: Callable[[], object],
 ) -> None:
-    """Start `bench` up, and apply what that finds to `connection`. A real rig is both."""
+    """Run the start-up on `checked`, and apply what it finds to `connection`. On a real rig they are the same."""
     known = memory.recall() if memory else None
-    if memory and not known and isinstance(bench.driver, QuanserQube):
-        bench.driver.mark()
+    if memory and not known and hasattr(checked.driver, "mark"):
+        checked.driver.mark()
     try:
-        centre = start_up(rig, Mover(bench, input_gain(rig.plant, rig.parameters), called_off), known)
-    except CalledOff:
+        centre = start_up(rig, Mover(checked, input_gain(rig.plant, rig.parameters), cancelled), known)
+    except Cancelled:
         return
     if memory:
         memory.centre = centre
     connection.start_up, connection.rest_angle = None, centre.rest
-    if bench is connection or rig.plant == "furuta":
+    if checked is connection or connection.setup.plant.has_pendulum:
         cast(Checkable, connection.driver).move_zero(centre.angle)
     if (limits := rig.limits.within(centre.reach)) != rig.limits:
         again = "If something was in its way, clear that and run `qube doctor`. The next run then homes again"
@@ -143,25 +145,3 @@ def _start_up(
         )
         connection.setup = Setup.of(replace(rig, limits=limits), connection.setup.period)
         connection.brake = ModelBrake(connection.setup)
-
-
-def _over_serial(
-    rig: Rig, setup: Setup, brake: ModelBrake, stack: ExitStack
-) -> tuple[Connection, SerialQube, str]:
-    """A guard would do harm here: opening the port resets the board, whose time-out then cannot fire."""
-    pacer = DeadlinePacer(setup.period)
-    qube = SerialQube(rig, setup.period, pacer)
-    connection = Connection(setup, qube, pacer, brake, strict_timing=True, protection=PROTECTION)
-    stack.callback(connection.close)
-    return connection, qube, os.path.realpath(rig.card) if os.name == "posix" else rig.card.upper()
-
-
-def _over_sdk(
-    rig: Rig, setup: Setup, brake: ModelBrake, stack: ExitStack
-) -> tuple[Connection, QuanserQube, str]:
-    card, qube = CARDS[rig.driver], QuanserQube(rig, setup.period)
-    connection = Connection(setup, qube, qube, brake, strict_timing=not card.virtual)
-    stack.callback(connection.close)
-    if not card.virtual:
-        connection.guard = Guard(POWER_SWITCH, [card.card_type, rig.card])
-    return connection, qube, f"{card.card_type} {rig.card}"

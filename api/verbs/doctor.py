@@ -6,7 +6,7 @@ from collections.abc import Callable, Iterator, Mapping
 from contextlib import contextmanager
 from functools import partial
 
-from qube_rt.drivers.doctor.examination import CHECKS, Examination
+from qube_rt.drivers.doctor.examination import Examination
 from qube_rt.drivers.doctor.findings import Diagnosis
 from qube_rt.drivers.doctor.shake import Fit
 from qube_rt.drivers.startup.checks import Check
@@ -24,7 +24,7 @@ from qube_rt.sessions.opening import LONGEST_PERIOD, check_timing, connect, inpu
 logger = logging.getLogger("qube_rt")
 
 LEAST_VOLTS = 1.0
-UNSEEN = ("r",)  # in so small a motion
+HELD = ("r",)  # parameters that so small a motion cannot identify
 
 
 class _Physics:
@@ -35,7 +35,7 @@ class _Physics:
         return input_gain(self._rig.plant, parameters)
 
     def fit(self, run: Run) -> Fit:
-        hold = [name for name in UNSEEN if name in self._rig.parameters]
+        hold = [name for name in HELD if name in self._rig.parameters]
         fit = fit_physics(Dataset.from_run(run), self._rig, hold)
         return Fit(fit.values, fit.held)
 
@@ -56,9 +56,9 @@ def _saying_each_thing_once() -> Iterator[None]:
         logger.removeFilter(is_new)
 
 
-def _left_alone(rig: Rig) -> list[float] | None:
-    """Where a simulated arm comes to rest: at its cable's own angle, as a real one has long since done."""
-    if not rig.simulated or rig.plant != "furuta":
+def _resting_state(rig: Rig) -> list[float] | None:
+    """A simulated arm starts at its cable's rest angle, where a real one would have settled."""
+    if not rig.simulated or "theta0" not in rig.parameters:
         return None
     angle = min(max(rig.true_parameters["theta0"], -rig.limits.hard_stop), rig.limits.hard_stop)
     return [angle, *PLANTS[rig.plant].rest[1:]]
@@ -74,14 +74,24 @@ def doctor(
     overwrite: bool = False,
     show: Callable[[Check], None] = lambda check: None,
 ) -> Diagnosis:
-    """Check a rig, and measure it. A failure returns normally: see `Diagnosis.ok`.
+    """Check a rig, and measure it. docs/hardware.md explains each check.
 
-    The motor moves only if `yes` is True, or a function that says so after the warning. `show` is given each
-    check as it is made. `out` is the rig file, which is written if the checks get to their end.
+    Args:
+        rig, period, fast: As for `run`.
+        yes: The motor moves only if this is True, or a function that returns True after the warning.
+        out: A rig file for the measurements. It is written if the checks get to their end.
+        overwrite: Let `out` replace a file.
+        show: It is given each check as it is made.
+
+    Returns:
+        The checks and the measurements. A failed check returns normally: see `Diagnosis.ok`.
+
+    Raises:
+        InputError: If an argument is wrong, or the rig is not a Qube.
     """
     with kept_apart({"--out": out}):
         chosen = make_rig(rig)
-    if chosen.plant not in CHECKS:
+    if not PLANTS[chosen.plant].has_motor:
         raise InputError(f"the checks are for the pendulum and the disk; no Qube is a {chosen.plant}")
     number("for the checks, the period", check_timing(chosen, period, fast), 1e-3, LONGEST_PERIOD)
     number("for the checks, limits.voltage", chosen.limits.voltage, LEAST_VOLTS)
@@ -93,7 +103,7 @@ def doctor(
             logger.warning("%s", warning)
         return (yes() if callable(yes) else yes) is True
 
-    opener = partial(connect, chosen, period, fast, _left_alone(chosen))
+    opener = partial(connect, chosen, period, fast, _resting_state(chosen))
     with _saying_each_thing_once():
         diagnosis = Examination(chosen, opener, _Physics(chosen), may_move).run(show)
     if out is not None and diagnosis.rig:

@@ -15,12 +15,10 @@ from qube_rt.factory.lookup import ControllerSpec, default_controller
 from qube_rt.factory.records import record_of
 from qube_rt.factory.studies import load_once, unpack
 from qube_rt.rigs import MAX_SEED, RigSpec, make_rig
-from qube_rt.rt_core.bus.addresses import ANY_PORT
-from qube_rt.rt_core.bus.publisher import Bus
 from qube_rt.rt_core.control.contract import prepare, warm_up
 from qube_rt.rt_core.control.reference import make_reference
 from qube_rt.rt_core.episode import LOG_FOLDER
-from qube_rt.rt_core.errors import DeviceError, InputError, number, whole_number
+from qube_rt.rt_core.errors import InputError, number, whole_number
 from qube_rt.rt_core.io.files import PathLike, as_path
 from qube_rt.rt_core.io.user_code import describe
 from qube_rt.rt_core.process.pool import count_workers, pack, spread
@@ -28,16 +26,17 @@ from qube_rt.rt_core.protocols import Controller, Setup
 from qube_rt.rt_core.registry import PLANTS
 from qube_rt.rt_core.rig import MAX_LATENCY, Rig
 from qube_rt.rt_core.safety.causes import Cause, Stop
-from qube_rt.sessions.opening import check_timing, connect
+from qube_rt.sessions.opening import check_timing
+from qube_rt.sessions.seeding import seeded
+from qube_rt.sessions.session import Session
 from qube_rt.sim.evaluation.results import Condition, Evaluation, Row, Trial
 from qube_rt.sim.evaluation.trials import plan_trial, tasks_for
 from qube_rt.sim.variation import varied
-from qube_rt.verbs.run import seeded
-from qube_rt.verbs.run_trials import Contestant, SimulatedTrials
+from qube_rt.verbs.run_trials import ControllerUnderTest, SimulatedTrials
 
 SIMULATED_TRIALS, REAL_TRIALS, MAX_TRIALS = 200, 5, 1_000_000
 BATCH = 10  # trials in a job. It is fixed, so that no result depends on the number of workers
-WORKERS_WORTH = 30  # trials, which pay for starting a process
+TRIALS_PER_WORKER = 30  # the fewest that pay for starting a process
 HANDS_OVER = "swingup+"
 
 
@@ -58,13 +57,30 @@ def evaluate(
     scheduler: str | None = None,
     progress: Callable[[float], None] = lambda share: None,
 ) -> Evaluation:
-    """Give each controller the same seeded trials. Returns a row for each task, controller, period and latency.
+    """Give each controller the same seeded trials. docs/eval.md defines them.
 
-    A dict of controllers names them. On the pendulum, `swingup` raises it for one that declares `balances_only`.
-    `settings` apply to every controller, for this call only. With `preview` false, the reference's future is
-    withheld from all of them. docs/eval.md explains the trials and the other arguments.
+    Args:
+        controllers: One or several, each as for `run`. A dict names them. On the pendulum, `swingup` raises it for
+            one that only balances.
+        rig: A name, a rig file or a `Rig`.
+        task: Any of "swingup", "tracking" and "push". By default, all that the rig allows.
+        trials: For each task: by default 200, or 5 on hardware.
+        vary: Give each trial a varied rig, which the controller is not told about.
+        seed: Of the first trial.
+        period, latency: In seconds. Several values make a sweep. The latency is the simulated rig's true one.
+        settings: For every controller, for this call only.
+        preview: Whether the controllers may see the reference's future.
+        logs: A folder for a log of each trial.
+        workers, scheduler: How many local processes to use, or a Dask cluster's address.
+        progress: It is called with the share of the trials that is done.
 
-    After an interrupt, the KeyboardInterrupt's `evaluation` holds the trials that were finished.
+    Returns:
+        A row for each task, controller, period and latency. `stopped` says why a real rig's trials ended early.
+
+    Raises:
+        InputError: If an argument is wrong, or a controller fails its warm-up.
+        DeviceError: If the rig cannot be opened, or fails its start-up.
+        KeyboardInterrupt: Its `evaluation` holds the trials that were finished.
     """
     rig = make_rig(rig)
     tasks = tasks_for(rig, _listed(task))
@@ -96,7 +112,7 @@ def evaluate(
         if vary:
             varied(rig, first)
         processes = (
-            count_workers(workers, scheduler, len(conditions) * len(seeds) // WORKERS_WORTH)
+            count_workers(workers, scheduler, len(conditions) * len(seeds) // TRIALS_PER_WORKER)
             if rig.simulated
             else 1
         )
@@ -214,20 +230,17 @@ def _on_hardware(
 ) -> Generator[tuple[Condition, list[Trial]], None, None]:
     """The controllers take turns, so that a rig that warms up or drifts treats them alike."""
     period = conditions[0].period
-    contestants = {name: Contestant(law, settings, rig, period, preview) for name, law in laws.items()}
-    with (
-        closing(Bus(ANY_PORT, f"eval on {rig.driver}")) as bus,
-        connect(rig, period, fast=False) as connection,
-    ):
+    tested = {name: ControllerUnderTest(law, settings, rig, period, preview) for name, law in laws.items()}
+    with Session(rig, period, fast=False) as session:
+        session.open_bus("eval")
+        session.connect()
         for seed, condition in itertools.product(seeds, conditions):
-            try:
-                connection.rest(connection.idle)
-            except DeviceError as error:
-                evaluation.stopped = Stop(Cause.DEVICE_LOST, str(error))
+            if stop := session.settle(logs):
+                evaluation.stopped = stop
                 return
-            contestant = contestants[condition.controller]
-            trial = contestant.attempt(plan_trial(condition.task, rig, seed), seed, connection, logs, bus)
-            if contestant.fault:
-                evaluation.stopped = contestant.fault
+            controller = tested[condition.controller]
+            trial = controller.run_trial(session, plan_trial(condition.task, rig, seed), seed, logs)
+            if controller.fault:
+                evaluation.stopped = controller.fault
                 return
             yield condition, [trial]

@@ -1,6 +1,5 @@
 """Gymnasium environments by a rig's name."""
 
-from contextlib import nullcontext
 from dataclasses import replace
 from functools import partial
 from typing import Any
@@ -9,15 +8,11 @@ import gymnasium
 
 from qube_rt.rigs import MAX_SEED, RigSpec, make_rig
 from qube_rt.rt_core.connection import Connection
-from qube_rt.rt_core.control.estimator import RateFilter
-from qube_rt.rt_core.control.reference import make_reference
 from qube_rt.rt_core.errors import InputError, number, whole_number
-from qube_rt.rt_core.log.recorder import Header, Recorder, tick_columns
-from qube_rt.rt_core.loop import Loop
 from qube_rt.rt_core.protocols import Setup
-from qube_rt.sessions.opening import check_start, check_timing, connect_simulated
-from qube_rt.sessions.remote import RemoteSession
-from qube_rt.sim.driver import SimulatedDriver
+from qube_rt.sessions.opening import check_start, check_timing
+from qube_rt.sessions.remote import RemoteStepper
+from qube_rt.sessions.session import Session
 from qube_rt.sim.gym.environments import BatchEnv, RigEnv, start_spread
 from qube_rt.sim.gym.stepping import SteppedLoop, Stepper
 from qube_rt.sim.variation import start_state
@@ -29,35 +24,38 @@ MAX_ENVS = 100_000
 def make_env(
     rig: RigSpec = "sim:furuta", *, duration: float = 10.0, period: float = 0.01, vary: bool = False
 ) -> RigEnv:
-    """A simulated or learned rig runs in virtual time. A real one runs in real time, in a process of its own.
+    """Make a Gymnasium environment. docs/twin.md has its observation, action and reward.
 
-    With `vary`, each episode is on a newly varied rig.
+    Args:
+        rig: A simulated or learned rig runs in virtual time. A real one runs in real time, in a process of its own.
+        duration, period: Of an episode and of a step, in seconds.
+        vary: Run each episode on a newly varied rig.
+
+    Raises:
+        InputError: If an argument is wrong. A real rig is opened only at the first `reset`.
     """
     arguments: dict[str, Any] = {"rig": rig, "duration": duration, "period": period, "vary": vary}
     chosen = make_rig(rig)
     make_rig(chosen, vary=0 if vary else None)
     setup = Setup.of(chosen, check_timing(chosen, period, fast=chosen.simulated))
     duration = number("the duration, in seconds,", duration, period)
-    header = Header(plant=chosen.plant, period=period, duration=duration, columns=tick_columns(setup.plant))
 
-    def connect(x0: list[float] | None, seed: int) -> Connection:
-        actual = make_rig(chosen, vary=seed) if vary else chosen
-        start = x0 or start_state(chosen.plant, seed, start_spread(setup))
-        connection = connect_simulated(actual, period, SimulatedDriver(actual, period, start))
+    def connect(session: Session, x0: list[float] | None, seed: int) -> Connection:
+        variant = make_rig(chosen, vary=seed) if vary else None
+        connection = session.connect(x0 or start_state(chosen.plant, seed, start_spread(setup)), variant)
         connection.get_ready()
         return connection
 
-    def begin(connection: Connection) -> nullcontext[Loop]:
-        recorder = Recorder(header, keep=False)
-        return nullcontext(Loop(connection, RateFilter[float](), make_reference(0.0), duration, recorder))
+    remote = None if chosen.simulated else RemoteStepper(chosen, period, duration)
 
-    remote = None if chosen.simulated else RemoteSession(chosen, period, duration)
-
-    def session_from(x0: Any) -> Stepper:
+    def stepper_from(x0: Any) -> Stepper:
         start = check_start(chosen, x0)
-        return remote or SteppedLoop(partial(connect, start), begin)
+        if remote:
+            return remote
+        session = Session(chosen, period, fast=True)
+        return SteppedLoop(partial(connect, session, start), partial(session.stepped_episode, duration))
 
-    env = RigEnv(session_from, setup)
+    env = RigEnv(stepper_from, setup)
     env.spec = replace(gymnasium.spec(ENV_ID), nondeterministic=not chosen.simulated, kwargs=arguments)
     return env
 
@@ -71,7 +69,16 @@ def make_vector_env(
     vary: bool = False,
     seed: int = 0,
 ) -> BatchEnv:
-    """`count` simulated or learned rigs, stepped together. With `vary` each is varied once, from `seed` up."""
+    """Make a Gymnasium vector environment of simulated or learned rigs, which are stepped together.
+
+    Args:
+        count: How many rigs.
+        rig, duration, period: As for `make_env`.
+        vary, seed: Vary each rig once, with seeds from `seed` up.
+
+    Raises:
+        InputError: If an argument is wrong, or the rig is real.
+    """
     chosen = make_rig(rig)
     if not chosen.simulated:
         raise InputError("a vector environment needs a simulated or learned rig")

@@ -31,7 +31,7 @@ from qube_rt.rt_core.log import replay as core
 from qube_rt.rt_core.log.reader import load
 from qube_rt.rt_core.log.run import Run
 from qube_rt.rt_core.protocols import Controller, Setup
-from qube_rt.verbs.run import seeded
+from qube_rt.sessions.seeding import seeded
 
 
 def replay(

@@ -1,17 +1,12 @@
 """`qube_rt.run`: check everything, then wire a controller to a rig for one episode."""
 
-import datetime
 import logging
 import math
-import random
-from collections.abc import Callable, Iterator, Mapping, Sequence
-from contextlib import AbstractContextManager, ExitStack, closing, contextmanager
+from collections.abc import Callable, Mapping, Sequence
+from contextlib import AbstractContextManager, closing
 from pathlib import Path
 from typing import Any
 
-import numpy as np
-
-import qube_rt
 from qube_rt.factory.controllers import borrow_controller, check_settings_held
 from qube_rt.factory.lookup import ControllerSpec, default_controller
 from qube_rt.factory.offers import OfferSpec, controllers_on_offer, monitor_beside
@@ -20,21 +15,17 @@ from qube_rt.rigs import MAX_SEED, RigSpec, make_rig
 from qube_rt.rt_core.bus.addresses import ANY_PORT, loopback_address, shared_addresses
 from qube_rt.rt_core.bus.keys import load_key
 from qube_rt.rt_core.bus.panel import Panel
-from qube_rt.rt_core.bus.publisher import Bus
-from qube_rt.rt_core.connection import Connection
 from qube_rt.rt_core.control.contract import prepare
-from qube_rt.rt_core.control.estimator import make_estimator
 from qube_rt.rt_core.control.reference import ReferenceSpec, check_reach, make_reference
-from qube_rt.rt_core.episode import Episode, Outputs
+from qube_rt.rt_core.episode import Outputs, Prepared
 from qube_rt.rt_core.errors import InputError, number, whole_number
 from qube_rt.rt_core.io.destinations import kept_apart
 from qube_rt.rt_core.io.files import PathLike, as_path, check_writable
-from qube_rt.rt_core.io.rig_file import rig_toml
-from qube_rt.rt_core.log.recorder import Header, tick_columns
 from qube_rt.rt_core.log.run import Run
 from qube_rt.rt_core.protocols import Estimator, Setup
-from qube_rt.rt_core.rig import Rig
-from qube_rt.sessions.opening import check_start, check_timing, connect
+from qube_rt.sessions.opening import check_start, check_timing
+from qube_rt.sessions.seeding import seeded
+from qube_rt.sessions.session import Session
 from qube_rt.sim.variation import start_state
 
 logger = logging.getLogger("qube_rt")
@@ -68,9 +59,37 @@ def run(
 ) -> Run:
     """Run `controller` on `rig` for `duration` seconds, then brake and turn the motor off.
 
-    In real time the run is logged under ./runs and published on the bus; with `fast` neither happens
-    unless `log` or `bus` asks. A safety stop returns normally: see `Run.ok` and `Run.summary`.
-    An interrupt raises `Interrupted` once the motor is off. docs/python.md explains each argument.
+    In real time the run is logged under ./runs and published on the bus. With `fast`, neither happens unless
+    `log` or `bus` asks. docs/python.md has examples.
+
+    Args:
+        controller: A name, a trained file, `FILE.py:Class`, a class or an object. By default, the plant's usual one.
+        rig: A name, a rig file or a `Rig`.
+        duration, period: In seconds. In real time, a duration of `inf` runs until stopped.
+        fast: Run a simulated rig in virtual time.
+        seed: For a simulated rig's start, and for the global random generators.
+        x0: A simulated rig's starting state.
+        reference: For the first joint: a number, text such as "square:0.5,0.25", or a function of time.
+        settings: The controller's, for this run only.
+        balance: The controller that a swing-up hands over to.
+        offer: Other controllers, to which a command may switch.
+        estimator: A name, or an object with `reset()` and `update(reading)`.
+        log: A file, True for a new one under ./runs, or False for none.
+        overwrite: Let the log replace a file.
+        bus: A port or an address, True for any port, or False for no bus.
+        key: A key file, with which other machines may reach the bus.
+        monitor: Start the monitor beside the run.
+        keep: Keep the ticks in memory. Without it, the result has only its summary and events.
+        resume: After a limit trip, let the rig rest and go on.
+        watcher: It is given the bus's address, and returns a context that is held open during the run.
+
+    Returns:
+        The run. A safety stop returns normally too: see `Run.ok` and `Run.summary`.
+
+    Raises:
+        InputError: If an argument is wrong.
+        DeviceError: If the rig cannot be opened, or fails its start-up.
+        Interrupted: After Ctrl-C, once the motor is off.
     """
     results = {"the log": log}
     with kept_apart(results):
@@ -83,7 +102,7 @@ def run(
     if start is None and seed is not None and rig.simulated:
         start = start_state(rig.plant, seed)
     check_reach(trajectory, rig.limits.arm)
-    observer = make_estimator(estimator, period)
+    session = Session(rig, period, fast, estimator)
     log, bus = not fast if log is None else log, not fast if bus is None else bus
     if secret:
         address = shared_addresses(bus)[0]
@@ -101,11 +120,10 @@ def run(
         offer = "all" if monitor else () if fast or resume or not address else "classical"
     path = log if isinstance(log, bool) else as_path(log)
 
-    with kept_apart(results, [rig.simulation.model]), seeded(seed), ExitStack() as stack:
+    with kept_apart(results, [rig.simulation.model]), seeded(seed), session as stack:
         spec = default_controller(rig.plant) if controller is None else controller
         # First of all, so that a run can be stopped while its controllers are still being built.
-        title = f"{_typed_name(spec)} on {rig.driver}"
-        publisher = stack.enter_context(closing(Bus(address, title, secret))) if address else None
+        publisher = session.open_bus(_typed_name(spec), address, secret) if address else None
         law = borrow_controller(stack, spec, settings, balance)
         if isinstance(path, Path):  # only now, so that --yes is not advised for an input
             check_writable(path, overwrite)
@@ -121,50 +139,20 @@ def run(
             signals = tuple(panel.signals)
             if monitor:
                 stack.enter_context(monitor_beside(publisher.address))
-        connection = stack.enter_context(connect(rig, period, fast, start))
-        header = describe_run(
-            rig,
-            connection,
+        session.connect(start)
+        result = session.run(
+            Prepared(law, signals, record, files),
             duration,
-            signals,
-            files,
-            controller=record,
+            trajectory,
+            Outputs(path, overwrite, keep, watcher),
+            resume=resume,
             offered={name: record_of(other) for name, other in others.items()},
-            reference=trajectory.record,
-            estimator=record_of(observer),
             seed=seed,
-            x0=start,
         )
-        outputs = Outputs(path, overwrite, publisher, keep, watcher)
-        result = Episode(connection, header, observer, trajectory, outputs).run(law, resume)
     if not result.ok:
         summary = result.summary
         logger.warning("Stopped at %.2f s, %s: %s", summary.duration, summary.cause, summary.detail)
     return result
-
-
-def describe_run(
-    rig: Rig,
-    connection: Connection,
-    duration: float,
-    signals: Sequence[str] = (),
-    files: Mapping[str, bytes] | None = None,
-    **details: Any,
-) -> Header:
-    setup, clock, model = connection.setup, connection.pacer.name, rig.simulation.model
-    return Header(
-        version=qube_rt.__version__,
-        started=None if clock == "virtual" else datetime.datetime.now().astimezone().isoformat(),
-        plant=rig.plant,
-        period=setup.period,
-        duration=None if duration == math.inf else float(duration),
-        columns=(*tick_columns(setup.plant), *signals),
-        clock=clock,
-        driver=rig.driver,
-        rig=rig_toml(rig),
-        files={**(files or {}), **({"rig": Path(model).read_bytes()} if model and rig.simulated else {})},
-        **details,
-    )
 
 
 def _typed_name(spec: ControllerSpec) -> str:
@@ -176,19 +164,3 @@ def _check_duration(duration: float, period: float, fast: bool, keep: bool) -> N
         return
     most = MAX_KEPT_TICKS if keep else MAX_VIRTUAL_TICKS
     number("the duration, in seconds,", duration, period, most * period)
-
-
-@contextmanager
-def seeded(seed: int | None) -> Iterator[None]:
-    """Seed the global generators that a user's controller may draw from, and put them back."""
-    if seed is None:
-        yield
-        return
-    python_state, numpy_state = random.getstate(), np.random.get_state()
-    random.seed(seed)
-    np.random.seed(seed)
-    try:
-        yield
-    finally:
-        random.setstate(python_state)
-        np.random.set_state(numpy_state)

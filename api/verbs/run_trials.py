@@ -6,7 +6,7 @@ import time
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from pathlib import Path
-from typing import Any
+from typing import Any, cast
 
 import msgspec
 import numpy as np
@@ -14,29 +14,25 @@ from msgspec.structs import replace
 
 from qube_rt.controllers.swingup.raising import raised_by
 from qube_rt.factory.records import record_of, trained_files
-from qube_rt.rt_core.bus.publisher import Bus
-from qube_rt.rt_core.connection import Connection
 from qube_rt.rt_core.control.contract import prepare, signals_of
-from qube_rt.rt_core.control.estimator import RateFilter
 from qube_rt.rt_core.control.preview import WatchedPreview, WithheldPreview
-from qube_rt.rt_core.episode import Episode, Outputs
-from qube_rt.rt_core.log.recorder import Header, tick_columns
+from qube_rt.rt_core.episode import Outputs, Prepared
 from qube_rt.rt_core.log.writer import claim_log_name
 from qube_rt.rt_core.protocols import Controller, Observation, Setup
 from qube_rt.rt_core.rig import Rig
 from qube_rt.rt_core.safety.causes import Stop
-from qube_rt.sessions.opening import connect_simulated
+from qube_rt.sessions.seeding import seeded
+from qube_rt.sessions.session import Session
 from qube_rt.sim.driver import SimulatedDriver
 from qube_rt.sim.evaluation.results import Condition, Trial
 from qube_rt.sim.evaluation.trials import Plan, judge, plan_trial, was_raised
 from qube_rt.sim.variation import varied
-from qube_rt.verbs.run import describe_run, seeded
 
 COAST = 1.0  # s watched after the motor is off, when the arm may still drift into a stop
 
 
-class Contestant:
-    """A prepared controller whose steps are timed, and whose `preview` is watched or else withheld."""
+class ControllerUnderTest:
+    """A prepared controller whose steps are timed, and whose use of `preview` is recorded or prevented."""
 
     def __init__(
         self, law: Controller, settings: Mapping[str, Any] | None, rig: Rig, period: float, preview: bool
@@ -45,7 +41,8 @@ class Contestant:
             untouched = _next_draws()
         with seeded(0):
             self._law, self._signals = law, prepare(law, Setup.of(rig, period))
-            self._draws = _next_draws() != untouched  # then each trial prepares it, as that seed's run does
+            # If `prepare` draws random numbers, each trial calls it again, as that seed's own run would.
+            self._draws = _next_draws() != untouched
         self.fault: Stop | None = None  # of the last trial
         self._record, self._files = record_of(law, settings), trained_files(law)
         self._has_preview, self._raised_by = preview, raised_by(law)
@@ -68,24 +65,9 @@ class Contestant:
         self._times.append(time.perf_counter() - start)
         return u
 
-    def attempt(
-        self, plan: Plan, seed: int, rig: Connection, logs: Path | None, bus: Bus | None = None
-    ) -> Trial:
-        estimator, setup = RateFilter[float](), rig.setup
-        if logs:
-            about = {
-                "controller": self._record,
-                "reference": plan.reference.record | ({} if self._has_preview else {"preview": False}),
-                "estimator": record_of(estimator),
-            }
-            header = describe_run(
-                plan.rig, rig, plan.duration, self._signals, self._files, seed=seed, x0=plan.x0, **about
-            )
-        else:  # nobody sees the signals or the description
-            columns = tick_columns(setup.plant)
-            header = Header(
-                plant=setup.plant.name, period=setup.period, duration=plan.duration, columns=columns
-            )
+    def run_trial(self, session: Session, plan: Plan, seed: int, logs: Path | None) -> Trial:
+        """Run and judge one trial. `logs` is the folder for its log."""
+        setup = session.connect(plan.x0, plan.rig).setup
         log = logs and claim_log_name(logs, f"{self._record['name']}-{plan.task}-{seed}")
         with seeded(seed):
             self._times = []
@@ -96,7 +78,15 @@ class Contestant:
                 prepare(self._law, setup)
             else:
                 self._law.reset()
-            run = Episode(rig, header, estimator, plan.reference, Outputs(log or False, True, bus)).run(self)
+            if log:
+                prepared = Prepared(self, self._signals, self._record, self._files)
+                shown = plan.reference.record | ({} if self._has_preview else {"preview": False})
+                outputs = Outputs(log, overwrite=True)
+                run = session.run(
+                    prepared, plan.duration, plan.reference, outputs, seed=seed, reference=shown
+                )
+            else:  # nobody sees the signals or the description
+                run = session.episode(plan.duration, plan.reference, Outputs()).run(self)
         self.fault = run.fault()
         tick_time = float(np.quantile(self._times, 0.99)) if self._times else math.inf
         return Trial(
@@ -129,16 +119,14 @@ class SimulatedTrials:
 
     def __call__(self) -> tuple[Condition, list[Trial]]:
         _, task, period, latency = self.condition
-        contestant, trials = Contestant(self.law, self.settings, self.rig, period, self.preview), []
+        tested, trials = ControllerUnderTest(self.law, self.settings, self.rig, period, self.preview), []
+        session = Session(self.rig, period, fast=True)
         for seed in self.seeds:
             rig = varied(self.rig, seed) if self.vary else self.rig
             if latency is not None:
                 rig = replace(rig, simulation=replace(rig.simulation, latency=latency))
-            plan = plan_trial(task, rig, seed)
-            driver = SimulatedDriver(plan.rig, period, plan.x0)
-            trials.append(
-                contestant.attempt(plan, seed, connect_simulated(plan.rig, period, driver), self.logs)
-            )
+            trials.append(tested.run_trial(session, plan_trial(task, rig, seed), seed, self.logs))
+            driver = cast(SimulatedDriver, session.connection.driver)
             driver.advance(round(COAST / period))
             trials[-1].hard_stop = driver.touched_hard_stop
         return self.condition, trials

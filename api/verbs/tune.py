@@ -1,12 +1,10 @@
 """Tuning a controller: from names to a study, and its trials on a rig."""
 
 import logging
-from collections.abc import Callable, Iterator, Mapping, Sequence
-from contextlib import ExitStack, closing, contextmanager
+from collections.abc import Callable, Mapping, Sequence
 from functools import partial
 from typing import Any
 
-from qube_rt.controllers.tuner.bench import Bench, Prepared
 from qube_rt.controllers.tuner.costs import CostSpec
 from qube_rt.controllers.tuner.entries import is_pumping
 from qube_rt.controllers.tuner.parameters import ParameterSpec, as_mapping
@@ -16,30 +14,27 @@ from qube_rt.controllers.tuner.storage.resuming import back_up, resumed, usual_p
 from qube_rt.controllers.tuner.study import BETA, MAX_TRIALS
 from qube_rt.controllers.tuner.study import Study as Study
 from qube_rt.controllers.tuner.task import Task, is_upright
-from qube_rt.controllers.tuner.trials import Runner, run_trials
+from qube_rt.controllers.tuner.trials import run_trials
 from qube_rt.factory.candidate import Candidate
 from qube_rt.factory.lookup import ControllerSpec
-from qube_rt.factory.records import record_of
 from qube_rt.rigs import RigSpec, make_rig
-from qube_rt.rt_core.bus.addresses import ANY_PORT
-from qube_rt.rt_core.bus.publisher import Bus
-from qube_rt.rt_core.control.estimator import RateFilter
 from qube_rt.rt_core.control.reference import ReferenceSpec
-from qube_rt.rt_core.episode import Outputs
+from qube_rt.rt_core.episode import LOG_FOLDER, Outputs, Prepared
 from qube_rt.rt_core.errors import whole_number
 from qube_rt.rt_core.io.destinations import check_apart, kept_apart
 from qube_rt.rt_core.io.files import PathLike, as_path
 from qube_rt.rt_core.log.run import Run
 from qube_rt.rt_core.protocols import Setup
-from qube_rt.sessions.opening import check_start, check_timing, connect
+from qube_rt.rt_core.safety.causes import Stop
+from qube_rt.sessions.opening import check_start, check_timing
+from qube_rt.sessions.session import Session
 from qube_rt.sim.variation import start_state
-from qube_rt.verbs.run import describe_run
 
 logger = logging.getLogger("qube_rt")
 
 
 def load_study(path: PathLike) -> Study:
-    """A study from its file. What it is told is saved there."""
+    """Open a study's file. Whatever the study is then told is saved there."""
     return Study.load(path)
 
 
@@ -69,9 +64,30 @@ def tune(
 ) -> Study:
     """Search `params` for the values that cost least, until the study has `trials` trials.
 
-    If `out` holds this same study, it goes on from there. With `fast`, nothing is written unless `out` or `log`
-    asks. With `operator`, no rig is opened: the study is returned, to ask and tell. `check` is given the study, new
-    or resumed, before anything is run or written. docs/tuning.md has the rest.
+    docs/tuning.md explains the ranges, the costs and the search.
+
+    Args:
+        controller, rig, reference, duration, period, fast, x0, settings, balance: As for `run`, for each trial.
+        params: The parameters' names, or a dict of their ranges. By default, those that the controller declares.
+        trials: How many the study should have in all.
+        cost: Weighted terms, or a function of a `Run`.
+        careful: Keep each trial near a good one. It is the default on hardware, and when balancing.
+        beta: How much the search explores.
+        seed: For the search, and for a simulated rig's starts.
+        earlier: Another study, to learn from.
+        operator: Open no rig, and return the study, to `ask` and `tell`.
+        out: The study's file. If it holds this same study, that goes on. With `fast`, there is none by default.
+        overwrite: Let a different study replace `out`, of which a backup is kept.
+        log: Whether each trial is logged. By default, unless `fast`.
+        check: It is given the study, new or resumed, before anything is run or written.
+
+    Returns:
+        The study. Its `best` is the result.
+
+    Raises:
+        InputError: If an argument is wrong.
+        DeviceError: If the rig fails. The study's file keeps the trials so far.
+        QubeError: If a careful study's starting values do not work.
     """
     with kept_apart({"--out": out}):
         rig, wanted = make_rig(rig), as_mapping(params)
@@ -120,39 +136,27 @@ def tune(
     if operator or study.done >= trials:
         save()
         return study
-    with _opened(task, study, fast, not fast if log is None else log, f"tuning {label}") as run:
+    with Session(rig, period, fast) as session:
+        if not fast:
+            bus = session.open_bus(f"tuning {label}")
+            logger.info("Telemetry on %s. Ctrl-C or `qube ctl stop` ends the study.", bus.address)
+        session.connect()
         save()  # only now, so that a rig that fails to open leaves no file
+        run = partial(_run_trial, session, task, study, not fast if log is None else log)
         run_trials(study, trials, task, partial(candidate.at, study), run)
     return study
 
 
 def _bare_study(wanted: dict[str, Any], start: Values, careful: bool | None, search: dict[str, Any]) -> Study:
-    """For an operator whose controller is not ours to see."""
+    """For an operator who runs a controller that this program does not have."""
     ranges = {name: make_range(name, "" if spec is None else spec) for name, spec in wanted.items()}
     return Study(ranges, start=start or None, careful=bool(start) if careful is None else careful, **search)
 
 
-@contextmanager
-def _opened(task: Task, study: Study, fast: bool, log: bool, title: str) -> Iterator[Runner]:
-    """A real rig is opened and zeroed once. A simulated one starts afresh each time, as in `qube run`."""
-    rig, record = task.rig, study.record
-    with ExitStack() as stack:
-        bus = None if fast else stack.enter_context(closing(Bus(ANY_PORT, f"{title} on {rig.driver}")))
-        if bus:
-            logger.info("Telemetry on %s. Ctrl-C or `qube ctl stop` ends the study.", bus.address)
-        describe = partial(describe_run, rig, estimator=record_of(RateFilter[float]()))
-        bench = Bench(describe, Outputs(log, bus=bus), task.reference, task.duration)
-        real = None if rig.simulated else stack.enter_context(connect(rig, task.period, fast))
-
-        def run(law: Prepared) -> Run | None:
-            if real:
-                return bench.run(real, law) if bench.settle(real) else None
-            x0 = (
-                start_state(rig.plant, record.seed * MAX_TRIALS + study.done)
-                if task.varies_start
-                else task.x0
-            )
-            with connect(rig, task.period, fast, x0) as simulated:
-                return bench.run(simulated, law, x0)
-
-        yield run
+def _run_trial(session: Session, task: Task, study: Study, log: bool, prepared: Prepared) -> Run | Stop:
+    """The trial's run, or the stop that came before it."""
+    if stop := session.settle(LOG_FOLDER if log else None):
+        return stop
+    seed = study.record.seed * MAX_TRIALS + study.done
+    session.connect(start_state(task.rig.plant, seed) if task.varies_start else task.x0)
+    return session.run(prepared, task.duration, task.reference, Outputs(log))

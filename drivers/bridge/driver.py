@@ -2,20 +2,26 @@
 
 import logging
 import math
+import os
 import statistics
+from pathlib import Path
+
+import serial
 
 from qube_rt.drivers.bridge.frames import Kind, Reply, State
-from qube_rt.drivers.bridge.link import Link
+from qube_rt.drivers.bridge.link import BoardLink
+from qube_rt.drivers.bridge.port import ports_found
 from qube_rt.drivers.encoders import Encoders
+from qube_rt.drivers.kind import DriverKind
 from qube_rt.drivers.latency import LATENCY_SHARE, SlowLink, slow_link_remedy
-from qube_rt.rt_core.errors import DeviceError
-from qube_rt.rt_core.protocols import Pacer, Reading, Status
+from qube_rt.rt_core.errors import DeviceError, InputError, number
+from qube_rt.rt_core.protocols import Driver, Pacer, Reading, Status
 from qube_rt.rt_core.rig import Rig
+from qube_rt.rt_core.timing.pacing import DeadlinePacer
 
 logger = logging.getLogger("qube_rt")
 
 MAX_VOLTS, TIMEOUT = 10.0, 0.05  # the sketch's own clamp and time-out
-PROTECTION = f"the bridge's own {TIMEOUT * 1e3:.0f} ms time-out; no guard process"
 VOLTS_PER_DUTY = 0.024
 CURRENT_ZERO, COUNTS_PER_AMP = 8190, 9927
 QUBE_ID = 777
@@ -34,12 +40,12 @@ class SerialQube:
     def __init__(self, rig: Rig, period: float, pacer: Pacer) -> None:
         self.encoders, self.checking = Encoders(rig), False
         self.move_zero = self.encoders.move_zero
-        self._enabled = self._timed_out = self._greeted = self._closed = False
+        self._enabled = self._timed_out = self._connected = self._closed = False
         self._duty = self._lost_writes = 0
-        self._link = Link(rig.card)
+        self._link = BoardLink(rig.card)
         try:
-            reply = self._link.greet()
-            self._greeted = True
+            reply = self._link.handshake()
+            self._connected = True
             if reply.module != QUBE_ID:
                 raise DeviceError(NO_PANEL)
             self._check_speed(rig, period)
@@ -97,7 +103,7 @@ class SerialQube:
         # Opening the port again resets the board, which then stops nothing: so it must have timed out by then.
         self._closed, wait = True, 2 * TIMEOUT
         try:
-            if self._greeted:
+            if self._connected:
                 self.disable()
             wait = 0.0
         except DeviceError:
@@ -129,3 +135,42 @@ class SerialQube:
                 f"the link to {rig.card} has {usual * 1e3:.1f} ms of latency, too slow for a period of "
                 f"{period * 1e3:g} ms. {slow_link_remedy(rig, usual)}"
             )
+
+
+class SerialBridge(DriverKind):
+    """A guard would do harm here: opening the port resets the board, whose time-out then cannot fire."""
+
+    latency, card_in_name = 0.003, True
+    protection = f"the bridge's own {TIMEOUT * 1e3:.0f} ms time-out; no guard process"
+    watchdog_remedy = "Flash the bridge's sketch again, unchanged (docs/bridge.md)"
+
+    def open(self, rig: Rig, period: float) -> tuple[Driver, Pacer]:
+        pacer = DeadlinePacer(period)
+        return SerialQube(rig, period, pacer), pacer
+
+    def rig_names(self) -> dict[str, str | None]:
+        return {self.name: None, f"{self.name}-disk": "disk"}
+
+    def accepts_card(self, card: str) -> bool:
+        """A port is neither a card's number nor a network address."""
+        return bool(card) and not card.isdigit() and "://" not in card
+
+    def identify(self, rig: Rig) -> list[str]:
+        return [os.path.realpath(rig.card) if os.name == "posix" else rig.card.upper()]
+
+    def check_rig(self, rig: Rig) -> None:
+        if not rig.card:
+            raise InputError(
+                f"name the bridge's port, as in serial:COM3 or serial:/dev/ttyACM0. {ports_found()}"
+            )
+        number("over the serial bridge, limits.voltage", rig.limits.voltage, 0.1, MAX_VOLTS)
+
+    def check_software(self) -> str:
+        return f"the bridge needs only pyserial, which is version {serial.VERSION}"
+
+    def latency_remedy(self, rig: Rig) -> str:
+        timer = f"/sys/bus/usb-serial/devices/{Path(rig.card).resolve().name}/latency_timer"
+        return (
+            f"{super().latency_remedy(rig)}. Set an FTDI adapter's latency timer to 1 ms: on Linux in {timer}, "
+            "on Windows in Device Manager under the port's Advanced settings"
+        )

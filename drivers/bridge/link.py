@@ -7,17 +7,17 @@ from qube_rt.drivers.bridge.port import close_port, open_port
 from qube_rt.rt_core.errors import DeviceError
 
 BOOT_TIME = 5.0  # s. Opening the port resets most boards, and a bootloader takes up to 2 s
-PATIENCE = 0.25  # s. The board has cut the motor long before
+REPLY_TIMEOUT = 0.25  # s. The board has cut the motor long before
 FLASH = "Flash it with the sketch that `qube doctor --sketch .` writes (docs/bridge.md)"
 
 
-class Link:
+class BoardLink:
     def __init__(self, name: str) -> None:
         self._name, self._port = name, open_port(name)
         self._finder = ReplyFinder()
         self._sequence = 0
 
-    def greet(self) -> Reply:
+    def handshake(self) -> Reply:
         """Wait for the sketch to announce itself, and turn the motor off.
 
         Nothing is sent before that: other sketches for the Qube take any bytes for a voltage.
@@ -37,19 +37,17 @@ class Link:
         except OSError as error:
             raise self._lost(error) from None
 
-    def ask(self, kind: Kind, patience: float = PATIENCE, duty: int = 0) -> Reply:
+    def ask(self, kind: Kind, timeout: float = REPLY_TIMEOUT, duty: int = 0) -> Reply:
         """Asks again while nothing comes. A reply to an earlier call is stale, and is dropped."""
-        first, deadline = self._sequence + 1, perf_counter() + patience
+        first, deadline = self._sequence + 1, perf_counter() + timeout
         while True:
             self.send(kind, duty)
-            overdue = (
-                perf_counter() > deadline
-            )  # judged before listening, as this process may have been paused
+            overdue = perf_counter() > deadline  # before listening, as this process may be paused
             while replies := self._listen():
                 for reply in replies:
                     if reply.kind == kind and (reply.sequence - first) % SEQUENCES <= self._sequence - first:
                         return reply
-                if perf_counter() > deadline + patience:
+                if perf_counter() > deadline + timeout:
                     break
             if overdue:
                 raise DeviceError(f"the bridge on {self._name} stopped answering. Check its USB cable")
@@ -66,8 +64,8 @@ class Link:
         close_port(self._port)
 
     def _listen(self) -> list[Reply]:
-        """The next frames. None if the line is quiet, or carries only rubbish."""
-        for _ in range(2):  # a second read finishes a frame that began after some rubbish
+        """The next frames. None if the line is quiet, or carries only noise."""
+        for _ in range(2):  # a second read finishes a frame that began after some noise
             try:
                 data = self._port.read(max(self._finder.missing, self._port.in_waiting))
             except OSError as error:

@@ -19,12 +19,12 @@ def open_port(name: str) -> serial.Serial:
         raise DeviceError(_explain(name, error)) from None
     with suppress(AttributeError, NotImplementedError, ValueError):  # Linux only, and not for every adapter
         port.set_low_latency_mode(True)
-    _bar_others(port, True)
+    _set_exclusive(port, True)
     return port
 
 
 def close_port(port: serial.Serial) -> None:
-    _bar_others(port, False)
+    _set_exclusive(port, False)
     with suppress(OSError):
         port.close()
 
@@ -36,14 +36,14 @@ def ports_found() -> str:
     return f"USB serial ports here: {', '.join(found) or 'none'}"
 
 
-def _bar_others(port: serial.Serial, barred: bool) -> None:
+def _set_exclusive(port: serial.Serial, exclusive: bool) -> None:
     """pyserial's lock binds only programs that ask for it too, which a serial monitor does not."""
     if sys.platform != "win32":
         import fcntl
         import termios
 
         with suppress(OSError, AttributeError):
-            fcntl.ioctl(port.fileno(), termios.TIOCEXCL if barred else termios.TIOCNXCL)
+            fcntl.ioctl(port.fileno(), termios.TIOCEXCL if exclusive else termios.TIOCNXCL)
 
 
 def _explain(name: str, error: Exception) -> str:

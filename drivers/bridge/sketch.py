@@ -1,4 +1,4 @@
-"""Handing out the firmware's source."""
+"""Saving the firmware's source for the user to flash."""
 
 from importlib.resources import files
 from pathlib import Path

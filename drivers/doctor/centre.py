@@ -2,7 +2,7 @@
 
 from collections.abc import Mapping
 
-from qube_rt.drivers.startup.checks import Check, Unfit
+from qube_rt.drivers.startup.checks import Check, CheckFailed
 from qube_rt.drivers.startup.homing import CHECK, RECENTRE, home
 from qube_rt.drivers.startup.mover import Mover
 from qube_rt.rt_core.rig import Rig
@@ -20,10 +20,12 @@ def check_centre(rig: Rig, fitted: Mapping[str, float], mover: Mover, measured: 
     travel = home(mover, mover.volts, FARTHEST, eased if eased > fitted["dead_band"] else 0.0)
     ends = high, low = travel.high, travel.low
     if not (high.halted and low.halted):
-        raise Unfit(CHECK, "the arm met no stop on one side", f"Check that the module sits firmly. {AGAIN}")
+        raise CheckFailed(
+            CHECK, "the arm met no stop on one side", f"Check that the module sits firmly. {AGAIN}"
+        )
     span = f"{low.angle:+.2f} and {high.angle:+.2f} rad"
     if min(high.angle, -low.angle) < LEAST_REACH:
-        raise Unfit(CHECK, f"the arm gets only to {span}", f"Clear its way. {AGAIN}")
+        raise CheckFailed(CHECK, f"the arm gets only to {span}", f"Clear its way. {AGAIN}")
     measured["clear_travel"] = clear = min(high.angle, -low.angle)
     if stops := [abs(end.angle) for end in ends if end.is_stop]:
         measured["nearest_stop"] = min(stops)

@@ -1,4 +1,4 @@
-"""The checks in their order. Each relies only on what those before it have shown."""
+"""The doctor's checks, in order. Each relies only on what those before it have shown."""
 
 import math
 from collections.abc import Callable, Iterator, Mapping
@@ -15,35 +15,30 @@ from qube_rt.drivers.doctor.unpowered import check_sdk, check_timing, wait_until
 from qube_rt.drivers.doctor.watchdog import check_watchdog
 from qube_rt.drivers.encoders import NotStill
 from qube_rt.drivers.latency import SlowLink
-from qube_rt.drivers.startup.checks import Check, Unfit
+from qube_rt.drivers.startup.checks import Check, CheckFailed
 from qube_rt.drivers.startup.mover import VOLTS, Mover
 from qube_rt.drivers.startup.pulse import check_pulse
 from qube_rt.rt_core.connection import Connection
 from qube_rt.rt_core.errors import DeviceError
 from qube_rt.rt_core.io.rig_file import amend
+from qube_rt.rt_core.plant import Plant
+from qube_rt.rt_core.registry import PLANTS
 from qube_rt.rt_core.rig import Rig
 
-_BOTH = (
-    "SDK",
-    "card",
-    "rest",
-    "timing",
-    "encoders",
-    "module",
-    "signs",
-    "latency",
-    "motor",
-    "current",
-    "dead band",
+# The measurements that each check keeps out of the rig file if it fails. Rm, Jr and Jp are valid only together.
+INVALIDATES = {"latency": {"latency"}, "motor": {"Rm", "Jr", "Jp", "J"}, "dead band": {"dead_band"}}
+DISK_WARNING = f"The disk will now turn, at {VOLTS:g} V at most, for about 15 s. Keep clear of it."
+PENDULUM_WARNING = (
+    f"The arm will now move, at {VOLTS:g} V at most, for about 25 s: it shakes, and then slowly touches "
+    "both stops. Centre it, let the pendulum hang, and keep clear of its whole circle."
 )
-CHECKS = {"disk": (*_BOTH, "watchdog"), "furuta": (*_BOTH, "pendulum", "watchdog", "arm centre")}
-# What a failed check keeps out of the rig file. Rm, Jr and Jp are possible only together.
-SPOILS = {"latency": {"latency"}, "motor": {"Rm", "Jr", "Jp", "J"}, "dead band": {"dead_band"}}
-WARNINGS = {
-    "disk": f"The disk will now turn, at {VOLTS:g} V at most, for about 15 s. Keep clear of it.",
-    "furuta": f"The arm will now move, at {VOLTS:g} V at most, for about 25 s: it shakes, and then slowly touches "
-    "both stops. Centre it, let the pendulum hang, and keep clear of its whole circle.",
-}
+
+
+def check_names(plant: Plant) -> list[str]:
+    """The checks that apply to `plant`, in order."""
+    last = ["pendulum", "watchdog", "arm centre"] if plant.has_pendulum else ["watchdog"]
+    powered = ["encoders", "module", "signs", "latency", "motor", "current", "dead band"]
+    return ["SDK", "card", "rest", "timing", *powered, *last]
 
 
 @dataclass
@@ -66,31 +61,35 @@ class Examination:
 
         try:
             self._examine(note)
-            spoilt = {name for check in diagnosis.failures for name in SPOILS.get(check.name, ())}
-            sound = {name: value for name, value in self.measured.items() if name not in spoilt}
-            diagnosis.rig = _with_measurements(self.rig, sound)
-        except Unfit as unfit:
-            note(unfit.check)
+            invalid = {name for check in diagnosis.failures for name in INVALIDATES.get(check.name, ())}
+            valid = {name: value for name, value in self.measured.items() if name not in invalid}
+            diagnosis.rig = _with_measurements(self.rig, valid)
+        except CheckFailed as failure:
+            note(failure.check)
         made = {check.name for check in diagnosis.checks}
         diagnosis.checks += [
-            Check(name, "skip", "not reached") for name in CHECKS[self.rig.plant] if name not in made
+            Check(name, "skip", "not reached")
+            for name in check_names(PLANTS[self.rig.plant])
+            if name not in made
         ]
         return diagnosis
 
     def _examine(self, note: Callable[[Check], None]) -> None:
-        rig, measured = self.rig, self.measured
+        rig, measured, pendulum = self.rig, self.measured, PLANTS[self.rig.plant].has_pendulum
         try:
             note(check_sdk(rig))
         except DeviceError as error:
-            raise Unfit.because("SDK", str(error)) from None
+            raise CheckFailed.because("SDK", str(error)) from None
         finding = "the simulator runs" if rig.simulated else f"{rig.driver} {rig.card} answers"
         card = Check("card", "pass", finding)
         with self._opened(lambda: note(card)) as connection:
             note(Check("rest", "pass", "nothing moves"))
             note(check_timing(rig, connection, measured))
-        if not self.may_move(WARNINGS[rig.plant]):
+        if not self.may_move(PENDULUM_WARNING if pendulum else DISK_WARNING):
             remedy = "Answer yes on a terminal, or pass --yes (yes=True)"
-            raise Unfit("permission", "the other checks move the motor, and that was not allowed", remedy)
+            raise CheckFailed(
+                "permission", "the other checks move the motor, and that was not allowed", remedy
+            )
         with self._opened() as connection:  # anew, since the arm may have been centred meanwhile
             mover = Mover(connection, self.physics.input_gain(rig.parameters))
             for check in check_pulse(rig, mover):
@@ -101,10 +100,10 @@ class Examination:
             note(shake.check_motor(rig, fit, self.physics, measured))
             note(shake.check_current(shaken, fit, measured))
             note(shake.check_dead_band(fit, measured))
-            if rig.plant == "furuta":
+            if pendulum:
                 note(shake.check_pendulum(rig, fit, measured))
             note(check_watchdog(rig, fit.values, mover))
-            if rig.plant == "furuta":
+            if pendulum:
                 note(check_centre(rig, fit.values, mover, measured))
 
     @contextmanager
@@ -118,9 +117,11 @@ class Examination:
                 yield connection
         except (NotStill, SlowLink) as error:
             answered()
-            raise Unfit.because("rest" if isinstance(error, NotStill) else "latency", str(error)) from None
+            raise CheckFailed.because(
+                "rest" if isinstance(error, NotStill) else "latency", str(error)
+            ) from None
         except DeviceError as error:
-            raise Unfit.because("card", str(error)) from None
+            raise CheckFailed.because("card", str(error)) from None
 
 
 def _with_measurements(rig: Rig, measured: Mapping[str, float]) -> Rig:

@@ -8,8 +8,8 @@ from typing import NamedTuple, Protocol
 import numpy as np
 
 from qube_rt.drivers.latency import slow_link_remedy
-from qube_rt.drivers.startup.checks import Check, Unfit
-from qube_rt.drivers.startup.mover import Hand, Mover
+from qube_rt.drivers.startup.checks import Check, CheckFailed
+from qube_rt.drivers.startup.mover import Actuator, Mover
 from qube_rt.rt_core.errors import InputError
 from qube_rt.rt_core.log.run import Run
 from qube_rt.rt_core.plant import GRAVITY
@@ -17,25 +17,25 @@ from qube_rt.rt_core.rig import Rig
 
 # Short steps show the latency, long ones the pendulum, and their different sizes the dead band.
 STEP_TIMES, STEP_SIZES = (0.04, 0.06, 0.1, 0.04, 0.08), (1.0, -0.4, 0.7, -1.0, 0.4, -0.7)
-ROOM = 1.2  # rad
+SHAKE_LIMIT = 1.2  # rad
 MOST_LATENCY = 0.008  # s. At 10 ms, Quanser's balance gains are unstable
 UNMEASURABLE_LATENCY = 0.029  # s: where the fit ends
 WEAKEST, STRONGEST = 0.5, 3.0  # times the expected acceleration. A bare hub gives 4.5 times the disk's
 LOWEST_CURRENT, HIGHEST_CURRENT = 0.6, 2.0  # times what the voltage and the speed imply
 MAX_DEAD_BAND = 0.8  # V
 PERIOD_TOLERANCE = 0.1
-FIT_IT = "`qube collect` and `qube fit physics` make a rig file for the rig as it is"
+REFIT = "`qube collect` and `qube fit physics` make a rig file for the rig as it is"
 
 
 class Fit(NamedTuple):
-    """The parameters and the latency. Those that the motion left `unseen` keep the rig's values."""
+    """The parameters and the latency. Those that the motion leaves `unidentified` keep the rig's values."""
 
     values: Mapping[str, float]
-    unseen: Collection[str]
+    unidentified: Collection[str]
 
 
 class Physics(Protocol):
-    """The equations, which are handed in."""
+    """The plant's equations. They are passed in, since drivers do not import models."""
 
     def input_gain(self, parameters: Mapping[str, float]) -> float:
         """The first joint's acceleration per volt, at rest."""
@@ -45,25 +45,27 @@ class Physics(Protocol):
 
 
 def identify(rig: Rig, mover: Mover, physics: Physics) -> tuple[Run, Fit]:
-    def shake(hand: Hand) -> None:
+    def shake(actuator: Actuator) -> None:
         for seconds, size in itertools.product(STEP_TIMES, STEP_SIZES):
             for sign in (1, -1, -1, 1):  # which leaves the arm where it was, and as slow
-                hand.hold(sign * size * mover.volts, seconds)
+                actuator.hold(sign * size * mover.volts, seconds)
 
-    run = mover.perform("latency", shake, min(ROOM, rig.limits.arm) if rig.plant == "furuta" else math.inf)
+    run = mover.perform(
+        "latency", shake, min(SHAKE_LIMIT, rig.limits.arm) if mover.plant.has_pendulum else math.inf
+    )
     try:
-        if "latency" in (fit := physics.fit(run)).unseen:
+        if "latency" in (fit := physics.fit(run)).unidentified:
             raise InputError("the motion does not follow the voltage closely enough")
     except InputError as error:
         remedy = "It may be over 30 ms. Or else check that the module sits firmly, and nothing touches it"
-        raise Unfit("latency", f"it could not be measured: {error}", remedy) from None
+        raise CheckFailed("latency", f"it could not be measured: {error}", remedy) from None
     return run, fit
 
 
 def check_latency(rig: Rig, latency: float) -> Check:
     finding = f"{latency * 1e3:.1f} ms from a reading until its voltage acts"
     if latency >= UNMEASURABLE_LATENCY:
-        raise Unfit("latency", f"at least {finding}", slow_link_remedy(rig, latency))
+        raise CheckFailed("latency", f"at least {finding}", slow_link_remedy(rig, latency))
     if latency > MOST_LATENCY:
         finding += f"; balancing bears about {MOST_LATENCY * 1e3:g}"
         return Check("latency", "fail", finding, slow_link_remedy(rig, latency))
@@ -74,11 +76,11 @@ def check_motor(rig: Rig, fit: Fit, physics: Physics, measured: dict[str, float]
     measured["motor_gain"] = share = physics.input_gain(fit.values) / physics.input_gain(rig.parameters)
     finding = f"a volt gives {share:.0%} of the acceleration that the rig's parameters say"
     if share > STRONGEST:  # the later checks' feedback could then ring
-        raise Unfit("motor", finding, "Check that the module is on, and the rig's parameters")
-    if rig.plant == "disk":
+        raise CheckFailed("motor", finding, "Check that the module is on, and the rig's parameters")
+    if "J" in rig.parameters:
         measured["J"] = fit.values["J"]
     if share < WEAKEST:
-        return Check("motor", "fail", finding, f"Check the Qube's power supply and the module. {FIT_IT}")
+        return Check("motor", "fail", finding, f"Check the Qube's power supply and the module. {REFIT}")
     return Check("motor", "pass", finding)
 
 
@@ -101,8 +103,8 @@ def check_current(run: Run, fit: Fit, measured: dict[str, float]) -> Check:
 
 
 def check_dead_band(fit: Fit, measured: dict[str, float]) -> Check:
-    if "dead_band" in fit.unseen:
-        return Check("dead band", "skip", "the motion does not show it", FIT_IT)
+    if "dead_band" in fit.unidentified:
+        return Check("dead band", "skip", "the motion does not show it", REFIT)
     measured["dead_band"] = volts = fit.values["dead_band"]
     if volts > MAX_DEAD_BAND:
         return Check(
@@ -112,17 +114,17 @@ def check_dead_band(fit: Fit, measured: dict[str, float]) -> Check:
 
 
 def check_pendulum(rig: Rig, fit: Fit, measured: dict[str, float]) -> Check:
-    if "Jp" in fit.unseen:
+    if "Jp" in fit.unidentified:
         return Check("pendulum", "fail", "its motion shows no period", "Check that it swings freely")
-    period, told = _swing_time(fit.values), _swing_time(rig.parameters)
+    period, expected = _natural_period(fit.values), _natural_period(rig.parameters)
     measured["pendulum_period"] = period
-    finding = f"its period is {period:.3f} s with the arm held; the rig's parameters say {told:.3f}"
-    if abs(period / told - 1) > PERIOD_TOLERANCE:
-        return Check("pendulum", "fail", finding, f"Tighten it, and take off any added weight. {FIT_IT}")
-    # The three are possible only together.
+    finding = f"its period is {period:.3f} s with the arm held; the rig's parameters say {expected:.3f}"
+    if abs(period / expected - 1) > PERIOD_TOLERANCE:
+        return Check("pendulum", "fail", finding, f"Tighten it, and take off any added weight. {REFIT}")
+    # The three are valid only together.
     measured |= {name: fit.values[name] for name in ("Rm", "Jr", "Jp")}
     return Check("pendulum", "pass", finding)
 
 
-def _swing_time(p: Mapping[str, float]) -> float:
+def _natural_period(p: Mapping[str, float]) -> float:
     return math.tau * math.sqrt(p["Jp"] / (p["mp"] * GRAVITY * p["l"]))

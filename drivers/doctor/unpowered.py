@@ -1,14 +1,11 @@
 """The checks that need no power: the software, stillness, and this computer's timing."""
 
-from contextlib import suppress
-
 import numpy as np
-import serial
 
 from qube_rt.drivers.encoders import RADIANS_PER_COUNT, counts_at_rest
+from qube_rt.drivers.kind import driver_kind
 from qube_rt.drivers.latency import LATENCY_SHARE, slow_link_remedy
-from qube_rt.drivers.quanser.sdk import load_sdk
-from qube_rt.drivers.startup.checks import Check, Unfit
+from qube_rt.drivers.startup.checks import Check, CheckFailed
 from qube_rt.rt_core.connection import Connection
 from qube_rt.rt_core.rig import Rig
 from qube_rt.rt_core.safety.machine import MAX_SILENCE
@@ -21,13 +18,7 @@ MISSED_SHARE = 0.01
 def check_sdk(rig: Rig) -> Check:
     if rig.simulated:
         return Check("SDK", "skip", "a simulated rig needs none")
-    if rig.driver == "serial":
-        return Check("SDK", "pass", f"the bridge needs only pyserial, which is version {serial.VERSION}")
-    sdk, finding = load_sdk(), "Quanser's SDK loads"
-    with suppress(AttributeError, sdk.HILError):
-        version = sdk.HIL.get_version()
-        finding += f", version {version.major}.{version.minor}.{version.release}"
-    return Check("SDK", "pass", finding)
+    return Check("SDK", "pass", driver_kind(rig.driver).check_software())
 
 
 def wait_until_still(connection: Connection) -> None:
@@ -55,7 +46,7 @@ def check_timing(rig: Rig, connection: Connection, measured: dict[str, float]) -
     measured["read_to_write"] = usual = float(np.median(busy))
     if usual > LATENCY_SHARE * period:
         finding = f"{usual * 1e3:.1f} ms from a read until its write is done, too slow for a period of {period * 1e3:g}"
-        raise Unfit("latency", finding, slow_link_remedy(rig, usual))
+        raise CheckFailed("latency", finding, slow_link_remedy(rig, usual))
     missed, due = int(periods.sum() - len(periods)), int(periods.sum())
     measured |= {"missed_share": missed / due, "lateness_max": float(lateness.max())}
     finding = (

@@ -5,8 +5,9 @@ from collections.abc import Mapping
 import numpy as np
 
 from qube_rt.drivers.encoders import RADIANS_PER_COUNT
-from qube_rt.drivers.startup.checks import REPAIR, Check, Unfit
-from qube_rt.drivers.startup.mover import Hand, Mover
+from qube_rt.drivers.kind import driver_kind
+from qube_rt.drivers.startup.checks import REPAIR, Check, CheckFailed
+from qube_rt.drivers.startup.mover import Actuator, Mover
 from qube_rt.rt_core.plant import Array
 from qube_rt.rt_core.protocols import Reading
 from qube_rt.rt_core.rig import Rig
@@ -18,46 +19,40 @@ FEWEST_READINGS = 5
 
 
 def check_watchdog(rig: Rig, fitted: Mapping[str, float], mover: Mover) -> Check:
-    if rig.simulated or rig.driver == "qlabs":
+    if not (kind := driver_kind(rig.driver)).physical:
         return Check("watchdog", "skip", "a simulated rig needs none")
     readings: list[Reading] = []
     driven: list[float] = []
 
-    def fall_silent(hand: Hand) -> None:
-        driven.append(hand.now.reading.angles[0])
-        hand.hold(-mover.volts, MAX_SILENCE)  # so that the arm is slow at the moment of the cut
-        readings.extend(hand.abandon(mover.volts, SILENCE))
+    def drive_then_stop_writing(actuator: Actuator) -> None:
+        driven.append(actuator.now.reading.angles[0])
+        actuator.hold(-mover.volts, MAX_SILENCE)  # so that the arm is slow at the moment of the cut
+        readings.extend(actuator.stop_writing(mover.volts, SILENCE))
 
     # A card whose amplifier is off may report a fault.
-    mover.perform("watchdog", fall_silent, expected=(Cause.LATE, Cause.AMPLIFIER_FAULT))
+    mover.perform("watchdog", drive_then_stop_writing, expected=(Cause.LATE, Cause.AMPLIFIER_FAULT))
     t = np.cumsum([reading.dt for reading in readings])
     if np.count_nonzero(judged := t > JUDGED_FROM) < FEWEST_READINGS:
         return Check("watchdog", "fail", "its test was cut short", "Close other programs, and check again")
     angles = np.array([reading.angles for reading in readings])
     _require_motion([*driven, *angles[~judged, 0]])
-    if abs(_apparent_volts(fitted, t[judged], angles[judged])) < (mover.volts - fitted["dead_band"]) / 2:
+    if abs(_estimated_volts(fitted, t[judged], angles[judged])) < (mover.volts - fitted["dead_band"]) / 2:
         # An encoder that froze in the silence would look the same.
-        nudge = mover.perform("watchdog", lambda hand: hand.hold(mover.volts, MAX_SILENCE))
+        nudge = mover.perform("watchdog", lambda actuator: actuator.hold(mover.volts, MAX_SILENCE))
         _require_motion(nudge.x[:, 0].tolist())
         return Check(
             "watchdog", "pass", f"the motor had stopped {JUDGED_FROM * 1e3:.0f} ms after the last write"
         )
-    remedy = (
-        "Flash the bridge's sketch again, unchanged (docs/bridge.md)"
-        if rig.driver == "serial"
-        else "Try a newer SDK. Runs still work, and the guard covers a hung or killed one; "
-        "but after a pulled USB cable only the power switch stops the motor, so keep it in reach"
-    )
     finding = f"there is no watchdog that works: the motor was still driven {SILENCE * 1e3:.0f} ms after the last write"
-    return Check("watchdog", "fail", finding, remedy)
+    return Check("watchdog", "fail", finding, kind.watchdog_remedy)
 
 
 def _require_motion(angles: list[float]) -> None:
     if np.ptp(angles) < 1.5 * RADIANS_PER_COUNT:
-        raise Unfit("watchdog", "the motor was driven, and its encoder gave no count", REPAIR)
+        raise CheckFailed("watchdog", "the motor was driven, and its encoder gave no count", REPAIR)
 
 
-def _apparent_volts(p: Mapping[str, float], t: Array, angles: Array) -> float:
+def _estimated_volts(p: Mapping[str, float], t: Array, angles: Array) -> float:
     """From the change in angular momentum about the motor's axis, to which a swinging pendulum adds nothing."""
     arm = angles[:, 0]
     moment = p["J"] * arm if "J" in p else p["Jr"] * arm - p["mp"] * p["r"] * p["l"] * np.sin(angles[:, 1])

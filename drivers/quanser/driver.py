@@ -3,37 +3,19 @@
 import secrets
 import time
 from contextlib import suppress
-from dataclasses import dataclass
+from typing import ClassVar
 
 from qube_rt.drivers.encoders import MARK, Encoders
-from qube_rt.drivers.quanser.outputs import RED, YELLOW, Outputs, power_switch
+from qube_rt.drivers.kind import DriverKind
+from qube_rt.drivers.quanser.outputs import RED, YELLOW, CardOutputs
 from qube_rt.drivers.quanser.sdk import attempt, bits, call, channels, doubles, int32s, load_sdk, open_card
-from qube_rt.rt_core.errors import DeviceError
-from qube_rt.rt_core.plant import COUNTS_PER_TURN
-from qube_rt.rt_core.protocols import Reading, Status
+from qube_rt.rt_core.errors import DeviceError, InputError
+from qube_rt.rt_core.plant import COUNTS_PER_TURN, Plant
+from qube_rt.rt_core.protocols import Driver, Pacer, Reading, Status
 from qube_rt.rt_core.registry import PLANTS
 from qube_rt.rt_core.rig import Rig
 
-POWER_SWITCH = f"{power_switch.__module__}:{power_switch.__name__}"
-
-
-@dataclass(frozen=True)
-class CardModel:
-    card_type: str
-    options: str = ""
-    virtual: bool = False
-
-
-CARDS = {
-    "qube2": CardModel("qube_servo2_usb"),
-    # The Servo 3's defaults have changed between SDK releases, so Quanser's own values are spelled out.
-    "qube3": CardModel(
-        "qube_servo3_usb",
-        "deadband_compensation=0.3;pwm_en=0;enc0_velocity=3.0;enc1_velocity=3.0;"
-        "min_diode_compensation=0.3;max_diode_compensation=1.5",
-    ),
-    "qlabs": CardModel("qube_servo2_usb", virtual=True),
-}
+QLABS_HOST = "0@tcpip://localhost:"
 
 
 class QuanserQube:
@@ -42,8 +24,8 @@ class QuanserQube:
     name = "card"
     now = staticmethod(time.perf_counter)
 
-    def __init__(self, rig: Rig, period: float) -> None:
-        self._model, self._period = CARDS[rig.driver], period
+    def __init__(self, rig: Rig, period: float, card_type: str, options: str, virtual: bool) -> None:
+        self._period, self._options, self._virtual = period, options, virtual
         self.encoders, self.checking = Encoders(rig), False
         self.move_zero = self.encoders.move_zero
         self._current, self._raw, self._flags = doubles(0.0), int32s(0, 0), bits(0, 0, 0)
@@ -51,12 +33,12 @@ class QuanserQube:
         self._enabled = self._stale_flags = False
         self._task = None
         self._sdk = load_sdk()
-        self._card = open_card(self._sdk, self._model.card_type, rig.card)
-        self._outputs = Outputs(self._sdk, self._card)
+        self._card = open_card(self._sdk, card_type, rig.card)
+        self._outputs = CardOutputs(self._sdk, self._card)
         try:
             self._outputs.cut()
             self._outputs.show(YELLOW)
-            self._start_sampling(len(PLANTS[rig.plant].joints) if self._model.virtual else 2)
+            self._start_sampling(len(PLANTS[rig.plant].joints) if self._virtual else 2)
             self.encoders.take_zero(self._sample, period)
             self.start()
         except BaseException:
@@ -83,7 +65,7 @@ class QuanserQube:
 
     def enable(self) -> bool:
         self._outputs.checking = self.checking
-        self._outputs.enable(watchdog=not self._model.virtual)
+        self._outputs.enable(watchdog=not self._virtual)
         self._enabled = True
         return self._outputs.watchdog_running
 
@@ -141,13 +123,13 @@ class QuanserQube:
 
     def _start_sampling(self, joints: int) -> None:
         sdk, card = self._sdk, self._card
-        if self._model.options:
-            call(sdk, card.set_card_specific_options, self._model.options, sdk.MAX_STRING_LENGTH)
+        if self._options:
+            call(sdk, card.set_card_specific_options, self._options, sdk.MAX_STRING_LENGTH)
         inputs = (channels(0), 1, channels(*range(joints)), joints, channels(0, 1, 2), 3, None, 0)
         # Reads are first in, first out: only a buffer of one, overwritten, always gives the newest sample.
         self._task = call(sdk, card.task_create_reader, 1, *inputs)
         modes = sdk.enumerations.BufferOverflowMode
-        mode = modes.SYNCHRONIZED if self._model.virtual else modes.OVERWRITE_ON_OVERFLOW
+        mode = modes.SYNCHRONIZED if self._virtual else modes.OVERWRITE_ON_OVERFLOW
         call(sdk, card.task_set_buffer_overflow_mode, self._task, mode)
         call(sdk, card.task_start, self._task, sdk.Clock.HARDWARE_CLOCK_0, 1 / self._period, sdk.HIL.INFINITE)
 
@@ -158,3 +140,59 @@ class QuanserQube:
         ):
             raise DeviceError("the Qube stopped sampling. Check its power and USB cable")
         return self.encoders.update(self._raw)
+
+
+class _QuanserCard(DriverKind):
+    card_type, options = "qube_servo2_usb", ""
+    power_switch: str | None = "qube_rt.drivers.quanser.outputs:power_switch"
+    watchdog_remedy = (
+        "Try a newer SDK. Runs still work, and the guard covers a hung or killed one; "
+        "but after a pulled USB cable only the power switch stops the motor, so keep it in reach"
+    )
+
+    def open(self, rig: Rig, period: float) -> tuple[Driver, Pacer]:
+        qube = QuanserQube(rig, period, self.card_type, self.options, virtual=not self.physical)
+        return qube, qube  # the card has the clock
+
+    def accepts_card(self, card: str) -> bool:
+        return self.physical and card.isdigit()
+
+    def identify(self, rig: Rig) -> list[str]:
+        return [self.card_type, rig.card]
+
+    def check_software(self) -> str:
+        sdk, finding = load_sdk(), "Quanser's SDK loads"
+        with suppress(AttributeError, sdk.HILError):
+            version = sdk.HIL.get_version()
+            finding += f", version {version.major}.{version.minor}.{version.release}"
+        return finding
+
+
+class Qube2(_QuanserCard):
+    def rig_names(self) -> dict[str, str | None]:
+        return {self.name: None, f"{self.name}-disk": "disk"}
+
+
+class Qube3(_QuanserCard):
+    card_type = "qube_servo3_usb"
+    # The Servo 3's defaults have changed between SDK releases, so Quanser's own values are spelled out.
+    options = (
+        "deadband_compensation=0.3;pwm_en=0;enc0_velocity=3.0;enc1_velocity=3.0;"
+        "min_diode_compensation=0.3;max_diode_compensation=1.5"
+    )
+    parameters: ClassVar = {"Rm": 7.5, "km": 0.0422}
+
+
+class QLabs(_QuanserCard):
+    """The virtual Servo 2 of Quanser Interactive Labs."""
+
+    physical = homed = False
+    power_switch = None
+
+    def default_card(self, plant: Plant) -> str:
+        return f"{QLABS_HOST}{18921 if plant.has_pendulum else 18920}?nagle='off'"
+
+    def check_rig(self, rig: Rig) -> None:
+        """QLabs runs with no guard or watchdog, so this driver must never reach a real card."""
+        if not rig.card.startswith(QLABS_HOST):
+            raise InputError(f"a {self.name} card starts with {QLABS_HOST}, unlike {rig.card!r}")

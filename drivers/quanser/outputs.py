@@ -13,7 +13,7 @@ WATCHDOG_TIMEOUT = 0.05
 RED, GREEN, BLUE, YELLOW = (1.0, 0.0, 0.0), (0.0, 1.0, 0.0), (0.0, 0.0, 1.0), (1.0, 1.0, 0.0)
 
 
-class Outputs:
+class CardOutputs:
     """Voltages here are in the card's own sign."""
 
     def __init__(self, sdk: Any, card: Any) -> None:
@@ -99,7 +99,7 @@ def power_switch(card_type: str, card_id: str) -> Callable[[], None]:
     def cut_power() -> None:
         card = call(sdk, sdk.HIL, card_type, card_id)
         try:
-            outputs = Outputs(sdk, card)
+            outputs = CardOutputs(sdk, card)
             outputs.cut()
             outputs.show(RED)
         finally:

@@ -17,7 +17,7 @@ class Check:
         return f"{self.outcome} {self.name}: {self.finding}{self.remedy and '. '}{self.remedy}"
 
 
-class Unfit(Exception):
+class CheckFailed(Exception):
     """A failure after which the rig must not be moved again."""
 
     def __init__(self, name: str, finding: str, remedy: str) -> None:
@@ -25,7 +25,7 @@ class Unfit(Exception):
         self.check = Check(name, "fail", finding, remedy)
 
     @classmethod
-    def because(cls, name: str, message: str) -> "Unfit":
+    def because(cls, name: str, message: str) -> "CheckFailed":
         """From an error's message, whose first sentence is the cause."""
         finding, _, remedy = message.partition(". ")
         return cls(name, finding, remedy or "Check the Qube, its module and its cables, and try again")

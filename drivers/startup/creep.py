@@ -2,7 +2,7 @@
 
 import math
 
-from qube_rt.drivers.startup.mover import VOLTS, Hand, Mover
+from qube_rt.drivers.startup.mover import VOLTS, Actuator, Mover
 from qube_rt.rt_core.safety.faults.encoders import USUAL_TIME
 from qube_rt.rt_core.safety.faults.residuals import GRAVITY_ERROR, Residuals
 
@@ -10,29 +10,32 @@ SLOW, FAST, ACCELERATION = 1.1, 3.0, 6.0  # rad/s where a stop may lie, and wher
 APPROACH_RATE, INTEGRAL_RATE = 3.0, 12.0  # 1/s
 STEADYING = 4.0  # rad/s for each rad of swing. The arm then goes with the pendulum, which damps it
 ARRIVED, SETTLING_TIME, PARKING_TIME = 0.1, 0.4, 4.0  # rad, s, s
-SILENCE, UNSEEN_SWING = 0.025, 3.5  # s with no count; rad/s² that an arm at a stop cannot give the pendulum
+SILENCE, UNEXPLAINED_SWING = (
+    0.025,
+    3.5,
+)  # s with no count; rad/s² that an arm at a stop cannot give the pendulum
 COUNTER_TIME = 0.05  # s of voltage that take back what the arm gains before a frozen encoder shows
 
 
-class Frozen(Exception):
+class EncoderFrozen(Exception):
     """The arm moves, and its encoder does not count."""
 
 
 class Creep:
     """A PI loop on the arm's speed, within `volts`."""
 
-    def __init__(self, hand: Hand, mover: Mover) -> None:
-        self.hand, self.volts, self._damping = hand, min(VOLTS, mover.volts), mover.damping
+    def __init__(self, actuator: Actuator, mover: Mover) -> None:
+        self.actuator, self.volts, self._damping = actuator, min(VOLTS, mover.volts), mover.damping
         self.speed = self.holding = self.u = self._usual_swing = 0.0
         self._residuals = Residuals(mover.parameters, 0.0)
 
     @property
     def angle(self) -> float:
-        return self.hand.now.reading.angles[0]
+        return self.actuator.now.reading.angles[0]
 
     def move(self, speed: float, steady: bool = False) -> None:
         """For one tick. `speed` is taken up gradually, so as not to set the pendulum swinging."""
-        now = self.hand.now
+        now = self.actuator.now
         most = ACCELERATION * now.period
         self.speed += max(-most, min(most, speed - self.speed))
         error = self.speed + steady * STEADYING * math.sin(now.x[1] - math.pi) - now.x[2]
@@ -41,25 +44,25 @@ class Creep:
         self.apply(self.holding + self._damping * error)
 
     def apply(self, u: float) -> None:
-        now, r = self.hand.now, self._residuals
+        now, r = self.actuator.now, self._residuals
         r.update(now.reading.angles[0], now.reading.angles[1], now.last_u, now.reading.dt)
         unexplained = abs(r.slow_swing.value - self._usual_swing) - GRAVITY_ERROR * abs(r.slow_gravity.value)
         if not r.arm_silent:
             self._usual_swing += now.period * (r.slow_swing.value - self._usual_swing) / USUAL_TIME
-        elif r.arm_silent > SILENCE and unexplained > UNSEEN_SWING and not r.pendulum_silent:
-            self.hand.hold(self.holding - math.copysign(self.volts, self.speed), COUNTER_TIME)
-            raise Frozen
+        elif r.arm_silent > SILENCE and unexplained > UNEXPLAINED_SWING and not r.pendulum_silent:
+            self.actuator.hold(self.holding - math.copysign(self.volts, self.speed), COUNTER_TIME)
+            raise EncoderFrozen
         self.u = max(-self.volts, min(self.volts, u))
-        self.hand.apply(self.u)
+        self.actuator.apply(self.u)
 
     def park(self, goal: float) -> bool:
-        """Over ground that is known to be clear. Returns whether the arm got there."""
-        hand, end = self.hand, self.hand.now.t + PARKING_TIME
+        """Move to `goal`, through angles that are known to be clear. Returns whether the arm got there."""
+        actuator, end = self.actuator, self.actuator.now.t + PARKING_TIME
         arrived = False
-        while hand.now.t < end:
+        while actuator.now.t < end:
             way = goal - self.angle
             speed = min(FAST, math.sqrt(ACCELERATION * abs(way)), APPROACH_RATE * abs(way))
             self.move(math.copysign(speed, way), steady=True)
             if not arrived and abs(way) < ARRIVED:
-                arrived, end = True, hand.now.t + SETTLING_TIME
+                arrived, end = True, actuator.now.t + SETTLING_TIME
         return arrived

@@ -6,22 +6,17 @@ from typing import NamedTuple
 
 import numpy as np
 
-from qube_rt.drivers.startup.checks import REPAIR, Unfit
-from qube_rt.drivers.startup.creep import APPROACH_RATE, FAST, SLOW, Creep, Frozen
-from qube_rt.drivers.startup.mover import Hand, Mover
+from qube_rt.drivers.startup.checks import REPAIR, CheckFailed
+from qube_rt.drivers.startup.creep import APPROACH_RATE, FAST, SLOW, Creep, EncoderFrozen
+from qube_rt.drivers.startup.mover import Actuator, Mover
 from qube_rt.rt_core.rig import MAX_TRAVEL
 
 CHECK = "arm centre"
-MOST_VOLTS, MORE_VOLTS = (
-    4.5,
-    0.15,
-)  # under the card's stall warning; the step by which a stiff cable gets more
-PROGRESS, DWELL = (
-    0.03,
-    0.25,
-)  # it has halted once all the voltage gains less than this many rad in this many s
+MOST_VOLTS = 4.5  # under the card's stall warning
+MORE_VOLTS = 0.15  # the step by which the voltage limit rises against a stiff cable
+PROGRESS, DWELL = 0.03, 0.25  # the arm has halted if full voltage gains under this many rad in this many s
 LEG_TIMEOUT = 12.0  # s
-MARGIN = 0.25  # rad before unknown ground, by which the arm is slow again
+MARGIN = 0.25  # rad before angles not yet visited, by which the arm is slow again
 APPROACH_TIME, ABRUPT_SPEED = 0.1, 0.75 * SLOW
 SPARE_SHARE = 0.9  # of the voltage: an arm that halts on less has met a stop
 EASING_TIME = 0.6  # s
@@ -59,46 +54,53 @@ class _Homing:
     def __call__(self, creep: Creep) -> tuple[Travel, bool]:
         """Also returns whether the arm came back."""
         self._creep, start, hard_stop = creep, creep.angle, self._mover.limits.hard_stop
-        high = self._feel(1.0, start, self._farthest)
-        low = self._feel(-1.0, start, 2 * MAX_TRAVEL + MARGIN - high.angle if high.is_stop else hard_stop)
+        high = self._seek_stop(1.0, start, self._farthest)
+        low = self._seek_stop(
+            -1.0, start, 2 * MAX_TRAVEL + MARGIN - high.angle if high.is_stop else hard_stop
+        )
         reach, centre = (high.angle - low.angle) / 2, (high.angle + low.angle) / 2
-        if reach > hard_stop and not (
-            high.halted and low.halted
-        ):  # then the arm may as well stay near its start
+        if reach > hard_stop and not (high.halted and low.halted):  # then it may stay near its start
             reach, centre = hard_stop, max(low.angle + hard_stop, min(high.angle - hard_stop, 0.0))
         # A cable that pulls hard has put the arm where it started. On a slack one it stays anywhere.
         travel = Travel(high, low, centre, reach, 0.0 if self._stiffness() * abs(centre) > PULLED else centre)
         return travel, creep.park(travel.rest)
 
-    def _feel(self, side: float, start: float, farthest: float) -> End:
-        creep, hand, rows = self._creep, self._creep.hand, []
-        best, holding, flat_out, end = side * creep.angle, creep.holding, 0.0, hand.now.t + LEG_TIMEOUT
-        while flat_out < DWELL and (reach := side * creep.angle) < farthest and hand.now.t < end:
+    def _seek_stop(self, side: float, start: float, farthest: float) -> End:
+        creep, actuator, rows = self._creep, self._creep.actuator, []
+        best, holding, saturated_for, end = (
+            side * creep.angle,
+            creep.holding,
+            0.0,
+            actuator.now.t + LEG_TIMEOUT,
+        )
+        while saturated_for < DWELL and (reach := side * creep.angle) < farthest and actuator.now.t < end:
             if reach > best + PROGRESS:
-                if flat_out > APPROACH_TIME / 4 and reach > side * start:  # a stop would not have given way
+                if (
+                    saturated_for > APPROACH_TIME / 4 and reach > side * start
+                ):  # a stop would not have given way
                     creep.volts = min(creep.volts + MORE_VOLTS, self._most_volts)
-                best, holding, flat_out = reach, creep.holding, 0.0
+                best, holding, saturated_for = reach, creep.holding, 0.0
                 if creep.speed == side * SLOW:
                     self._cruising.append((creep.angle, side, creep.u))
             creep.move(side * max(SLOW, min(FAST, SLOW + APPROACH_RATE * (side * start - reach - MARGIN))))
-            flat_out += hand.now.period * (side * creep.u >= creep.volts)
-            rows.append((hand.now.t, side * creep.angle, side * creep.u))
-        times, reaches, pushes = np.transpose(rows or [(0.0, best, 0.0)])
+            saturated_for += actuator.now.period * (side * creep.u >= creep.volts)
+            rows.append((actuator.now.t, side * creep.angle, side * creep.u))
+        times, reaches, voltages = np.transpose(rows or [(0.0, best, 0.0)])
         reach = float(reaches.max())
-        if flat_out < DWELL:
+        if saturated_for < DWELL:
             return End(side * reach, halted=False, is_stop=False)
         arrival = times[np.argmax(reaches > reach - PROGRESS)]
         approach = (times > arrival - APPROACH_TIME) & (times <= arrival)
         speed = np.ptp(np.interp([arrival - APPROACH_TIME, arrival], times, reaches)) / APPROACH_TIME
         # The cable halts the arm gradually, and only once the voltage has run out.
-        is_stop = speed > ABRUPT_SPEED or pushes[approach].mean() < SPARE_SHARE * self._most_volts
+        is_stop = speed > ABRUPT_SPEED or voltages[approach].mean() < SPARE_SHARE * self._most_volts
         is_stop = bool(is_stop) or self._stays_when_eased(side, reach)
         creep.speed, creep.holding = 0.0, holding
         return End(side * reach, halted=True, is_stop=is_stop)
 
     def _stays_when_eased(self, side: float, reach: float) -> bool:
         gaps = []
-        for _ in range(round(EASING_TIME / self._creep.hand.now.period) if self._eased else 0):
+        for _ in range(round(EASING_TIME / self._creep.actuator.now.period) if self._eased else 0):
             self._creep.apply(side * self._eased)
             gaps.append(reach - side * self._creep.angle)
         return bool(gaps and np.median(gaps) < PROGRESS)  # the swinging pendulum may lift it off for a moment
@@ -116,7 +118,9 @@ def home(mover: Mover, most_volts: float, farthest: float, eased: float = 0.0) -
     _creep(mover, most_volts, lambda creep: results.append(homing(creep)))
     travel, came_back = results[0]
     if not came_back:
-        raise Unfit(CHECK, "the arm did not come back, or its encoder stopped", "Check that it turns freely")
+        raise CheckFailed(
+            CHECK, "the arm did not come back, or its encoder stopped", "Check that it turns freely"
+        )
     return travel
 
 
@@ -127,14 +131,14 @@ def bring_back(mover: Mover, goal: float) -> None:
 def _creep(mover: Mover, volts: float, movement: Callable[[Creep], object]) -> None:
     frozen = False
 
-    def move(hand: Hand) -> None:
+    def move(actuator: Actuator) -> None:
         nonlocal frozen
         try:
-            movement(Creep(hand, mover))
-        except Frozen:
+            movement(Creep(actuator, mover))
+        except EncoderFrozen:
             frozen = True
 
     mover.perform(CHECK, move, math.inf, volts=volts)
     if frozen:
         finding = "the arm's encoder stopped counting while the arm moved, or something touched the pendulum"
-        raise Unfit(CHECK, finding, REPAIR)
+        raise CheckFailed(CHECK, finding, REPAIR)

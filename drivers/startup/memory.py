@@ -1,4 +1,4 @@
-"""A card's centre, remembered from one program to the next for as long as its counts vouch for it.
+"""A card's centre, remembered from one program to the next for as long as its counts show no reset.
 
 Labs swap Qubes and modules, so nothing else about a rig is remembered.
 """
@@ -13,7 +13,9 @@ from qube_rt.drivers.encoders import RADIANS_PER_COUNT, Encoders, counts_apart
 from qube_rt.rt_core.io.files import note_path
 from qube_rt.rt_core.plant import COUNTS_PER_TURN
 
-SAME, FRESH, DRIFT = 8, 3, 100  # counts: of play; from 0, on a card just switched on; of drift after a run
+SAME = 8  # counts by which an unmoved joint may differ
+FRESH = 3  # counts from 0, on a card that was just switched on
+DRIFT = 100  # counts by which the arm may drift after a run
 
 
 class Centre(NamedTuple):
@@ -22,11 +24,11 @@ class Centre(NamedTuple):
     angle: float
     reach: float
     rest: float
-    lasting: bool = True  # or else a run with wider limits might find more room
+    reusable: bool = True  # in later runs; false if one with wider limits might find more room
 
 
 class _Note(msgspec.Struct):
-    """In the card's own counts, but for `reach`."""
+    """In the card's own counts, except `reach`, which is in rad."""
 
     centre: int
     rest: int
@@ -46,7 +48,7 @@ class CentreMemory:
         self._path.unlink(missing_ok=True)
 
     def recall(self) -> Centre | None:
-        """Switching a card off zeroes its counts, and so do other programs."""
+        """The saved centre, unless the counts have been reset, as by a power cycle or another program."""
         note, encoders = self._note, self._encoders
         if not note or abs(math.remainder(encoders.zero[1] - note.hanging, COUNTS_PER_TURN)) > SAME:
             return None
@@ -65,8 +67,8 @@ class CentreMemory:
         return Centre(centre, note.reach, sorted([0.0, rest - centre, -centre])[1])
 
     def keep(self) -> None:
-        """As the card is let go."""
-        if not (centre := self.centre) or not centre.lasting:
+        """Save the centre, as the card is closed."""
+        if not (centre := self.centre) or not centre.reusable:
             return
         encoders = self._encoders
         rest, left_at = encoders.count_of(centre.rest), encoders.counts[0]

@@ -8,7 +8,7 @@ from typing import Protocol, cast
 
 import msgspec
 
-from qube_rt.drivers.startup.checks import Unfit
+from qube_rt.drivers.startup.checks import CheckFailed
 from qube_rt.rt_core.connection import Connection
 from qube_rt.rt_core.control.estimator import RateFilter
 from qube_rt.rt_core.control.reference import make_reference
@@ -37,7 +37,7 @@ class Checkable(Driver, Protocol):
         """From now on the first joint reads 0 where it has read `angle`."""
 
 
-class CalledOff(Exception):
+class Cancelled(Exception):
     """The job was told to stop."""
 
 
@@ -59,11 +59,11 @@ class _Stopped(Exception):
     """The safety layer has taken over."""
 
 
-class Hand:
-    """What a movement drives the motor with. `now` is the latest observation."""
+class Actuator:
+    """Applies a movement's voltages through the loop and its safety layer. `now` is the latest observation."""
 
-    def __init__(self, loop: Loop, connection: Connection, called_off: Callable[[], object]) -> None:
-        self._loop, self._guard, self._called_off = loop, connection.guard, called_off
+    def __init__(self, loop: Loop, connection: Connection, cancelled: Callable[[], object]) -> None:
+        self._loop, self._guard, self._cancelled = loop, connection.guard, cancelled
         self._driver = cast(Checkable, connection.driver)
         self.now = loop.sense()
 
@@ -73,7 +73,7 @@ class Hand:
 
     def apply(self, u: float) -> None:
         """For one tick."""
-        if self._loop.safety.mode is not Mode.CONTROL or self._called_off():
+        if self._loop.safety.mode is not Mode.CONTROL or self._cancelled():
             raise _Stopped
         self._loop.act(float(u))
         self.now = self._loop.sense()
@@ -82,7 +82,7 @@ class Hand:
         for _ in range(max(1, round(seconds / self.now.period))):
             self.apply(u)
 
-    def abandon(self, u: float, seconds: float) -> list[Reading]:
+    def stop_writing(self, u: float, seconds: float) -> list[Reading]:
         """Write `u`, and then only read, as if this program had died. The guard is told that it lives."""
         self.apply(u)
         readings, end = [self.now.reading], self.now.t + seconds
@@ -95,12 +95,13 @@ class Hand:
 
 
 class Mover:
-    """Until `trust_signs`, a movement ends by coasting: with a reversed sign, braking would be a runaway."""
+    """Runs test movements. Until `trust_signs` each ends by coasting: with a reversed sign, braking would run away."""
 
     def __init__(
-        self, connection: Connection, input_gain: float, called_off: Callable[[], object] = lambda: False
+        self, connection: Connection, input_gain: float, cancelled: Callable[[], object] = lambda: False
     ) -> None:
-        self._connection, self._damper, self._called_off = connection, _Damper(), called_off
+        self._connection, self._damper, self._cancelled = connection, _Damper(), cancelled
+        self.plant = connection.setup.plant
         self.parameters, self.limits = connection.setup.parameters, connection.setup.limits
         self.volts = min(VOLTS, self.limits.voltage)
         self.angle = 0.0  # where the last movement left the first joint
@@ -113,7 +114,7 @@ class Mover:
     def perform(
         self,
         check: str,
-        movement: Callable[[Hand], object],
+        movement: Callable[[Actuator], object],
         arm: float = math.inf,
         expected: Collection[Cause] = (),
         volts: float | None = None,
@@ -130,29 +131,29 @@ class Mover:
         header = Header(
             plant=setup.plant.name, period=setup.period, duration=None, columns=columns, clock=clock
         )
-        if self._called_off():
-            raise CalledOff
+        if self._cancelled():
+            raise Cancelled
         episode = Episode(rig, header, RateFilter[float](), make_reference(0.0), Outputs())
         with episode as loop:
             if loop.safety.mode is Mode.CONTROL:
-                with self._yellow(), loop.surviving_the_device(), loop.powered():
+                with self._showing_yellow(), loop.catching_device_errors(), loop.powered():
                     with suppress(_Stopped):
-                        movement(Hand(loop, rig, self._called_off))
+                        movement(Actuator(loop, rig, self._cancelled))
                     loop.safety.stop(Cause.FINISHED, "")
                     loop.act(math.nan)
         self._connection.guard = rig.guard  # a lost rig has been handed over to it
         if loop.interrupted_by:
             raise KeyboardInterrupt
-        if self._called_off():
-            raise CalledOff
+        if self._cancelled():
+            raise Cancelled
         for stop in loop.safety.stops:
             if stop.cause not in (Cause.FINISHED, *expected):
-                raise Unfit.because(check, f"stopped because {stop.detail}")
+                raise CheckFailed.because(check, f"stopped because {stop.detail}")
         self.angle = loop.safety.x[0]
         return episode.result
 
     @contextmanager
-    def _yellow(self) -> Iterator[None]:
+    def _showing_yellow(self) -> Iterator[None]:
         driver = cast(Checkable, self._connection.driver)
         driver.checking = True
         try:

@@ -2,12 +2,14 @@
 
 import logging
 
-from qube_rt.drivers.startup.checks import Unfit
+from qube_rt.drivers.kind import driver_kind
+from qube_rt.drivers.startup.checks import CheckFailed
 from qube_rt.drivers.startup.homing import CHECK, MOST_VOLTS, RECENTRE, bring_back, home
 from qube_rt.drivers.startup.memory import Centre
 from qube_rt.drivers.startup.mover import Mover
 from qube_rt.drivers.startup.pulse import check_pulse
 from qube_rt.rt_core.errors import DeviceError
+from qube_rt.rt_core.registry import PLANTS
 from qube_rt.rt_core.rig import Rig
 
 logger = logging.getLogger("qube_rt")
@@ -17,16 +19,16 @@ OFF_CENTRE, USABLE = 0.5, 0.9  # rad; share of the arm's limit
 
 
 def is_homed(rig: Rig) -> bool:
-    return rig.plant == "furuta" and rig.homing and rig.driver != "qlabs"
+    return PLANTS[rig.plant].has_pendulum and rig.homing and driver_kind(rig.driver).homed
 
 
 def start_up(rig: Rig, mover: Mover, centre: Centre | None) -> Centre:
-    """Prove the signs, the module and the encoders, and find where the first joint is to read 0, if not known."""
+    """Check the signs, the module and the encoders, and find where the first joint is to read 0, if not known."""
     try:
         if "pulse" not in rig.tests_off:
             list(check_pulse(rig, mover))
         if not is_homed(rig):  # friction keeps the disk from coming all the way back
-            return Centre(mover.angle if rig.plant == "disk" else 0.0, rig.limits.hard_stop, 0.0)
+            return Centre(mover.angle if mover.plant.is_rotor else 0.0, rig.limits.hard_stop, 0.0)
         if not centre:
             centre = _find_centre(rig, mover)
         elif abs(centre.angle + centre.rest) > OFF_CENTRE:
@@ -36,9 +38,9 @@ def start_up(rig: Rig, mover: Mover, centre: Centre | None) -> Centre:
             finding = (
                 f"the cable pulls the arm {abs(centre.rest):.2f} rad off centre, and its limit is ±{limit:g}"
             )
-            raise Unfit(CHECK, finding, RECENTRE)
-    except Unfit as unfit:
-        raise DeviceError(f"the rig failed its start-up check: {unfit}") from None
+            raise CheckFailed(CHECK, finding, RECENTRE)
+    except CheckFailed as failure:
+        raise DeviceError(f"the rig failed its start-up check: {failure}") from None
     if abs(centre.rest) > OFF_CENTRE:
         logger.warning("The cable pulls the arm %.1f rad off centre. %s.", abs(centre.rest), RECENTRE)
     return centre
@@ -48,14 +50,12 @@ def _find_centre(rig: Rig, mover: Mover) -> Centre:
     logger.warning(
         "Homing: the arm slowly touches both its stops, for about 10 s. Keep clear of its whole circle."
     )
-    travel = home(
-        mover, MOST_VOLTS, 2 * rig.limits.hard_stop
-    )  # from stop to stop; more would wind the cable up
+    travel = home(mover, MOST_VOLTS, 2 * rig.limits.hard_stop)  # farther would wind the cable up
     if travel.reach < LEAST_REACH * rig.limits.hard_stop:
         finding = f"the arm turns through only {2 * travel.reach:.2f} rad"
         remedy = "Clear its way. If its travel really is so short, lower limits.hard_stop and limits.arm"
         if not travel.found_both:
             remedy = "Raise limits.voltage, or centre it by hand and set homing = false in a rig file"
-        raise Unfit(CHECK, finding, remedy)
+        raise CheckFailed(CHECK, finding, remedy)
     tried_all = travel.high.halted and travel.low.halted and rig.limits.voltage >= MOST_VOLTS
     return Centre(travel.centre, travel.reach, travel.rest - travel.centre, travel.found_both or tried_all)

@@ -43,7 +43,7 @@ class Guard:
         keepers = [
             (pid, psutil.Process(pid).create_time()) for pid in (os.getpid(), self._companion.process.pid)
         ]
-        self._words = json.dumps({"arguments": arguments, "keepers": keepers})
+        self._words = json.dumps({"switch": switch, "arguments": arguments, "keepers": keepers})
 
     def arm(self) -> None:
         self._note.write_text(self._words)  # first, since a slow disk would look like a hang
@@ -66,11 +66,11 @@ class Guard:
 
 
 def turn_off_abandoned_motors(switch: str) -> None:
-    """Those that were on when their loop and its guard both ended. `switch` is as for `Guard`."""
+    """Those that were on when their loop and its guard both ended. Only those of this `switch`, as for `Guard`."""
     for path in notes_on("powered"):
         with suppress(OSError, ValueError):
             note = json.loads(path.read_text())
-            if any(_lives(*keeper) for keeper in note["keepers"]):
+            if note.get("switch", switch) != switch or any(_lives(*keeper) for keeper in note["keepers"]):
                 continue
             logger.warning(
                 "An earlier run ended without turning its motor off (%s).", " ".join(note["arguments"])

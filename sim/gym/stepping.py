@@ -41,7 +41,7 @@ class SteppedLoop:
     def __init__(
         self,
         connect: Callable[[int], Connection],
-        begin: Callable[[Connection], AbstractContextManager[Loop]],
+        begin: Callable[[], AbstractContextManager[Loop]],
     ) -> None:
         self._connect, self._begin = connect, begin
         self._episode = ExitStack()
@@ -53,16 +53,16 @@ class SteppedLoop:
 
     def reset(self, seed: int) -> StepResult:
         self.close()
-        self._rig, self._loop = self._connect(seed), None
-        self._last = StepResult(list(RateFilter[float]().update(self._rig.idle())), 0.0)
+        connection, self._loop = self._connect(seed), None
+        self._last = StepResult(list(RateFilter[float]().update(connection.idle())), 0.0)
         return self._last
 
     def step(self, u: float) -> StepResult:
         if self._last.cause:
             return self._last
         first = self._loop is None
-        loop = self._loop = self._loop or self._episode.enter_context(self._begin(self._rig))
-        with loop.surviving_the_device():
+        loop = self._loop = self._loop or self._episode.enter_context(self._begin())
+        with loop.catching_device_errors():
             if loop.safety.mode is Mode.CONTROL:  # a stop may have come between episodes
                 if first:
                     self._episode.enter_context(loop.powered())
@@ -80,7 +80,7 @@ class SteppedLoop:
         """Brake and turn the motor off. An earlier cause stands."""
         if loop := self._loop:
             loop.safety.stop(cause, detail)
-            with loop.surviving_the_device():
+            with loop.catching_device_errors():
                 self._episode.close()
             fatal = fatal_stop(loop.safety.stops, TOLERATED_IN_GYMNASIUM)
             cause, detail = fatal or main_stop(loop.safety.stops)

@@ -3,7 +3,7 @@ from pathlib import Path
 import pytest
 
 import qube_rt
-from qube_rt.rigs import NAMES
+from qube_rt.rigs import rig_names
 from qube_rt.rt_core.io.rig_file import rig_toml
 
 FIXTURES = Path(__file__).parents[1] / "fixtures"
@@ -14,7 +14,7 @@ def from_text(text, prefix=""):
     return qube_rt.make_rig(f"{prefix}rig.toml")
 
 
-@pytest.mark.parametrize("name", [*NAMES, "serial:COM3", "serial-disk:/dev/ttyACM0"])
+@pytest.mark.parametrize("name", [*rig_names(), "serial:COM3", "serial-disk:/dev/ttyACM0"])
 def test_a_written_rig_reads_back_the_same(name):
     rig = qube_rt.make_rig(name, vary=1 if name.startswith("sim") else None)
     assert from_text(rig_toml(rig)) == rig

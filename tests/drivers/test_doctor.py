@@ -9,9 +9,10 @@ import pytest
 from fake_bridge import PORT, RIG, BridgePacer
 
 import qube_rt
-from qube_rt.drivers.doctor.examination import CHECKS
-from qube_rt.drivers.quanser.driver import QuanserQube
+from qube_rt.drivers.doctor.examination import check_names
+from qube_rt.drivers.kind import driver_kind
 from qube_rt.rt_core.loop import Loop
+from qube_rt.rt_core.registry import PLANTS
 
 SERIAL_DISK = f"serial-disk:{PORT}"
 
@@ -51,7 +52,7 @@ def the_failure(found):
 def test_a_sound_rig_passes_and_its_file_goes_straight_into_a_run(examine):
     found, device = examine(dead_band=0.3, Jp=1.35e-4, Rm=8.6, hard_stop=2.2, off_centre=0.1)
     assert found.ok
-    assert [check.name for check in found.checks] == list(CHECKS["furuta"])
+    assert [check.name for check in found.checks] == check_names(PLANTS["furuta"])
     assert {check.name for check in found.checks if check.outcome != "pass"} <= {"timing"}
     rig = qube_rt.make_rig("found.toml")
     assert rig == found.rig
@@ -266,7 +267,7 @@ def test_the_checklists_kill_test_can_fail(plug_in, slack):
 
 def test_a_busy_card_is_named_and_left_alone(plug_in, plug_in_bridge):
     device = plug_in()
-    other = QuanserQube(qube_rt.make_rig("qube2"), 0.01)
+    other = driver_kind("qube2").open(qube_rt.make_rig("qube2"), 0.01)[0]
     other.enable()
     other.write(1.0)
     assert the_failure(qube_rt.doctor("qube2", yes=True)) == ("card", "the Qube is in use by another program")

@@ -8,7 +8,7 @@ from parts import Law, constant
 
 import qube_rt
 from qube_rt.drivers.encoders import Encoders
-from qube_rt.drivers.quanser.driver import QuanserQube
+from qube_rt.drivers.kind import driver_kind
 
 
 def run(controller, rig="qube2", **options):
@@ -16,7 +16,8 @@ def run(controller, rig="qube2", **options):
 
 
 def open_qube(name="qube2"):
-    return QuanserQube(qube_rt.make_rig(name), 0.01)
+    rig = qube_rt.make_rig(name)
+    return driver_kind(rig.driver).open(rig, 0.01)[0]
 
 
 def test_raw_signs(plug_in):

@@ -10,7 +10,7 @@ import pytest
 from parts import qube
 
 import qube_rt
-import qube_rt.verbs.run
+import qube_rt.sessions.session
 from qube_rt.controllers.lqr import Lqr, design
 from qube_rt.factory.lookup import BUILT_IN
 from qube_rt.rt_core.bus.commands import PushRig, SetParameters, SetReference, Switch, parse_command
@@ -58,7 +58,7 @@ def steered(monkeypatch):
 
             end = close = lambda self: None
 
-        monkeypatch.setattr(qube_rt.verbs.run, "Bus", ScriptedBus)
+        monkeypatch.setattr(qube_rt.sessions.session, "Bus", ScriptedBus)
         return qube_rt.run(*arguments, fast=True, bus=True, **options), refusals
 
     return run
