@@ -10,10 +10,8 @@ SLOW, FAST, ACCELERATION = 1.1, 3.0, 6.0  # rad/s where a stop may lie, and wher
 APPROACH_RATE, INTEGRAL_RATE = 3.0, 12.0  # 1/s
 STEADYING = 4.0  # rad/s for each rad of swing. The arm then goes with the pendulum, which damps it
 ARRIVED, SETTLING_TIME, PARKING_TIME = 0.1, 0.4, 4.0  # rad, s, s
-SILENCE, UNEXPLAINED_SWING = (
-    0.025,
-    3.5,
-)  # s with no count; rad/s² that an arm at a stop cannot give the pendulum
+SILENCE = 0.025  # s with no count
+UNEXPLAINED_SWING = 3.5  # rad/s² that an arm at a stop cannot give the pendulum
 COUNTER_TIME = 0.05  # s of voltage that take back what the arm gains before a frozen encoder shows
 
 

@@ -75,9 +75,8 @@ class _Homing:
         )
         while saturated_for < DWELL and (reach := side * creep.angle) < farthest and actuator.now.t < end:
             if reach > best + PROGRESS:
-                if (
-                    saturated_for > APPROACH_TIME / 4 and reach > side * start
-                ):  # a stop would not have given way
+                # A stop would not have given way, so this is the cable.
+                if saturated_for > APPROACH_TIME / 4 and reach > side * start:
                     creep.volts = min(creep.volts + MORE_VOLTS, self._most_volts)
                 best, holding, saturated_for = reach, creep.holding, 0.0
                 if creep.speed == side * SLOW:

@@ -153,14 +153,14 @@ def test_after_all_is_killed_the_next_command_says_so_and_turns_the_motor_off(li
     assert "earlier run" not in qube("plot", "absent.mcap").stderr
 
 
-@pytest.mark.parametrize(("name", "cause"), [("guard", "guard_lost"), ("log_writer", "log_failed")])
+@pytest.mark.parametrize(("name", "cause"), [("guard", "guard_lost"), ("log.writer", "log_failed")])
 def test_a_dead_helper_stops_the_run(live, name, cause):
     device, process = live()
     helper(process, name).kill()
     assert cause in finish(process)
     assert process.returncode == 1
     assert device.is_off
-    assert qube_rt.load("run.mcap").summary.cause == {"guard": cause, "log_writer": "cut_off"}[name]
+    assert qube_rt.load("run.mcap").summary.cause == {"guard": cause, "log.writer": "cut_off"}[name]
 
 
 def small_disk():
