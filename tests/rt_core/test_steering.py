@@ -56,7 +56,7 @@ def steered(monkeypatch):
                     except qube_rt.InputError as error:
                         refusals[at] = str(error)
 
-            end = close = lambda self: None
+            end = close = take_commands = lambda self: None
 
         monkeypatch.setattr(qube_rt.sessions.session, "Bus", ScriptedBus)
         return qube_rt.run(*arguments, fast=True, bus=True, **options), refusals
