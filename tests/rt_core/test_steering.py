@@ -122,13 +122,12 @@ def test_live_weights_give_the_gain_of_a_fresh_design_and_last_one_run(steered):
 
 
 def test_a_redesign_in_another_process_agrees_and_names_its_failure():
-    import msgspec
 
     setup = Setup.of(qube_rt.make_rig("sim:disk", latency=0.003), 0.01)
     job = {"function": "qube_rt.controllers.lqr:design", "settings": {"Q": [1, 0.1], "R": 1}}
-    assert redesign(job, msgspec.to_builtins(setup)) == design(setup, [1, 0.1], 1)
+    assert redesign(job, setup.as_builtins()) == design(setup, [1, 0.1], 1)
     with pytest.raises(qube_rt.InputError, match="no LQR gain"):
-        redesign(job | {"settings": {"Q": [1e308, 1e308], "R": 1}}, msgspec.to_builtins(setup))
+        redesign(job | {"settings": {"Q": [1e308, 1e308], "R": 1}}, setup.as_builtins())
 
 
 @pytest.mark.parametrize(
