@@ -14,7 +14,7 @@ from qube_rt.rt_core.log.recorder import Event, Header
 from qube_rt.rt_core.log.summary import Tally
 from qube_rt.rt_core.plant import Array
 from qube_rt.rt_core.registry import FIGURES, PLANTS
-from qube_rt.rt_core.safety.causes import ASKED_FOR, LIMIT_TRIPS, RIG_FAULTS, Cause, Stop
+from qube_rt.rt_core.safety.causes import Cause, Stop, fatal_stop, main_stop
 
 if TYPE_CHECKING:
     from matplotlib.figure import Figure
@@ -77,14 +77,11 @@ class Run:
     @property
     def ok(self) -> bool:
         """Whether it ran to its end, or until told to stop."""
-        return self.summary.cause in (Cause.FINISHED, Cause.STOP_COMMAND)
+        return self.summary.cause.ok
 
-    def fault(self, *harmless: Cause) -> Stop | None:
-        """The first stop, even during braking, that is not the normal end, a limit trip or `harmless`."""
-        stops = (Stop(event.cause, event.detail) for event in self.events if event.cause)
-        return next(
-            (stop for stop in stops if stop.cause not in (Cause.FINISHED, *LIMIT_TRIPS, *harmless)), None
-        )
+    def fault(self, *tolerated: Cause) -> Stop | None:
+        """Why a job must not power the rig again, if so. The end, limit trips and `tolerated` do not count."""
+        return fatal_stop((Stop(e.cause, e.detail) for e in self.events if e.cause), *tolerated)
 
     def plot(self, *signals: str | Iterable[str], timing: bool = False) -> "Figure":
         """Return a figure of the named `signals` (by default the states and `u`), or with `timing` of latencies."""
@@ -108,10 +105,9 @@ class Run:
 
 
 def _outcome(events: list[Event]) -> Stop:
-    """The stop to report, of those since the last resume: a rig fault, else an unrequested stop, else the first."""
+    """The main stop since the run last resumed."""
     events = events[max((i for i, event in enumerate(events) if event.kind == "resume"), default=0) :]
-    stops = [Stop(event.cause, event.detail) for event in events if event.cause]
-    return min(stops, key=lambda stop: (stop.cause not in RIG_FAULTS, stop.cause in ASKED_FOR))
+    return main_stop(Stop(event.cause, event.detail) for event in events if event.cause)
 
 
 class Interrupted(KeyboardInterrupt):

@@ -43,7 +43,7 @@ class Guard:
         processes = [
             (pid, psutil.Process(pid).create_time()) for pid in (os.getpid(), self._companion.process.pid)
         ]
-        self._note_text = json.dumps({"arguments": arguments, "keepers": processes})
+        self._note_text = json.dumps({"switch": switch, "arguments": arguments, "keepers": processes})
 
     def arm(self) -> None:
         self._note.write_text(self._note_text)  # first, since a slow disk would look like a hang
@@ -66,11 +66,13 @@ class Guard:
 
 
 def turn_off_abandoned_motors(switch: str) -> None:
-    """Turn off any motor that was on when its loop and its guard both died. `switch` is as for `Guard`."""
+    """Turn off any motor of this `switch`, as for `Guard`, that was on when its loop and its guard both died."""
     for path in notes_on("powered"):
         with suppress(OSError, ValueError):
             note = json.loads(path.read_text())
-            if any(_is_alive(*process) for process in note["keepers"]):
+            if note.get("switch", switch) != switch or any(
+                _is_alive(*process) for process in note["keepers"]
+            ):
                 continue
             logger.warning(
                 "An earlier run ended without turning its motor off (%s).", " ".join(note["arguments"])
