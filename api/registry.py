@@ -1,6 +1,6 @@
 """The built-in plants, drivers, controllers and kinds of model. A new one is one file, and one line here."""
 
-from qube_rt.rt_core.registry import MODELS, PLANTS
+from qube_rt.rt_core.registry import CONTROLLERS, MODELS, PLANTS
 
 PLANTS.register("furuta", "qube_rt.models.plants.furuta:Furuta")
 PLANTS.register("disk", "qube_rt.models.plants.disk:Disk")
@@ -10,6 +10,15 @@ PLANTS.register("umlauft", "qube_rt.models.plants.umlauft:Umlauft")
 # Drivers
 
 # Controllers
+CONTROLLERS.register("swingup", "qube_rt.controllers.swingup.controller:SwingUp")
+CONTROLLERS.register("lqr", "qube_rt.controllers.lqr:Lqr")
+CONTROLLERS.register("pid", "qube_rt.controllers.pid:Pid")
+CONTROLLERS.register("koopman-mpc", "qube_rt.controllers.koopman_mpc.controller:KoopmanMpc")
+CONTROLLERS.register("ddpg", "qube_rt.controllers.ddpg.policy:Ddpg")
+CONTROLLERS.register("gp-fl", "qube_rt.controllers.gp_fl.controller:GpFl")
+CONTROLLERS.register("et-irl", "qube_rt.controllers.et_irl.controller:EtIrl")
+# These load at once, so every live run offers them, and a plant's default controller is one of them.
+CLASSICAL = ("swingup", "lqr", "pid")
 
 # Kinds of model
 MODELS.register("dnn", "qube_rt.models.dnn.network:NetworkModel")

@@ -12,7 +12,8 @@ from scipy.linalg import solve_continuous_are
 
 import qube_rt
 from qube_rt.controllers.et_irl.controller import EtIrl
-from qube_rt.controllers.et_irl.settings import TUNINGS
+from qube_rt.controllers.et_irl.settings import Tuning
+from qube_rt.rt_core.registry import PLANTS
 
 PAPER = runpy.run_path(str(Path(__file__).parents[1] / "examples" / "et_irl_paper.py"))
 SEEDS = range(2000, 2020)  # that no tuning used
@@ -76,7 +77,7 @@ def balancing_cost(controller, rig, seed, rho=0.0, **settings):
     """Of 10 s from a random lean, and the share of ticks that were events."""
     lean = np.random.default_rng(seed).uniform(-1, 1, 4) * [0.3, 0.05, 0, 0]
     run = qube_rt.run(controller, rig, fast=True, x0=lean, settings=settings)
-    problem = TUNINGS["furuta"].problem
+    problem = Tuning.of(PLANTS["furuta"]).problem
     spent = 0.01 * np.exp(-rho * run.t) @ (run.x**2 @ problem.Q + problem.R * run.u**2)
     return spent if run.ok else np.inf, run["event"].mean()
 
@@ -112,7 +113,7 @@ def rigs():
         fitted = qube_rt.fit_physics(qube_rt.collect(true, duration=60, fast=True, seed=seed)).rig
         truth = replace(true.simulation, parameters=true.true_parameters)
         rig = replace(true, parameters=fitted.parameters, latency=fitted.latency, simulation=truth)
-        best = riccati_gain(rig, TUNINGS["furuta"].problem)
+        best = riccati_gain(rig, Tuning.of(PLANTS["furuta"]).problem)
         start = best * np.random.default_rng(seed).uniform(1.5, 1.7, 4)
         trained = qube_rt.train_et_irl(rig, duration=60, seed=seed, settings={"K": start})
         before = balancing_cost("et-irl", rig, seed, trained.problem.rho, K=start, learn=False)[0]
@@ -153,7 +154,7 @@ class Timed(EtIrl):
 
 def speed():
     for plant in ("furuta", "link"):
-        controller = Timed(probe=TUNINGS[plant].probe)
+        controller = Timed(probe=Tuning.of(PLANTS[plant]).probe)
         assert qube_rt.run(controller, f"sim:{plant}", fast=True, duration=3600, keep=False).ok
         micros, learning = controller._ticks[:, 0] * 1e6, controller._ticks[:, 1] > 0
         for name, times in (("all ticks", micros), ("ticks that update the critic", micros[learning])):

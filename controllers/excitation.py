@@ -9,40 +9,53 @@ import numpy as np
 from qube_rt.controllers.pid import Pid
 from qube_rt.controllers.swingup.clearance import KeepClear
 from qube_rt.controllers.swingup.controller import SwingUp
+from qube_rt.models.physics.linear import SmoothModel
 from qube_rt.rt_core.errors import number, unknown
 from qube_rt.rt_core.protocols import Observation, Setup
 
 SIGNALS = ("mix", "sine", "chirp", "noise", "free")
 AMPLITUDES = {"mix": 5.0, "sine": 5.0, "chirp": 3.0, "noise": 4.0, "free": 5.0}
+FULL_SCALE = 8.0  # the input limit that those are for. They are scaled to any other
 SINE_HERTZ, SINE_ARM = 0.5, math.radians(70)
 LOOK_AHEAD = 0.12  # s: a return that waits for the arm itself to pass 70° throws it into the stops
 CHIRP_HERTZ = (0.3, 12.0)
 HOT, COOLED = 0.8, 0.55  # shares of the heat limit
 CLEARANCE = 0.17  # share of the arm's limit: these signals whirl the pendulum, and the rig is not yet known
-WHIRLING, CALMING_TIME = (
-    33.0,
-    0.4,
-)  # rad/s, s: any faster, the pendulum overpowers the motor, so it is left alone
+WHIRLING = 33.0  # rad/s: any faster, the pendulum overpowers the motor
+CALMING_TIME = 0.4  # s for which the input then stays off
 CENTRING = 0.8  # V/rad
 
 Law = Callable[[Observation, float], float]  # of the observation, and the time since its segment began
 
 
+def _restraint(setup: Setup, amplitude: float) -> tuple[float, float]:
+    """The gains of a critically damped spring for a first joint that has no damping, and so would run away."""
+    plant, model = setup.plant, SmoothModel(setup.plant.name, setup.parameters)
+    joints, (drift, gain) = len(plant.joints), model.drift_and_gain(plant.rest)
+    moving = [*plant.rest[:joints], 1e-3, *plant.rest[joints + 1 :]]
+    if model.drift_and_gain(moving)[0] < drift - 1e-9:
+        return 0.0, 0.0
+    stiffness = math.copysign(2 * amplitude / min(setup.limits.arm, math.pi), gain)
+    return stiffness, 2 * math.sqrt(stiffness * gain) / gain
+
+
 class Excitation:
-    """A run is a series of segments of a few seconds, each with newly drawn details."""
+    """The controller of `qube collect`: a series of segments of a few seconds, each drawn at random."""
 
     def __init__(self, signal: str = "mix", amplitude: float | None = None, seed: int = 0) -> None:
         if signal not in SIGNALS:
             raise unknown("signal", signal, SIGNALS)
         self.signal, self.seed = signal, seed
         self.amplitude = AMPLITUDES[signal] if amplitude is None else number("the amplitude", amplitude, 0.01)
-        self._most = math.inf if amplitude is None else self.amplitude
+        self._cap = math.inf if amplitude is None else self.amplitude
 
     def prepare(self, setup: Setup) -> None:
         number("the amplitude", self.amplitude, 0.01, max(setup.limits.voltage, AMPLITUDES[self.signal]))
-        self._setup, self._pendulum = setup, setup.plant.name == "furuta"
-        self._keep_clear = KeepClear(setup, CLEARANCE)
-        self._servo: SwingUp | Pid = SwingUp() if self._pendulum else Pid()
+        plant, self._setup, self._pendulum = setup.plant, setup, setup.plant.has_pendulum
+        self._size = self.amplitude * (plant.input_limit / FULL_SCALE if self._cap == math.inf else 1.0)
+        self._keep_clear, self._restraint = KeepClear(setup, CLEARANCE), _restraint(setup, self._size)
+        self._swings_up = not SwingUp.unsuited_to(plant)
+        self._servo: SwingUp | Pid = SwingUp() if self._swings_up else Pid()
         self._servo.prepare(setup)
         self._resets = 0
 
@@ -63,11 +76,12 @@ class Excitation:
         whirling = self._pendulum and abs(obs.x[3]) > WHIRLING
         self._calm_from = obs.t + CALMING_TIME if whirling else self._calm_from
         u = 0.0 if self._resting or obs.t < self._calm_from else self._law(obs, obs.t - self._began)
-        u = max(-self._most, min(self._most, u))
-        return self._keep_clear(obs.x.tolist(), obs.last_u, u)
+        x, (stiffness, damping) = obs.x.tolist(), self._restraint
+        u = max(-self._cap, min(self._cap, u - stiffness * x[0] - damping * x[len(x) // 2]))
+        return self._keep_clear(x, obs.last_u, u)
 
     def _plan(self) -> Iterator[tuple[float, Law]]:
-        size, uniform = self.amplitude, self._random.uniform
+        size, uniform = self._size, self._random.uniform
         while True:
             if self.signal == "sine":
                 yield math.inf, self._sine(size, SINE_HERTZ)
@@ -122,8 +136,7 @@ class Excitation:
         return at
 
     def _noise(self, size: float, longest_hold: float) -> Law:
-        # The link is slow, and would not notice a level that changes every tick.
-        levels = self._levels(size, 1.0 if self._setup.plant.name == "link" else longest_hold)
+        levels = self._levels(size, self._setup.plant.default("collect.longest_hold", longest_hold))
         return lambda obs, t: self._centred(obs, levels(t))
 
     def _servo_with_dither(self, size: float) -> Law:
@@ -133,7 +146,7 @@ class Excitation:
         return lambda obs, t: self._servo.step(replace(obs, reference=targets(t))) + dither(t)
 
     def _free_swing(self, size: float, length: float) -> Iterator[tuple[float, Law]]:
-        if self._pendulum:  # part of a swing-up, to leave it at some height
+        if self._swings_up:  # part of a swing-up, to leave it at some height
             yield self._random.uniform(0.2, 0.8), self._servo_with_dither(0.0)
         else:
             push = size * self._random.uniform(0.4, 1.0) * float(self._random.choice([-1, 1]))

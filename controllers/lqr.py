@@ -5,24 +5,37 @@ from collections import deque
 from collections.abc import Sequence
 from operator import mul
 from types import SimpleNamespace
+from typing import ClassVar
 
 import numpy as np
 
-from qube_rt.controllers.swingup.engagement import ENGAGE, RELEASE, Lifted
+from qube_rt.controllers.swingup.engagement import ENGAGE, RELEASE, Engagement
 from qube_rt.models.physics.friction import Friction
 from qube_rt.models.physics.linear import SmoothModel, with_latency
 from qube_rt.rt_core.bus.live_parameters import ANY, POSITIVE
 from qube_rt.rt_core.errors import InputError, number, vector
-from qube_rt.rt_core.plant import Array
+from qube_rt.rt_core.plant import Array, Plant
 from qube_rt.rt_core.protocols import Observation, Setup
 
-WEIGHTS = {"furuta": (5.0, 30.0, 0.1, 0.1), "disk": (5.0, 0.01), "link": (400.0, 10.0)}
+# Bryson's rule, for a plant that declares no Q: each of these errors costs as much as this share of the largest input.
+FIRST_JOINT_ERROR, OTHER_JOINT_ERROR, RATE_ERROR, INPUT_SHARE = 1.0, 0.3, 5.0, 0.25
 MIN_EFFORT = 1e-9
 REDESIGNED = {
     "live": {"K": ANY, "Q": POSITIVE, "R": (MIN_EFFORT, math.inf)},
     "redesigned": ("Q", "R"),
     "designer": f"{__name__}:design",
 }
+
+
+def default_weights(plant: Plant) -> Sequence[float]:
+    """The diagonal of Q, for R = 1."""
+    joints = len(plant.joints)
+    errors = [
+        min(FIRST_JOINT_ERROR, plant.travel / 2),
+        *[OTHER_JOINT_ERROR] * (joints - 1),
+        *[RATE_ERROR] * joints,
+    ]
+    return tuple(plant.default("lqr.Q", [(INPUT_SHARE * plant.input_limit / error) ** 2 for error in errors]))
 
 
 def riccati_gain(a: Array, b: Array, q: Array, r: float) -> Array:
@@ -39,7 +52,7 @@ def riccati_gain(a: Array, b: Array, q: Array, r: float) -> Array:
 def design(setup: Setup, Q: list[float], R: float) -> dict[str, list[float]]:
     """The gains on the state, and on the inputs that the rig's latency still holds back."""
     states, model = len(Q), SmoothModel(setup.plant.name, setup.parameters)
-    a, b = with_latency(model.linearize([0.0] * states), setup.period, setup.latency)
+    a, b = with_latency(model.linearize(setup.plant.target), setup.period, setup.latency)
     gain = riccati_gain(a, b, np.diag(Q + [0.0] * (len(a) - states)), R).tolist()
     return {"K": gain[:states], "pending": gain[states:]}
 
@@ -54,6 +67,8 @@ class Lqr:
 
     live = ("_tuned",)
     balances_only = True
+    tuning_ranges: ClassVar = {"Q": 30.0, "R": 30.0}
+    overrides: ClassVar = {"K": ("Q", "R")}
 
     def __init__(
         self,
@@ -63,43 +78,49 @@ class Lqr:
         engage: float = ENGAGE,
         release: float = RELEASE,
     ) -> None:
-        if isinstance(Q, np.ndarray) and Q.ndim == 2 and Q.shape[0] == Q.shape[1]:
+        self.Q, self.R, self.K, self.engage, self.release = Q, R, K, engage, release
+        self._check_settings()
+
+    def _check_settings(self) -> None:
+        if isinstance(Q := self.Q, np.ndarray) and Q.ndim == 2 and Q.shape[0] == Q.shape[1]:
             if np.any(np.diag(np.diag(Q)) != Q):
                 raise InputError("Q must be diagonal. For other weights, design K yourself from linearize()")
-            Q = np.diag(Q).tolist()
-        self.Q, self.R, self.K = Q, number("R", R, MIN_EFFORT), K
-        self.engage = number("engage", engage, 0)
-        self.release = number("release", release, 0)
+            self.Q = np.diag(Q).tolist()
+        self.R = number("R", self.R, MIN_EFFORT)
+        self.engage, self.release = number("engage", self.engage, 0), number("release", self.release, 0)
 
     def prepare(self, setup: Setup) -> None:
-        states = setup.plant.states
-        self._upright = [0.0] * (len(states) - 1)
-        self._lifted = Lifted(setup, self.engage, self.release)
+        self._check_settings()  # again, since a wrapper passes its settings on as attributes
+        states, usual = setup.plant.states, default_weights(setup.plant)
+        self._target = setup.plant.target[1:]
+        self._engaged = Engagement(setup, self.engage, self.release)
         self._model: SmoothModel | None = None
         if self.K is not None:
             self._tuned = SimpleNamespace(live=("K",), K=vector("K", self.K, states), pending=[])
         else:
-            weights = vector("Q", WEIGHTS[setup.plant.name] if self.Q is None else self.Q, states, low=0)
+            weights = vector("Q", usual if self.Q is None else self.Q, states, low=0)
             self._model = SmoothModel(setup.plant.name, setup.parameters)
             self._friction = Friction.of(setup.parameters)
             self._tuned = SimpleNamespace(Q=weights, R=self.R, **design(setup, weights, self.R), **REDESIGNED)
         self.gain = self._tuned.K + self._tuned.pending
+        self.tunable, self.designed = ("Q" if self.K is None else "K",), {"Q": usual, "K": self._tuned.K}
 
     def reset(self) -> None:
         pending = len(self._tuned.pending)
         self._inputs = deque([0.0] * pending, maxlen=pending)
-        self._lifted.reset()
+        self._engaged.reset()
 
     def step(self, obs: Observation) -> float:
         error = obs.x.tolist()
         self._inputs.appendleft(obs.last_u)
-        if not self._lifted(obs):
+        if not self._engaged(obs):
             return 0.0
         error[0] -= obs.reference
+        error[1] -= self._target[0]
         gain = self._tuned.K + self._tuned.pending
         if not self._model:
             return -float(sum(map(mul, gain, error)))
-        holding = self._model.input_for([obs.reference, *self._upright])
+        holding = self._model.input_for([obs.reference, *self._target])
         rate = error[len(error) // 2]
         error += [u - holding for u in self._inputs]
         return self._friction.overcome(holding - sum(map(mul, gain, error)), rate)

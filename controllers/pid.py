@@ -2,13 +2,14 @@
 
 import math
 from types import SimpleNamespace
+from typing import ClassVar
 
 from qube_rt.models.physics.linear import SmoothModel
 from qube_rt.rt_core.bus.live_parameters import ANY, POSITIVE
 from qube_rt.rt_core.errors import number
 from qube_rt.rt_core.protocols import Observation, Setup
 
-SATURATING_ERROR = {"furuta": 2.0, "disk": 2.0, "link": 0.25}  # rad at which the default kp saturates
+SATURATING_ERROR = 1.0  # at which the default kp saturates the input, unless the plant declares another
 MAX_PHASE_LAG = 0.25  # rad that delay may cost at the default bandwidth
 LIVE = {"kp": ANY, "ki": ANY, "kd": ANY, "tf": POSITIVE}
 
@@ -20,6 +21,8 @@ class Pid:
     """
 
     live = ("_tuned",)
+    ignores_pendulum = True
+    tuning_ranges: ClassVar = {"kp": 10.0, "ki": 30.0, "kd": 10.0}
 
     def __init__(
         self, kp: float | None = None, ki: float | None = None, kd: float | None = None, tf: float = 0.005
@@ -33,12 +36,13 @@ class Pid:
     def prepare(self, setup: Setup) -> None:
         plant = setup.plant
         model = SmoothModel(plant.name, setup.parameters)
-        # Slow against its swing, the hanging pendulum is just more inertia: like one that is level.
-        state = [0.0, math.pi / 2, 0.0, 0.0] if len(plant.joints) == 2 else plant.rest
+        # Well below its natural frequency, a hanging pendulum only adds inertia, as a horizontal one does.
+        state = [0.0, math.pi / 2, 0.0, 0.0] if plant.has_pendulum else plant.rest
         gain = model.drift_and_gain(state)[1]
         damping = -model.linearize(state).A[len(plant.joints), len(plant.joints)]
+        error = plant.default("pid.saturating_error", min(SATURATING_ERROR, plant.travel / 2))
         bandwidth = min(
-            (gain * setup.limits.voltage / SATURATING_ERROR[plant.name]) ** 0.5,
+            (abs(gain) * setup.limits.voltage / error) ** 0.5,
             MAX_PHASE_LAG / (setup.period + setup.latency + self.tf),
         )
         designed = (bandwidth**2, bandwidth**3 / 6, max(1.8 * bandwidth - damping, 0.0))
@@ -46,8 +50,9 @@ class Pid:
             float(design / gain) if given is None else given
             for given, design in zip((self.kp, self.ki, self.kd), designed, strict=True)
         ]
-        kp, ki, kd = self.gain
-        self._tuned = SimpleNamespace(live=LIVE, kp=kp, ki=ki, kd=kd, tf=self.tf)
+        self.designed = dict(zip(("kp", "ki", "kd"), self.gain, strict=True))
+        self.tunable = tuple(name for name, value in self.designed.items() if value)
+        self._tuned = SimpleNamespace(live=LIVE, tf=self.tf, **self.designed)
 
     def reset(self) -> None:
         self._rate = 0.0

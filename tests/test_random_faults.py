@@ -11,7 +11,7 @@ from parts import FailsAt
 
 import qube_rt
 import qube_rt.sessions.opening
-from qube_rt.factory.lookup import BUILT_IN
+from qube_rt.rt_core.registry import CONTROLLERS
 from qube_rt.sim.driver import SimulatedDriver
 
 RUNS = int(os.environ.get("QUBE_FAULT_RUNS", "60"))
@@ -67,7 +67,7 @@ def test_it_ends_at_zero_volts_with_a_cause_and_a_log(seed, plug_in, plug_in_bri
     generator = random.Random(seed)
     name, plant = list(RIGS.items())[seed % len(RIGS)]
     law = generator.choice(
-        [each for each in BUILT_IN if plant == "furuta" or each not in ("swingup", "ddpg")]
+        [each for each in CONTROLLERS if plant == "furuta" or each not in ("swingup", "ddpg")]
     )
     simulated, serial = name.startswith("sim"), name.startswith("serial")
     kinds = [

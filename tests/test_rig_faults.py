@@ -18,12 +18,12 @@ from fault_trials import (
 from parts import Law, constant, public
 
 import qube_rt
-from qube_rt.factory.lookup import BUILT_IN
 from qube_rt.rt_core.protocols import Reading, Setup
+from qube_rt.rt_core.registry import CONTROLLERS
 from qube_rt.rt_core.safety.causes import RIG_FAULTS
 from qube_rt.rt_core.safety.faults.detector import Detector
 
-JOBS = [*BUILT_IN, "collect", "tune", "gymnasium"]
+JOBS = [*CONTROLLERS, "collect", "tune", "gymnasium"]
 
 
 def run(controller, rig="qube2", **options):

@@ -9,8 +9,8 @@ import numpy as np
 import pytest
 
 import qube_rt
-from qube_rt.factory.lookup import TRAINED
 from qube_rt.rt_core.io.store import load_stored
+from qube_rt.rt_core.registry import CONTROLLERS
 
 FIXTURES = sorted((Path(__file__).parent / "fixtures").iterdir())
 ARCHIVES = [path for path in FIXTURES if path.suffix == ".npz"]
@@ -73,7 +73,9 @@ def named(paths):
 
 
 def test_each_trained_controller_has_a_fixture():
-    assert set(TRAINED) <= {load_stored(path).about.kind for path in ARCHIVES}
+    trained = {name for name, kind in CONTROLLERS.items() if hasattr(kind, "trained_type")}
+    assert trained
+    assert trained <= {load_stored(path).about.kind for path in ARCHIVES}
 
 
 @named(FIXTURES)

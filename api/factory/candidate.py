@@ -8,7 +8,7 @@ from typing import Any
 import msgspec
 import numpy as np
 
-from qube_rt.controllers.swingup.raising import balances_only
+from qube_rt.controllers.declarations import balances_only, drops_pendulum
 from qube_rt.controllers.tuner.bench import Prepared
 from qube_rt.controllers.tuner.entries import with_values
 from qube_rt.controllers.tuner.parameters import Parameters
@@ -18,7 +18,7 @@ from qube_rt.controllers.tuner.storage.record import Part, Subject
 from qube_rt.controllers.tuner.study import Study
 from qube_rt.controllers.tuner.task import is_upright
 from qube_rt.factory.controllers import borrow_controller, check_settings_held, own_copy
-from qube_rt.factory.lookup import ControllerSpec, default_controller
+from qube_rt.factory.lookup import ControllerSpec, default_controller, find_controller, raising_controller
 from qube_rt.factory.records import record_of, trained_files
 from qube_rt.factory.studies import load_once, unpack
 from qube_rt.rt_core.control.contract import prepare
@@ -48,14 +48,15 @@ class Candidate:
         x0: list[float] | None,
     ) -> "Candidate":
         plant = setup.plant.name
-        recipe = unpack(default_controller(plant) if spec is None else spec, settings, balance)
-        for name, subject in recipe.studies.items():
+        request = unpack(default_controller(plant) if spec is None else spec, settings, balance)
+        for name, subject in request.studies.items():
             check_fits(name, (subject.plant, subject.period), plant, setup.period)
-        (spec, part), balance = load_once(recipe.spec), recipe.balance
-        if balances_only(spec) and plant == "furuta" and balance is None and not is_upright(x0):
-            (spec, part), balance = load_once("swingup"), spec  # alone, it would wait to be lifted
+        (spec, part), balance = load_once(request.spec), request.balance
+        waits = balances_only(spec) and balance is None and not is_upright(x0)  # to be lifted by hand
+        if waits and (raiser := raising_controller(setup.plant)):
+            (spec, part), balance = load_once(raiser), spec
         balance, inner = (None, None) if balance is None else load_once(balance)
-        return cls(spec, balance, (part, inner), recipe.settings, setup, inner is not None)
+        return cls(spec, balance, (part, inner), request.settings, setup, inner is not None)
 
     @property
     def label(self) -> str:
@@ -63,9 +64,9 @@ class Candidate:
 
     @property
     def balances(self) -> bool:
-        """Of a user's own controller, only its first trial can tell."""
-        part = self.parts[0]
-        return self.setup.plant.name == "furuta" and not part.own and part.name != "pid"
+        """Whether it is known to hold the pendulum up. For a user's own controller, the first trial decides."""
+        plant, found = self.setup.plant, find_controller(self.spec)[0]
+        return plant.has_pendulum and not self.parts[0].own and not drops_pendulum(found, plant)
 
     def fingerprints(self) -> dict[str, int]:
         specs = zip(("controller", "balancer"), (self.spec, self.balance), self.parts, strict=True)
@@ -82,18 +83,18 @@ class Candidate:
         return Prepared(law, signals, record_of(law, settings), trained_files(law))
 
     def parameters(self, wanted: Mapping[str, Any]) -> Parameters:
-        stand_ins = Parameters.stand_ins(self.balance or self.spec, wanted, self.settings)
-        law = self.prepared(self.settings | stand_ins).controller
-        ready_made = any(
+        placeholders = Parameters.placeholders(self.balance or self.spec, wanted, self.settings)
+        law = self.prepared(self.settings | placeholders).controller
+        is_instance = any(
             hasattr(each, "step") and not isinstance(each, type) for each in (self.spec, self.balance)
         )
-        found = Parameters(law, self.setup, self.settings, ready_made, unknown=set(stand_ins))
+        found = Parameters(law, self.settings, is_instance, unknown=set(placeholders))
         for name, spec in wanted.items():
             found.add(name, spec)
         if not wanted:
             found.add_usual(self.of_balancer)
         try:
-            self._try_the_ends(found)
+            self._check_ranges(found)
         except InputError as error:
             hint = ". A STEP of 1 gives whole numbers, as in 5:40:1" * ("whole number" in str(error))
             raise InputError(f"{error}{hint}") from None
@@ -120,8 +121,8 @@ class Candidate:
         assert study.record.subject
         return self.prepared(with_values(study.record.subject.settings, values))
 
-    def _try_the_ends(self, found: Parameters) -> None:
-        """So that a wrong name or range is found before the motor is on."""
+    def _check_ranges(self, found: Parameters) -> None:
+        """Prepare it at both ends of each range and inside it, so that a mistake shows before the motor is on."""
         space = Space(found.ranges)
         base = space.values(np.full(len(space), 0.5)) | found.working
         self.prepared(with_values(found.fixed, base))

@@ -1,73 +1,70 @@
-"""The built-in controllers, and finding a controller from its name or file."""
+"""Finding a controller from its name or file, and choosing one for a plant."""
 
 import os
-import pkgutil
 from pathlib import Path
 from typing import Any, TypeAlias
 
+from qube_rt.controllers.declarations import balances_only, drops_pendulum, suits, wrapped_attribute
+from qube_rt.registry import CLASSICAL
 from qube_rt.rt_core.errors import InputError, unknown
 from qube_rt.rt_core.io.files import as_path
-from qube_rt.rt_core.io.store import load_stored
+from qube_rt.rt_core.io.store import Storable, load_stored
 from qube_rt.rt_core.io.user_code import is_code_spec, load_object
+from qube_rt.rt_core.plant import Plant
+from qube_rt.rt_core.registry import CONTROLLERS, PLANTS
 
 ControllerSpec: TypeAlias = Any  # a name, a file, a class, an instance, or the result of training or tuning
 
-BUILT_IN = {
-    "swingup": "qube_rt.controllers.swingup.controller:SwingUp",
-    "lqr": "qube_rt.controllers.lqr:Lqr",
-    "pid": "qube_rt.controllers.pid:Pid",
-    "koopman-mpc": "qube_rt.controllers.koopman_mpc.controller:KoopmanMpc",
-    "ddpg": "qube_rt.controllers.ddpg.policy:Ddpg",
-    "gp-fl": "qube_rt.controllers.gp_fl.controller:GpFl",
-    "et-irl": "qube_rt.controllers.et_irl.controller:EtIrl",
-}
-# What `qube train` makes for a controller. It is that controller's argument `trained`.
-TRAINED = {
-    "koopman-mpc": "qube_rt.controllers.koopman_mpc.trained:TrainedMpc",
-    "ddpg": "qube_rt.controllers.ddpg.policy:TrainedPolicy",
-    "gp-fl": "qube_rt.controllers.gp_fl.controller:TrainedGp",
-    "et-irl": "qube_rt.controllers.et_irl.trained:TrainedIrl",
-}
-NOT_SETTINGS = ("live", "balances_only", "raised_by")
-
 
 def default_controller(plant: str) -> str:
-    return "swingup" if plant == "furuta" else "pid"
+    """The first classical controller that suits the plant. One that only balances is the last resort."""
+    return min(_classical_for(PLANTS[plant]), key=lambda name: balances_only(CONTROLLERS[name]))
+
+
+def raising_controller(plant: Plant) -> str | None:
+    """The name of the wrapper that raises this plant's pendulum for a balancer, if there is one."""
+    return next((name for name in _classical_for(plant) if wrapped_attribute(CONTROLLERS[name])), None)
+
+
+def _classical_for(plant: Plant) -> list[str]:
+    kinds = {name: CONTROLLERS[name] for name in CLASSICAL}
+    return [name for name, kind in kinds.items() if suits(kind, plant) and not drops_pendulum(kind, plant)]
 
 
 def is_name(text: str) -> bool:
-    return is_code_spec(text) or text.lower() in BUILT_IN
+    return is_code_spec(text) or text.lower() in CONTROLLERS
+
+
+def registered_name(kind: type) -> str | None:
+    """Of this very class, and not of its subclasses. It imports nothing."""
+    return next((name for name, home in CONTROLLERS.homes.items() if home == import_path(kind)), None)
+
+
+def import_path(kind: type) -> str:
+    return f"{kind.__module__}:{kind.__qualname__}"
 
 
 def find_controller(spec: ControllerSpec) -> tuple[Any, dict[str, Any]]:
     """A class or an instance, and the arguments that come with it."""
     if not isinstance(spec, str | os.PathLike):
-        kind = next((kind for kind, home in TRAINED.items() if home == home_of(spec)), None)
-        return (pkgutil.resolve_name(BUILT_IN[kind]), {"trained": spec}) if kind else (spec, {})
+        kind = spec.stored().about.kind if isinstance(spec, Storable) and not hasattr(spec, "step") else ""
+        return (CONTROLLERS[kind], {"trained": spec}) if kind in CONTROLLERS else (spec, {})
     name = os.fspath(spec)
     if is_code_spec(name):
         return load_object(name), {}
-    if name.lower() in BUILT_IN:
-        return pkgutil.resolve_name(BUILT_IN[name.lower()]), {}
+    if name.lower() in CONTROLLERS:
+        return CONTROLLERS[name.lower()], {}
     if not (path := as_path(name)).exists() and not path.suffix:
         raise unknown(
-            "controller", name, [*BUILT_IN, "FILE.py:Class", "a file from `qube train` or `qube tune`"]
+            "controller", name, [*CONTROLLERS, "FILE.py:Class", "a file from `qube train` or `qube tune`"]
         )
     return find_controller(load_trained(path))
 
 
 def load_trained(path: Path) -> Any:
     stored = load_stored(path)
-    if stored.about.kind not in TRAINED:
+    if not (trained_type := getattr(CONTROLLERS.get(stored.about.kind), "trained_type", None)):
         raise InputError(
             f"{path} holds a {stored.about.kind}, not a controller. `qube train` makes controllers"
         )
-    return pkgutil.resolve_name(TRAINED[stored.about.kind]).from_stored(stored, path)
-
-
-def home_of(thing: object) -> str:
-    return home_of_class(type(thing))
-
-
-def home_of_class(kind: type) -> str:
-    return f"{kind.__module__}:{kind.__qualname__}"
+    return trained_type.from_stored(stored, path)

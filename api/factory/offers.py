@@ -8,33 +8,35 @@ from collections.abc import Iterable, Iterator
 from contextlib import closing, contextmanager, suppress
 from typing import TypeAlias
 
+from qube_rt.controllers.declarations import drops_pendulum
 from qube_rt.factory.controllers import make_controller
-from qube_rt.factory.lookup import BUILT_IN, ControllerSpec, is_name
+from qube_rt.factory.lookup import ControllerSpec, is_name
 from qube_rt.factory.records import record_of
+from qube_rt.registry import CLASSICAL
 from qube_rt.rt_core.control.contract import prepare
 from qube_rt.rt_core.errors import InputError
 from qube_rt.rt_core.io.files import PathLike, as_path
 from qube_rt.rt_core.process.companion import Companion, python_command
 from qube_rt.rt_core.protocols import Controller, Setup
+from qube_rt.rt_core.registry import CONTROLLERS
 
 logger = logging.getLogger("qube_rt")
 
 OfferSpec: TypeAlias = ControllerSpec | Iterable[ControllerSpec]
 
-CLASSICAL = ("swingup", "lqr", "pid")  # ready in a moment, with nothing to compile
 MAX_OFFERED = 32
 
 
 def controllers_on_offer(offer: OfferSpec, first: str, setup: Setup) -> dict[str, Controller]:
-    """Prepared, by the names that a switch uses. `first` is the name of the one in charge."""
+    """The prepared controllers, by the names that a switch uses. `first` names the one that the run starts with."""
     specs = list(offer) if isinstance(offer, list | tuple) else [offer]
     if len(specs) > MAX_OFFERED:
         raise InputError(f"a run offers at most {MAX_OFFERED} controllers")
-    groups = {"all": tuple(BUILT_IN), "classical": CLASSICAL, "none": ()}
+    groups = {"all": tuple(CONTROLLERS), "classical": CLASSICAL, "none": ()}
     words = [spec.lower() if isinstance(spec, str) else None for spec in specs]
     offered: dict[str, Controller] = {}
     for spec, word in zip(specs, words, strict=True):
-        if word in groups or (word in BUILT_IN and word in (first, *offered)):
+        if word in groups or (word in CONTROLLERS and word in (first, *offered)):
             continue
         controller = make_controller(spec)
         prepare(controller, setup)
@@ -42,8 +44,8 @@ def controllers_on_offer(offer: OfferSpec, first: str, setup: Setup) -> dict[str
         names = itertools.chain([stem], (f"{stem}-{count}" for count in itertools.count(2)))
         offered[next(name for name in names if name not in (first, *offered))] = controller
     for name in (name for word in words for name in groups.get(word or "", ())):
-        # pid would drop the pendulum, and so is offered there only by name.
-        if name not in (first, *offered) and (name, setup.plant.name) != ("pid", "furuta"):
+        # One that would drop the pendulum is offered only by name.
+        if name not in (first, *offered) and not drops_pendulum(CONTROLLERS[name], setup.plant):
             with suppress(InputError):  # it is not for this plant, period or limit
                 prepare(controller := make_controller(name), setup)
                 offered[name] = controller
@@ -59,7 +61,7 @@ def offer_name(spec: ControllerSpec, controller: Controller) -> str:
 
 @contextmanager
 def monitor_beside(address: str) -> Iterator[None]:
-    """The page of one run. It is up before the motor is on, and ends with this process."""
+    """Serve the monitor page for one run. It is up before the motor is on, and ends with this process."""
     with closing(Companion("monitor", "qube_rt.scripts.monitor.server", {"source": address})) as page:
         logger.warning("Monitor at %s", page.ask(b"?").decode().strip())
         yield
@@ -72,7 +74,17 @@ def monitor(
     port: int | None = None,
     browser: bool = True,
 ) -> "subprocess.Popen[bytes]":
-    """Start `qube monitor` for a bus address, a log, or every run on this machine. `terminate()` ends it."""
+    """Start `qube monitor` in a process of its own.
+
+    Args:
+        source: A bus address or a log. By default, every run on this machine.
+        key: The key file, for a run on another machine.
+        port: The page's port.
+        browser: Open the page in a browser.
+
+    Returns:
+        The process. `terminate()` ends it.
+    """
     options = [f"--{name}={value}" for name, value in (("key", key), ("port", port)) if value is not None]
     options += [] if browser else ["--no-browser"]
     sources = [] if source is None else ["--", str(source)]

@@ -6,8 +6,8 @@ from typing import Any
 
 import numpy as np
 
-from qube_rt.controllers.swingup.controller import SwingUp
-from qube_rt.factory.lookup import BUILT_IN, NOT_SETTINGS, home_of
+from qube_rt.controllers.declarations import NOT_SETTINGS, wrapped
+from qube_rt.factory.lookup import registered_name
 from qube_rt.factory.studies import given_settings
 from qube_rt.rt_core.io.files import check_input
 from qube_rt.rt_core.io.store import Storable
@@ -19,7 +19,7 @@ MAX_RECORDED_NUMBERS = 10_000
 
 def record_of(thing: object, given: Mapping[str, Any] | None = None) -> dict[str, Any]:
     """What a log keeps of a controller or an estimator: name, source, public numbers and `given` settings."""
-    name = next((name for name, home in BUILT_IN.items() if home == home_of(thing)), type(thing).__name__)
+    registered = registered_name(type(thing))
     slots = {name: getattr(thing, name, None) for name in getattr(thing, "__slots__", ())}
     attributes = {**vars(type(thing)), **slots, **getattr(thing, "__dict__", {})}
     plain = {
@@ -32,8 +32,9 @@ def record_of(thing: object, given: Mapping[str, Any] | None = None) -> dict[str
         key: repr(value) if _plain(value) is None else _plain(value)
         for key, value in given_settings(thing, given).items()
     }
-    record = {"name": name, "given": asked, "settings": settings, "source": source_of(thing)}
-    return record | {"balance": record_of(thing.balance)} if isinstance(thing, SwingUp) else record
+    name, source = (registered, None) if registered else (type(thing).__name__, source_of(thing))
+    record = {"name": name, "given": asked, "settings": settings, "source": source}
+    return record if (inner := wrapped(thing)) is None else record | {"balance": record_of(inner)}
 
 
 def _plain(value: object) -> object:
@@ -50,9 +51,10 @@ def _plain(value: object) -> object:
 
 
 def trained_files(controller: Controller) -> dict[str, bytes]:
-    """What a prepared controller was trained into, as a file's content for its log."""
-    inner = controller.balance if isinstance(controller, SwingUp) else controller
-    if not isinstance(trained := getattr(inner, "trained", None), Storable):
+    """The content of a prepared controller's trained file, for its log."""
+    if (inner := wrapped(controller)) is not None:
+        return trained_files(inner)
+    if not isinstance(trained := getattr(controller, "trained", None), Storable):
         return {}
     if (file := getattr(trained, "file", None)) and file.is_file():
         check_input(file)

@@ -7,28 +7,29 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Any, NamedTuple
 
-from qube_rt.controllers.tuner.entries import BALANCE_PREFIX, is_pumping, with_values
+from qube_rt.controllers.declarations import BALANCE_PREFIX, class_of, split_settings
+from qube_rt.controllers.tuner.entries import with_values
 from qube_rt.controllers.tuner.storage.record import Part, Subject, is_study, read_record
 from qube_rt.factory.lookup import (
-    BUILT_IN,
     ControllerSpec,
     find_controller,
-    home_of,
-    home_of_class,
+    import_path,
     is_name,
     load_trained,
+    registered_name,
 )
 from qube_rt.rt_core.errors import InputError, unknown
 from qube_rt.rt_core.io.files import as_path
 from qube_rt.rt_core.io.shell import shell_words
 from qube_rt.rt_core.io.store import check_fits
 from qube_rt.rt_core.protocols import Controller, Setup
+from qube_rt.rt_core.registry import CONTROLLERS
 
 STUDY = "qube_rt.controllers.tuner.study:Study"
 TUNED = "tuned"  # the setting that gives a study to a user's own controller
 
 
-class Recipe(NamedTuple):
+class ControllerRequest(NamedTuple):
     """`make_controller`'s arguments, with each study replaced by what it holds. `studies` has them by name."""
 
     spec: ControllerSpec
@@ -39,13 +40,13 @@ class Recipe(NamedTuple):
 
 @dataclass
 class TunedPrepare:
-    """Takes the place of `prepare` in a controller that was made from a study."""
+    """Replaces `prepare` in a controller that was made from a study, to check the study's plant and period first."""
 
     controller: Controller
-    recipe: Recipe
+    request: ControllerRequest
 
     def __call__(self, setup: Setup) -> None:
-        for name, subject in self.recipe.studies.items():
+        for name, subject in self.request.studies.items():
             check_fits(name, (subject.plant, subject.period), setup.plant.name, setup.period)
         if own := getattr(type(self.controller), "prepare", None):
             own(self.controller, setup)
@@ -53,8 +54,8 @@ class TunedPrepare:
 
 def unpack(
     spec: ControllerSpec, settings: Mapping[str, Any] | None, balance: ControllerSpec | None
-) -> Recipe:
-    """A study stands for a built-in or a trained file. It never brings code: the user must name that."""
+) -> ControllerRequest:
+    """Replace each study with its controller and best settings. A study never loads code: the user must name that."""
     settings, studies = dict(settings or {}), {}
     tuned: dict[str, Any] = {}
     if found := _study(spec):
@@ -67,28 +68,28 @@ def unpack(
         name, subject, values = found
         usage = f"swingup --balance FILE.py:Class --set {TUNED}={shell_words(name)}"
         studies[name], balance = subject, _spec_of(subject.balance or subject.controller, name, usage)
-        tuned |= {
-            BALANCE_PREFIX + key.removeprefix(BALANCE_PREFIX): value
-            for key, value in values.items()
-            if not (subject.balance and is_pumping(key))
-        }
-    if isinstance(settings.get(TUNED), str | os.PathLike) or home_of(settings.get(TUNED)) == STUDY:
+        if subject.balance:  # leave out the settings of the wrapper that it was tuned under
+            outer = subject.controller
+            wrapper = find_controller(spec)[0] if outer.own else CONTROLLERS.get(outer.name)
+            values = split_settings(wrapper, values)[1]
+        tuned |= {BALANCE_PREFIX + key.removeprefix(BALANCE_PREFIX): value for key, value in values.items()}
+    if isinstance(settings.get(TUNED), str | os.PathLike) or import_path(type(settings.get(TUNED))) == STUDY:
         if not (found := _study(file := settings.pop(TUNED))):
             raise InputError(f"{TUNED} must name a file from `qube tune`, and {file} is not one")
         name, studies[name], values = found
         tuned |= values
-    return Recipe(spec, tuned | settings, balance, studies)
+        if balance is None and studies[name].controller.own and (part := studies[name].balance):
+            balance = _spec_of(
+                part, name, f"FILE.py:Class --balance FILE.py:Class --set {TUNED}={shell_words(name)}"
+            )
+    return ControllerRequest(spec, tuned | settings, balance, studies)
 
 
 def load_once(spec: ControllerSpec) -> tuple[ControllerSpec, Part]:
     """A spec that no longer depends on any file, and how a study names it."""
     found, arguments = find_controller(spec)
-    kind = found if isinstance(found, type) else type(found)
-    name = next(
-        (name for name, home in BUILT_IN.items() if found is kind and home == home_of_class(kind)), None
-    )
-    if not name:
-        return found, Part(kind.__name__, own=True)
+    if not (name := isinstance(found, type) and registered_name(found)):
+        return found, Part(class_of(found).__name__, own=True)
     if not (trained := arguments.get("trained")):
         return found, Part(name)
     if not (file := getattr(trained, "file", None)):
@@ -98,7 +99,7 @@ def load_once(spec: ControllerSpec) -> tuple[ControllerSpec, Part]:
 
 def _study(spec: ControllerSpec) -> tuple[str, Subject, dict[str, Any]] | None:
     """Its name, what it tuned and the best settings, if `spec` is a study or the file of one."""
-    if home_of(spec) == STUDY:
+    if import_path(type(spec)) == STUDY:
         name, subject, best = str(spec.path or "this study"), spec.record.subject, spec.best.values
     elif (
         isinstance(spec, str | os.PathLike)
@@ -122,8 +123,8 @@ def _spec_of(part: Part, study: str, usage: str) -> ControllerSpec:
             f"{study} tunes a controller of your own, {part.name!r}, and a study never loads code. "
             f"Name it too: qube run {usage}"
         )
-    if part.name not in BUILT_IN:
-        raise unknown(f"controller in {study}:", part.name, BUILT_IN)
+    if part.name not in CONTROLLERS:
+        raise unknown(f"controller in {study}:", part.name, CONTROLLERS)
     if not part.trained:
         return part.name
     if not (path := Path(part.trained)).is_file():
@@ -135,6 +136,6 @@ def _spec_of(part: Part, study: str, usage: str) -> ControllerSpec:
 
 
 def given_settings(thing: object, given: Mapping[str, Any] | None) -> Mapping[str, Any]:
-    """With the settings that came from studies."""
+    """The `given` settings, together with those that came from studies."""
     prepare = getattr(thing, "prepare", None)
-    return prepare.recipe.settings if isinstance(prepare, TunedPrepare) else given or {}
+    return prepare.request.settings if isinstance(prepare, TunedPrepare) else given or {}

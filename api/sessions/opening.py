@@ -114,7 +114,7 @@ def _is_like_a_qube(rig: Rig, period: float) -> bool:
     coarse = (
         0 < simulation.counts_per_turn < COUNTS_PER_TURN or max(period, rig.true_latency) > LONGEST_PERIOD
     )
-    return rig.plant != "link" and bool(simulation.faults or not (coarse or simulation.model))
+    return PLANTS[rig.plant].has_motor and bool(simulation.faults or not (coarse or simulation.model))
 
 
 def _start_up(

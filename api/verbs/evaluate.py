@@ -9,7 +9,7 @@ from typing import Any
 
 import cloudpickle
 
-from qube_rt.controllers.swingup.raising import balances_only
+from qube_rt.controllers.declarations import balances_only
 from qube_rt.factory.controllers import borrow_controller, check_settings_held
 from qube_rt.factory.lookup import ControllerSpec, default_controller
 from qube_rt.factory.records import record_of

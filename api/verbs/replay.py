@@ -2,7 +2,6 @@
 
 import inspect
 import os
-import pkgutil
 import tempfile
 from collections.abc import Mapping
 from contextlib import ExitStack, closing
@@ -13,12 +12,12 @@ from typing import Any
 
 import msgspec
 
+from qube_rt.controllers.declarations import BALANCE_PREFIX, class_of, split_settings, wrapped
 from qube_rt.controllers.excitation import AMPLITUDES, Excitation
 from qube_rt.controllers.shipped import is_shipped
 from qube_rt.factory.controllers import borrow_controller, check_settings_held, make_controller
-from qube_rt.factory.lookup import BUILT_IN, ControllerSpec
+from qube_rt.factory.lookup import ControllerSpec, find_controller, registered_name
 from qube_rt.factory.offers import OfferSpec, controllers_on_offer
-from qube_rt.factory.records import record_of
 from qube_rt.rt_core.bus.panel import Panel
 from qube_rt.rt_core.control.contract import prepare, warm_up
 from qube_rt.rt_core.control.preview import WithoutPreview
@@ -31,6 +30,7 @@ from qube_rt.rt_core.log import replay as core
 from qube_rt.rt_core.log.reader import load
 from qube_rt.rt_core.log.run import Run
 from qube_rt.rt_core.protocols import Controller, Setup
+from qube_rt.rt_core.registry import CONTROLLERS
 from qube_rt.verbs.run import seeded
 
 
@@ -46,6 +46,20 @@ def replay(
     """Feed a run's readings and commands through its controller, or through another in its place.
 
     Code in a log is never run, so name your own again, as `controller`, `balance`, `offer` or `reference`.
+
+    Args:
+        log: A log's path, or a run that kept its ticks.
+        controller: By default the logged one, with its logged settings.
+        settings: Applied on top of the logged ones.
+        balance: The controller that a wrapper such as `swingup` hands over to, in place of the logged one.
+        offer: Your own controllers that the run switched to.
+        reference: In place of the logged one.
+
+    Returns:
+        The comparison of the replayed requests with the logged ones.
+
+    Raises:
+        InputError: If the run has no ticks, or a controller of your own is not named.
     """
     run = log if isinstance(log, Run) else load(log)
     header, ticks, first = run.header, run.all_ticks, str(run.header.controller.get("name"))
@@ -62,7 +76,7 @@ def replay(
         else make_reference(reference)
     )
     with seeded(header.seed), tempfile.TemporaryDirectory() as folder, ExitStack() as job:
-        law = _Logged(header.controller, header.files.get("controller"), Path(folder), job).build(
+        law = _LoggedController(header.controller, header.files.get("controller"), Path(folder), job).build(
             controller, dict(settings or {}), balance
         )
         prepare(law, setup)
@@ -73,7 +87,9 @@ def replay(
         for event in run.events:
             name = (event.command or {}).get("controller", first)
             if name not in offered and name in header.offered:
-                logged = _Logged(header.offered[name], header.files.get(f"offered {name}"), Path(folder), job)
+                logged = _LoggedController(
+                    header.offered[name], header.files.get(f"offered {name}"), Path(folder), job
+                )
                 offered[name] = logged.build(None, {}, None, remedy="--offer FILE.py:{}")
                 prepare(offered[name], setup)
         if header.clock != "virtual":  # as the run did, in case it drew random numbers
@@ -88,7 +104,7 @@ def replay(
             return core.replay(run, panel, homed, trajectory)
 
 
-class _Logged:
+class _LoggedController:
     """A controller as a log records it, with the content of its trained file."""
 
     def __init__(self, record: dict[str, Any], trained: bytes | None, folder: Path, job: ExitStack) -> None:
@@ -104,44 +120,47 @@ class _Logged:
     ) -> Controller:
         """The logged settings carry over to a controller of the same name, and `settings` go on top."""
         record, inner = self._record, self._record.get("balance")
-        if not inner and self._is_logged(spec, record):
+        if self._is_logged(spec, record):
             spec = None
-        elif inner:
-            spec = None if isinstance(spec, str) and spec.lower() == record["name"] else spec
-            balance = None if spec is None and self._is_logged(balance, inner) else balance
-        if spec is not None:
-            named = isinstance(spec, str | os.PathLike | type)
-            same = (
-                named and record_of(make_controller(spec))["name"] == record["name"] and record.get("source")
+        if spec is None:
+            if "settings" not in record:
+                raise InputError(
+                    f"this is a log of {record.get('name')}, which it holds too little of to rebuild. "
+                    "Name a controller to feed the log through"
+                )
+            if record["name"] == Excitation.__name__ and not record.get("source"):
+                return self._make(Excitation, _excitation_arguments(record["settings"]) | settings, balance)
+            logged = _arguments(record, remedy)
+            spec = record["name"] if inner else self._spec(record)
+        elif isinstance(spec, str | os.PathLike | type) and _is_users(spec, record):
+            logged = (
+                split_settings(find_controller(spec)[0], record["given"])[0] if inner else record["given"]
             )
-            return self._make(spec, (record["given"] if same else {}) | settings, balance)
-        if "settings" not in record:
-            raise InputError(
-                f"this is a log of {record.get('name')}, which it holds too little of to rebuild. "
-                "Name a controller to feed the log through"
-            )
-        if record["name"] == Excitation.__name__ and not record.get("source"):
-            return self._make(Excitation, _excitation_arguments(record["settings"]) | settings, balance)
-        logged = _arguments(record, remedy)
+        else:
+            return self._make(spec, settings, balance)
         if not inner:
-            return self._make(self._spec(record), logged | settings, balance)
-        if balance is None:
+            return self._make(spec, logged | settings, balance)
+        if self._is_logged(balance, inner):
+            balance = None
+        if inner.get("source") and _is_users(balance or wrapped(make_controller(spec)), inner):
+            logged |= record["given"]
+        elif balance is None:
             passed_on, balance = _arguments(inner, "--balance FILE.py:{}"), self._spec(inner)
             logged |= {
-                f"balance.{name}": value
+                BALANCE_PREFIX + name: value
                 for name, value in passed_on.items()
                 if name not in settings or name in logged
             }
-        elif inner["source"] and record_of(make_controller(balance))["name"] == inner["name"]:
-            logged |= record["given"]
-        return self._make(record["name"], logged | settings, balance)
+        return self._make(spec, logged | settings, balance)
 
     def _is_logged(self, spec: ControllerSpec | None, record: dict[str, Any]) -> bool:
         """Whether it is the logged built-in's name, or its trained file."""
         if not isinstance(spec, str | os.PathLike) or record.get("source"):
             return False
         path = as_path(spec)
-        return str(spec).lower() == record["name"] or (path.is_file() and path.read_bytes() == self._trained)
+        return str(spec).lower() == record["name"] or (
+            "balance" not in record and path.is_file() and path.read_bytes() == self._trained
+        )
 
     def _spec(self, record: dict[str, Any]) -> str | Path:
         if self._trained is None or is_shipped(self._trained):
@@ -149,6 +168,14 @@ class _Logged:
         path = self._folder / "the-logged-controller.npz"
         path.write_bytes(self._trained)
         return path
+
+
+def _is_users(spec: ControllerSpec, record: dict[str, Any]) -> bool:
+    """Whether the record is of a user's own class, and `spec` is a class of the same name."""
+    if not record.get("source"):
+        return False
+    kind = class_of(find_controller(spec)[0])
+    return bool(kind.__name__ == record["name"] and not registered_name(kind))
 
 
 def _excitation_arguments(logged: dict[str, Any]) -> dict[str, Any]:
@@ -159,12 +186,12 @@ def _excitation_arguments(logged: dict[str, Any]) -> dict[str, Any]:
 
 
 def _arguments(record: dict[str, Any], remedy: str) -> dict[str, Any]:
-    """Those of a built-in controller's constructor."""
-    name = record.get("name")
-    if name not in BUILT_IN or record.get("source"):
+    """The logged arguments of a registered controller's constructor."""
+    name = str(record.get("name"))
+    if name not in CONTROLLERS or record.get("source"):
         raise InputError(
             f"the log's controller, {name}, is not built in, and code in a log is never run. "
             f"Name its file, as in: {remedy.format(name)}"
         )
-    taken = inspect.signature(pkgutil.resolve_name(BUILT_IN[name])).parameters
+    taken = inspect.signature(CONTROLLERS[name]).parameters
     return {key: value for key, value in record["settings"].items() if key in taken}

@@ -12,7 +12,7 @@ import msgspec
 import numpy as np
 from msgspec.structs import replace
 
-from qube_rt.controllers.swingup.raising import raised_by
+from qube_rt.controllers.declarations import raised_by
 from qube_rt.factory.records import record_of, trained_files
 from qube_rt.rt_core.bus.publisher import Bus
 from qube_rt.rt_core.connection import Connection

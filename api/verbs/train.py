@@ -11,11 +11,11 @@ from typing import Any
 
 import msgspec
 
-from qube_rt.controllers.ddpg.policy import TrainedPolicy, merit
+from qube_rt.controllers.ddpg.policy import Ddpg, TrainedPolicy, merit
 from qube_rt.controllers.ddpg.settings import DdpgSettings
 from qube_rt.controllers.et_irl.controller import EtIrl
 from qube_rt.controllers.et_irl.progress import NoProgress
-from qube_rt.controllers.et_irl.settings import TUNINGS
+from qube_rt.controllers.et_irl.settings import Tuning
 from qube_rt.controllers.et_irl.trained import TrainedIrl
 from qube_rt.controllers.gp_fl.controller import TrainedGp
 from qube_rt.controllers.koopman_mpc import trained
@@ -34,7 +34,8 @@ from qube_rt.rt_core.io.shell import shell_words
 from qube_rt.rt_core.io.store import About, Stored, check_fits, load_stored
 from qube_rt.rt_core.log.run import Interrupted
 from qube_rt.rt_core.process.pool import count_workers, spread
-from qube_rt.rt_core.rig import Limits, Simulation
+from qube_rt.rt_core.registry import PLANTS
+from qube_rt.rt_core.rig import Simulation
 from qube_rt.rt_core.safety.causes import Cause
 from qube_rt.sessions.opening import check_timing
 from qube_rt.verbs.data import DataSpec, load_data
@@ -48,12 +49,29 @@ MAX_TRAININGS = 1000
 
 
 def train_koopman_mpc(data: DataSpec, form: str | None = None) -> trained.TrainedMpc:
-    """The result can be saved, or given to `run` as the controller."""
+    """Fit the Koopman model that koopman-mpc plans with.
+
+    Args:
+        data: Logs, runs or data sets, as for `load_data`.
+        form: "bilinear", which swings up and is the pendulum's default, or "linear".
+
+    Returns:
+        The model, which can be saved or given to `run` as the controller.
+    """
     return trained.train(load_data(data), form)
 
 
 def train_gp_fl(data: DataSpec, *, points: int = 400, seed: int = 0) -> TrainedGp:
-    """The result can be saved, or given to `run` as the controller."""
+    """Fit the Gaussian process that gp-fl cancels.
+
+    Args:
+        data: Logs, runs or data sets, as for `load_data`.
+        points: The most data points that the process keeps.
+        seed: For the choice of points.
+
+    Returns:
+        The process, which can be saved or given to `run` as the controller.
+    """
     return TrainedGp(learn_arm(load_data(data), points, whole_number("the seed", seed, 0, MAX_SEED)))
 
 
@@ -68,11 +86,24 @@ def train_et_irl(
     checkpoint: PathLike | None = None,
     **options: Any,
 ) -> TrainedIrl:
-    """Learn on the rig under a probing input, from `start` or else from a stabilising gain.
+    """Learn a critic on the rig itself, under a probing input. After a limit trip it rests and goes on.
 
-    A simulated rig runs in virtual time unless `fast` is false. `settings` are et-irl's, and `options` are `run`'s.
-    After a limit trip it rests and goes on. An interrupt, a fault or a lack of progress leaves what was learned
-    in `checkpoint`.
+    Args:
+        rig: A name, a rig file or a rig. Its motor moves.
+        start: A trained critic or its file, to go on from. By default it starts from a stabilising gain.
+        duration: In s. By default the plant's.
+        fast: Run in virtual time, as a simulated rig does by default.
+        seed: For the probing input.
+        settings: Those of et-irl.
+        checkpoint: Where an interrupt, a fault or a lack of progress leaves what was learned.
+        options: Those of `run`.
+
+    Returns:
+        The critic, which can be saved or given to `run` as the controller. Its `run` is the training.
+
+    Raises:
+        DeviceError: If a fault stops the training.
+        QubeError: If there is too little usable motion to learn from.
     """
     path = None if checkpoint is None else as_path(checkpoint)
     log = {"the log": options.get("log")}
@@ -81,16 +112,20 @@ def train_et_irl(
     if not isinstance(start, TrainedIrl | None):
         start = TrainedIrl.from_stored(load_stored(file := as_path(start)), file)
     check_apart(log, [start.file if start else None])
-    tuning = TUNINGS[rig.plant]
+    tuning = Tuning.of(PLANTS[rig.plant])
     if path:  # going on from a checkpoint may replace it
         check_writable(path, bool(start and start.file and start.file.resolve() == path.resolve()))
-    probe = tuning.probe * min(1.0, rig.limits.voltage / Limits().voltage)
+    probe = tuning.probe * min(1.0, rig.limits.voltage / PLANTS[rig.plant].input_limit)
     usual = {"probe": probe, "seed": seed, "remember": True} | ({} if start else {"K": tuning.start})
     learner = make_controller(start or EtIrl, usual | dict(settings or {}))
     assert isinstance(learner, EtIrl)
+    if not start and learner.K is None:
+        raise InputError(
+            f"et-irl needs a stabilising gain to start from on the {rig.plant}. Give one as the setting K"
+        )
     if not learner.learn:
         raise InputError("training needs learn=true")
-    learner.expect_progress(rig.plant)
+    learner.expect_progress(tuning.timeout)
     try:
         result = run(
             learner,
@@ -101,29 +136,29 @@ def train_et_irl(
             **options,
         )
     except Interrupted:
-        _keep_learning(learner, path)
+        _save_checkpoint(learner, path)
         raise
     stuck = isinstance(result.error, NoProgress)
     if fault := result.fault(Cause.STOP_COMMAND, *[Cause.CONTROLLER_ERROR] * stuck):
-        _keep_learning(learner, path)
+        _save_checkpoint(learner, path)
         raise DeviceError(f"training stopped early, {fault.cause}: {fault.detail}")
     if stuck:
-        _keep_learning(learner, path)
+        _save_checkpoint(learner, path)
         raise QubeError(
             f"training stopped early: {result.error}. Check that the start K stabilises this rig, signs "
             "included, and that the probe moves it, within its limits"
         )
     if not learner.signals["updates"]:
         raise QubeError(
-            f"no update was shown to be stable, from {learner.learned().knowledge.seconds:.0f} s of usable motion. "
+            f"no update was shown to be stable, from {learner.learned().critic.seconds:.0f} s of usable motion. "
             "Train for longer or with a larger probe, and check that the start K stabilises this rig"
         )
     origin = {"driver": rig.driver, "duration": result.summary.duration, "seed": learner.seed}
     return dataclasses.replace(learner.learned(), origin=origin, run=result)
 
 
-def _keep_learning(learner: EtIrl, path: Path | None) -> None:
-    if path and (so_far := learner.learned()).knowledge.seconds:
+def _save_checkpoint(learner: EtIrl, path: Path | None) -> None:
+    if path and (so_far := learner.learned()).critic.seconds:
         so_far.save(path, overwrite=True)
         logger.warning("Saved what was learned so far. Go on with: --from %s", shell_words(path))
 
@@ -141,18 +176,27 @@ def train_ddpg(
 ) -> TrainedPolicy:
     """Fit a network to `data`, or take `model`, and train a swing-up policy inside it. Needs torch.
 
-    A rig as `model` stands for its `parameters`, and never for its hidden `simulation` values.
-    `rig` gives the limits. `settings` are those of `DdpgSettings`. An interrupt leaves `checkpoint`, from which the
-    same call goes on. `fitting` is told the fit's progress, and `report` each round's test.
+    Args:
+        data: Logs, runs or data sets. Give either this or `model`.
+        model: A fitted model or a rig. A rig stands for its `parameters`, never for its hidden `simulation` values.
+        rig: The rig whose limits apply.
+        period: In s. By default that of the data or model, or else 0.01.
+        checkpoint: Where an interrupt leaves the training. The same call goes on from there.
+        fitting: Called with the share of the network's fit that is done.
+        report: Called with each round's test scores.
+        settings: Those of `DdpgSettings`.
+
+    Returns:
+        The best round's policy, which can be saved or given to `run` as the controller.
     """
     check_ddpg_settings(settings)
     plan, source = DdpgSettings(**settings), _source(data, model)
     period = (source.period or 0.01) if period is None else number("the period", period)
-    check_fits("the model" if model else "the data", (source.plant, source.period), "furuta", period)
+    check_fits("the model" if model else "the data", (source.plant, source.period), source.plant, period)
     limits = None
     if rig is not None:
         rig = make_rig(rig)
-        check_fits("--rig", (rig.plant, None), "furuta", period)
+        check_fits("--rig", (rig.plant, None), source.plant, period)
         limits = rig.limits
     job = zlib.crc32(repr((plan, period, limits, _fingerprint(source))).encode())
     path = None if checkpoint is None else as_path(checkpoint)
@@ -197,14 +241,22 @@ def train_ddpg_seeds(
     finished: Callable[[TrainedPolicy], None] = lambda policy: None,
     **settings: Any,
 ) -> list[TrainedPolicy]:
-    """`train_ddpg` for this many seeds, from `seed` up, on all cores or a cluster. The best comes first.
+    """`train_ddpg` for this many seeds, from `seed` up, on all cores or a cluster.
 
-    All train inside the one model, so that their tests can be compared. `finished` is given each as it comes.
+    All train inside the one model, so that their tests can be compared. Other arguments are as for `train_ddpg`.
+
+    Args:
+        seeds: How many policies to train.
+        workers: How many processes to use.
+        scheduler: The address of a cluster, to train there instead.
+        finished: Called with each policy as it is done.
+
+    Returns:
+        The policies, best first.
     """
     check_ddpg_settings(settings)
     first, source = DdpgSettings(**settings).seed, _source(data, model)
     processes = count_workers(workers, scheduler, whole_number("seeds", seeds, 1, MAX_TRAININGS))
-    check_fits("the model" if model else "the data", (source.plant, None), "furuta", 0.0)
     rig = None if rig is None else make_rig(rig)
     if isinstance(source, Dataset):
         source = fit_dnn(source, rig=rig, seed=first, progress=fitting)
@@ -226,10 +278,12 @@ def _source(data: DataSpec | None, model: ModelSpec | None) -> Dataset | Physics
     if (data is None) == (model is None):
         raise InputError("give either data to fit a network to, or --model with a fitted model or a rig file")
     source = load_data(data) if data is not None else load_model(model or "")
-    if isinstance(source, PhysicsModel):  # a simulated rig's true values are hidden from a trainer
-        return PhysicsModel(msgspec.structs.replace(source.rig, simulation=Simulation()))
     if not isinstance(source, Dataset | PhysicsModel | LearnedModel):
         raise InputError("this model only predicts, so nothing can be trained inside it")
+    if reason := Ddpg.unsuited_to(PLANTS[source.plant]):
+        raise InputError(reason)
+    if isinstance(source, PhysicsModel):  # a simulated rig's true values are hidden from a trainer
+        return PhysicsModel(msgspec.structs.replace(source.rig, simulation=Simulation()))
     return source
 
 
@@ -254,7 +308,7 @@ def _unfinished(path: Path | None, job: int) -> Stored | None:
 
 
 def _with_job(checkpoint: Stored, job: int, fitted: NetworkModel | None) -> Stored:
-    """A network that was fitted for this training is kept too."""
+    """The checkpoint with the job's checksum, and any network that was fitted for this training."""
     model = fitted.stored() if fitted else None
     origin = {"job": job, "model": model and model.about}
     layers = {MODEL_PREFIX + name: array for name, array in (model.arrays if model else {}).items()}

@@ -8,10 +8,8 @@ from typing import Any
 
 from qube_rt.controllers.tuner.bench import Bench, Prepared
 from qube_rt.controllers.tuner.costs import CostSpec
-from qube_rt.controllers.tuner.entries import is_pumping
 from qube_rt.controllers.tuner.parameters import ParameterSpec, as_mapping
 from qube_rt.controllers.tuner.search.space import Values, make_range
-from qube_rt.controllers.tuner.storage.record import Part
 from qube_rt.controllers.tuner.storage.resuming import back_up, resumed, usual_path
 from qube_rt.controllers.tuner.study import BETA, MAX_TRIALS
 from qube_rt.controllers.tuner.study import Study as Study
@@ -85,7 +83,7 @@ def tune(
         else:
             candidate = Candidate.of(controller, settings, balance, Setup.of(rig, period), start)
             found, label = candidate.parameters(wanted), candidate.label
-            raising = candidate.parts[0] == Part("swingup") and all(map(is_pumping, found.ranges))
+            raising = found.tunes_raising
             task = Task.of(rig, period, start, cost, reference, duration, raising)
             balances = candidate.balances or is_upright(start) or "catch" in task.cost.weights
             if operator and wanted and not found.chosen:

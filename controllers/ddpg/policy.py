@@ -9,10 +9,11 @@ import numpy as np
 from numpy.typing import NDArray
 
 from qube_rt.controllers.shipped import load_shipped
+from qube_rt.controllers.swingup.energy_law import needs_rotary_pendulum
 from qube_rt.models.compiled import compiled, inlined, vectorised
 from qube_rt.rt_core.errors import InputError, number
 from qube_rt.rt_core.io.store import About, Storable, Stored, check_fits
-from qube_rt.rt_core.plant import Array
+from qube_rt.rt_core.plant import Array, Plant
 from qube_rt.rt_core.protocols import Observation, Setup
 
 if TYPE_CHECKING:
@@ -22,13 +23,13 @@ Singles = NDArray[np.float32]
 
 KIND = "ddpg"
 FEATURES, WIDTH = 13, 64
-ODD = 12  # the features that change sign in a mirror come first
+ODD = 12  # the features that change sign when the state is mirrored come first
 SHAPES = ((FEATURES, WIDTH), (WIDTH,), (WIDTH, WIDTH), (WIDTH,), (WIDTH, 1))
-MAX_REFERENCE = 1.0  # rad: what it is trained for
+MAX_REFERENCE = 1.0  # rad: the largest that it is trained for
 
 
 @inlined
-def _see(x: Array, reference: float, last_action: float, out: Singles) -> None:
+def _fill_features(x: Array, reference: float, last_action: float, out: Singles) -> None:
     """Two scales of the same signals: a coarse one for swinging, and a fine one for balancing."""
     theta, alpha, theta_rate, alpha_rate = x[0], x[1], x[2], x[3]
     upright = 1 / (1 + 4 * alpha**2)
@@ -36,25 +37,25 @@ def _see(x: Array, reference: float, last_action: float, out: Singles) -> None:
     out[3], out[4] = math.sin(alpha), math.sin(alpha / 2)  # the second picks a side when hanging
     out[5], out[6] = last_action, 2 * (theta - reference) * upright
     out[7], out[8], out[9] = 8 * alpha * upright**2, theta_rate * upright / 3, alpha_rate * upright / 3
-    # Friction, and the last counts of sway.
+    # Nearly the signs of θ' and α, for dry friction and for sway of a few encoder counts.
     out[10], out[11] = theta_rate / (0.3 + abs(theta_rate)) / 2, upright * alpha / (0.02 + abs(alpha))
     out[12] = math.cos(alpha)
 
 
 @compiled
-def see(x: Array, references: Array, last_actions: Array) -> Singles:
+def batch_features(x: Array, references: Array, last_actions: Array) -> Singles:
     """The features of a batch."""
-    seen = np.empty((len(x), FEATURES), np.float32)
+    features = np.empty((len(x), FEATURES), np.float32)
     for row in range(len(x)):
-        _see(x[row], references[row], last_actions[row], seen[row])
-    return seen
+        _fill_features(x[row], references[row], last_actions[row], features[row])
+    return features
 
 
 @vectorised
 def act(layers: Singles, x: Array, reference: float, last_action: float) -> float:
     """tanh(f(s) − f(mirrored s)), so that it treats both sides alike. `layers` is all of SHAPES, end to end."""
     work = np.zeros(FEATURES + 4 * WIDTH, np.float32)
-    _see(x, reference, last_action, work)
+    _fill_features(x, reference, last_action, work)
     one, other = work[FEATURES : FEATURES + WIDTH], work[FEATURES + WIDTH : FEATURES + 2 * WIDTH]
     deep_one, deep_other = work[FEATURES + 2 * WIDTH : FEATURES + 3 * WIDTH], work[FEATURES + 3 * WIDTH :]
     for i in range(FEATURES):
@@ -77,7 +78,7 @@ def act(layers: Singles, x: Array, reference: float, last_action: float) -> floa
 
 
 def merit(test: dict[str, float]) -> float:
-    """Of a round of training."""
+    """The score by which rounds of training, and seeds, are ranked."""
     return test["reward"] + test["success"]
 
 
@@ -85,6 +86,7 @@ def merit(test: dict[str, float]) -> float:
 class TrainedPolicy(Storable):
     """`curve` has a dict for each round of its training. `file` is where it was read from."""
 
+    plant: str
     period: float
     voltage: float
     arm: float
@@ -95,13 +97,13 @@ class TrainedPolicy(Storable):
 
     @property
     def kept(self) -> dict[str, float]:
-        """The test of the round that was kept."""
+        """The test scores of the round that was kept."""
         return self.curve[int(self.origin["round"]) - 1]
 
     def stored(self) -> Stored:
         about = About(
             KIND,
-            "furuta",
+            self.plant,
             self.period,
             self.origin,
             {"voltage": self.voltage, "arm": self.arm, "curve": self.curve},
@@ -116,7 +118,16 @@ class TrainedPolicy(Storable):
         voltage, arm = (
             number(f"{name} in {path}", about.details.get(name), 0.01) for name in ("voltage", "arm")
         )
-        return cls(about.period, voltage, arm, layers, about.origin, about.details.get("curve", []), path)
+        return cls(
+            about.plant,
+            about.period,
+            voltage,
+            arm,
+            layers,
+            about.origin,
+            about.details.get("curve", []),
+            path,
+        )
 
     def plot(self) -> "Figure":
         """The learning curve, as tested inside the model."""
@@ -138,12 +149,18 @@ class TrainedPolicy(Storable):
 class Ddpg:
     """Swings up and balances by itself. Without `trained` it takes the shipped policy."""
 
+    trained_type = TrainedPolicy
+
+    @staticmethod
+    def unsuited_to(plant: Plant) -> str | None:
+        return needs_rotary_pendulum(KIND, plant)
+
     def __init__(self, trained: TrainedPolicy | None = None) -> None:
         self._name = str(trained.file or "this policy") if trained else "the shipped ddpg"
         self.trained = trained or TrainedPolicy.from_stored(*load_shipped(KIND))
 
     def prepare(self, setup: Setup) -> None:
-        check_fits(self._name, ("furuta", self.trained.period), setup.plant.name, setup.period)
+        check_fits(self._name, (self.trained.plant, self.trained.period), setup.plant.name, setup.period)
         self._layers, self._voltage = self.trained.layers, self.trained.voltage
         for name, unit in (("voltage", "V"), ("arm", "rad")):
             if (allowed := getattr(setup.limits, name)) < (needed := getattr(self.trained, name)):

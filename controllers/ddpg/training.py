@@ -28,6 +28,7 @@ TEST_RIGS, TEST_TIME, STEADY_TIME = 128, 3.0, 0.7
 class Training:
     def __init__(self, rig: Rig, model: LearnedModel | None, period: float, settings: DdpgSettings) -> None:
         self._settings, self._period, self._limits = settings, period, rig.limits
+        self._plant = rig.plant
         self._world = World(rig, model, period, settings.rigs, settings.uncertainty)
         self._test_world = World(rig, model, period, TEST_RIGS, settings.uncertainty)
         self._agent, self._replay = Agent(settings), Replay(settings.memory_ticks, settings.rigs)
@@ -53,7 +54,7 @@ class Training:
         kept = max(range(len(self.curve)), key=lambda index: (merit(self.curve[index]), index))
         origin = {"settings": asdict(self._settings), "round": kept + 1}
         return TrainedPolicy(
-            self._period, self._limits.voltage, self._limits.arm, self._best, origin, self.curve
+            self._plant, self._period, self._limits.voltage, self._limits.arm, self._best, origin, self.curve
         )
 
     def _averaged_actor(self, seen: Singles) -> Array:
@@ -86,7 +87,7 @@ class Training:
             "best": self._best,
             "replay": self._replay.rows.copy(),
         }
-        return Stored(About("unfinished training", "furuta", self._period, details=details), arrays)
+        return Stored(About("unfinished training", self._plant, self._period, details=details), arrays)
 
     def restore(self, checkpoint: Stored) -> None:
         self._agent.restore(checkpoint.arrays)

@@ -1,11 +1,11 @@
-"""Where the policy practises and is tested: the model, made uncertain. The true rig plays no part."""
+"""The environment for training and testing: the model with randomised errors, and never the true rig."""
 
 import math
 
 import numpy as np
 from numpy.typing import NDArray
 
-from qube_rt.controllers.ddpg.policy import MAX_REFERENCE, Singles, see
+from qube_rt.controllers.ddpg.policy import MAX_REFERENCE, Singles, batch_features
 from qube_rt.models.prediction import LearnedModel
 from qube_rt.rt_core.plant import Array, wrap
 from qube_rt.rt_core.registry import PLANTS
@@ -18,7 +18,7 @@ Mask = NDArray[np.bool_]
 EPISODE_TIME = 2.5  # s
 # The cost's weights, in SI units.
 ALPHA, ARM, WALL, RATES, VOLTS, VOLT_CHANGE = 100.0, 20.0, 300.0, 0.05, 0.1, 0.15
-SMALL_COST, HOPELESS_COST = 0.7, 2500.0  # the reward is linear below the first, and 0 from the second
+SMALL_COST, MAX_COST = 0.7, 2500.0  # the reward is linear below the first, and 0 from the second
 SOFT_SHARE = 0.7  # of the arm's limit
 
 
@@ -28,6 +28,7 @@ class World:
     ) -> None:
         self.batch = UncertainBatch(rig, model, period, count, uncertainty)
         self.count, self._period, self._limits = count, period, rig.limits
+        self._rest = PLANTS[rig.plant].rest
         self.references, self._actions = np.zeros(count), np.zeros(count)
         self._ticks_left = np.zeros(count, dtype=int)
 
@@ -36,22 +37,22 @@ class World:
         self._random, self._testing = generator, testing
         self._x = self.batch.reset()
         self._restart(np.ones(self.count, bool))
-        return see(self._x, self.references, self._actions)
+        return batch_features(self._x, self.references, self._actions)
 
     def step(self, actions: Array) -> tuple[Singles, Array, Mask, Mask, Singles]:
-        """What followed, the reward, who was stopped, whose episode ended, and what each sees now."""
+        """For each rig: next features, reward, safety stop, end of episode, and the features after any restart."""
         u = actions * self._limits.voltage
         stopped = self.batch.would_stop(self._x, u)
         self._x = self.batch.step(u)
         rewards = self._reward(u, u - self._actions * self._limits.voltage) * ~stopped
         self._actions = actions.copy()
-        following = seen = see(self._x, self.references, self._actions)
+        next_features = restarted = batch_features(self._x, self.references, self._actions)
         self._ticks_left -= 1
         ended = stopped | (self._ticks_left <= 0)
         if ended.any() and not self._testing:
             self._restart(ended)
-            seen = see(self._x, self.references, self._actions)
-        return following, rewards, stopped, ended, seen
+            restarted = batch_features(self._x, self.references, self._actions)
+        return next_features, rewards, stopped, ended, restarted
 
     def _reward(self, u: Array, change: Array) -> Array:
         """The logarithm of a quadratic cost: halving the sway counts as much as halving the height that is left."""
@@ -59,17 +60,15 @@ class World:
         beyond = np.maximum(np.abs(theta) - SOFT_SHARE * self._limits.arm, 0)
         cost = ALPHA * wrap(alpha) ** 2 + ARM * (theta - self.references) ** 2 + WALL * beyond**2
         cost += RATES * (theta_rate**2 + alpha_rate**2) + VOLTS * u**2 + VOLT_CHANGE * change**2
-        return np.asarray(
-            np.maximum(1 - np.log1p(cost / SMALL_COST) / math.log(HOPELESS_COST / SMALL_COST), 0)
-        )
+        return np.asarray(np.maximum(1 - np.log1p(cost / SMALL_COST) / math.log(MAX_COST / SMALL_COST), 0))
 
     def _restart(self, which: Mask) -> None:
-        """Hanging, nearly upright or anywhere, in equal shares."""
+        """Start these rigs again: hanging, nearly upright or anywhere, in equal shares."""
         count, random = int(which.sum()), self._random
         kinds = np.zeros(count, int) if self._testing else random.integers(3, size=count)
         spreads = np.array([[START_SPREAD, 0, 0, 0], [0.8, 0.25, 1.5, 1.5], [1.0, math.pi, 5, 12]])[kinds]
         spreads[kinds == 1] *= random.random((np.count_nonzero(kinds == 1), 1))
-        starts = spreads * random.uniform(-1, 1, (count, 4)) + np.outer(kinds == 0, PLANTS["furuta"].rest)
+        starts = spreads * random.uniform(-1, 1, (count, 4)) + np.outer(kinds == 0, self._rest)
         self.references[which] = random.uniform(-MAX_REFERENCE, MAX_REFERENCE, count) * (
             random.random(count) < 0.5
         )

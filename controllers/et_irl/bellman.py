@@ -62,7 +62,7 @@ def replay(row: Array, k: Array, q: Array, effort: float, rho: float, slope: Arr
 
 @compiled
 def solve(system: Array) -> Array:
-    """The last column is the right-hand side. `system` is used up."""
+    """The last column is the right-hand side. `system` is overwritten."""
     size = len(system)
     for a in range(size):  # Gauss-Jordan, with partial pivoting
         pivot = a
@@ -83,7 +83,7 @@ def solve(system: Array) -> Array:
 
 @compiled
 def evaluate(sums: Array, k: Array, q: Array, effort: float, rho: float, quadratic: int) -> Array:
-    """The policy's W. It is not finite where the data does not settle it."""
+    """The policy's W. It is not finite where the data does not determine it."""
     size = len(k)
     system, slope = np.empty((size, size + 1)), np.empty(size)
     for a in range(size):

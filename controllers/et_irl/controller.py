@@ -10,25 +10,27 @@ import numpy as np
 
 from qube_rt.controllers.et_irl.critic import Features, dot
 from qube_rt.controllers.et_irl.fence import Fence
-from qube_rt.controllers.et_irl.learning import Cost, Knowledge, Learner
+from qube_rt.controllers.et_irl.learning import CriticState, Learner, RunningCost
 from qube_rt.controllers.et_irl.probing import Probe
 from qube_rt.controllers.et_irl.progress import Progress
 from qube_rt.controllers.et_irl.sensing import InputPath, Observer, Smoother
-from qube_rt.controllers.et_irl.settings import MAX_WEIGHT, TUNINGS, Problem
+from qube_rt.controllers.et_irl.settings import MAX_WEIGHT, Problem, Tuning
 from qube_rt.controllers.et_irl.trained import KIND, TrainedIrl
 from qube_rt.controllers.shipped import load_shipped
 from qube_rt.controllers.swingup.controller import SwingUp
+from qube_rt.controllers.swingup.energy_law import needs_rotary_pendulum
 from qube_rt.rt_core.bus.live_parameters import POSITIVE
 from qube_rt.rt_core.errors import InputError, number, unknown, vector, whole_number
 from qube_rt.rt_core.io.store import check_fits
-from qube_rt.rt_core.plant import Array
+from qube_rt.rt_core.plant import Array, Plant
 from qube_rt.rt_core.protocols import Observation, Setup
 
 RULES = ("least-squares", "gradient")
-LEANING = 0.3  # rad of α, past which the pendulum is too far from linear to learn from
-CALM, CALM_TIME, ROOM, HOT = 0.2, 0.5, 0.65, 0.8  # to be probed: |α|, for so many s; shares of the limits
-STEEPEST_LOOP = 0.5  # the loop gain to which the barrier may raise a policy's
-MOST_LEEWAY = 2.0  # times the wanted input: the most of the state's cost that the trigger counts on
+MAX_LEARNING_ALPHA = 0.3  # rad of α, past which the pendulum is too far from linear to learn from
+# Probing waits until |α| (rad), the arm and the heat (shares of their limits) have been under these for a time (s).
+PROBE_ALPHA, PROBE_ARM, PROBE_HEAT, PROBE_WAIT = 0.2, 0.65, 0.8, 0.5
+MAX_BARRIER_LOOP_GAIN = 0.5  # the loop gain to which the barrier may raise a policy's
+MAX_TRIGGER_SLACK = 2.0  # times the wanted input: the most of the state's cost that the trigger counts on
 MAX_PENDULUM_RHO = 5.0  # 1/s. Beyond it the gain is stable only in theory, and too weak for dry friction
 SETTLED = 0.1  # of the first rate's scale: any faster, the error is not yet an offset
 
@@ -51,6 +53,11 @@ class EtIrl:
         "Q": (0, MAX_WEIGHT),
         "R": (1 / MAX_WEIGHT, MAX_WEIGHT),
     }
+    trained_type = TrainedIrl
+
+    @staticmethod
+    def unsuited_to(plant: Plant) -> str | None:
+        return needs_rotary_pendulum(KIND, plant) if len(plant.joints) > 1 else None
 
     def __init__(
         self,
@@ -88,23 +95,23 @@ class EtIrl:
         self._filled: dict[str, Any] = {}
         self._progress: Progress | None = None
 
-    def expect_progress(self, plant: str) -> None:
-        """For training: end the run if it gathers nothing to learn from."""
-        self._progress = Progress(plant)
+    def expect_progress(self, timeout: float) -> None:
+        """For training: end the run if it gathers nothing to learn from for `timeout` seconds."""
+        self._progress = Progress(timeout)
 
     def prepare(self, setup: Setup) -> None:
         plant, period = setup.plant, setup.period
-        self._setup, self._tuning, self._path = setup, TUNINGS[plant.name], InputPath(setup)
+        self._setup, self._tuning, self._path = setup, Tuning.of(plant), InputPath(setup)
         tuning, g = self._tuning, self._path.at_zero
         number("probe", self.probe, 0, setup.limits.voltage)
         self._start = self._starting_point(g)
-        problem, self._pendulum = self._problem, plant.name == "furuta"
-        self._features = Features(plant.name, problem)
+        problem, self._pendulum = self._problem, plant.has_pendulum
+        self._features = Features(plant, problem)
         rate = self.rate if self.rule == "gradient" else None
         self._learner = Learner(setup, problem, g, rate, self.tolerance)
         self._observer = Observer(tuning.bandwidth, period, g[0] * setup.limits.voltage)
-        self._smoother, self._probe = Smoother(plant, period, tuning.reach), Probe(tuning, self.seed)
-        fenced, margin = self.fence and not self._pendulum, tuning.caution * self._observer.spread
+        self._smoother, self._probe = Smoother(plant, period, tuning.smoothing), Probe(tuning, self.seed)
+        fenced, margin = self.fence and not self._pendulum, tuning.fence_sigmas * self._observer.spread
         self._fences = (
             [Fence(setup, problem, g[0], margin, probed) for probed in (False, True)] if fenced else []
         )
@@ -112,24 +119,24 @@ class EtIrl:
             letter: [f"{letter}{index + 1}" for index in range(count)]
             for letter, count in (("z", 2 * len(g)), ("k", 2 * len(g)), ("w", self._features.size))
         }
-        self._learner.rehearse(self._start)
+        self._learner.warm_up(self._start)
         self._swing_up = None
         if self._pendulum and not setup.handed_over:
             self._swing_up = SwingUp(balance=_Balancer(self._take_over, self._regulate))
             self._swing_up.prepare(setup)
 
-    def _starting_point(self, g: Array) -> Knowledge:
-        """Also settles the problem: the settings that were given, or else the trained critic's."""
+    def _starting_point(self, g: Array) -> CriticState:
+        """The first critic. It also fixes the problem: the given settings, or else the trained critic's."""
         plant, self.trained = self._setup.plant, self._given
         if not self.trained and self.K is None:
-            self.trained = TrainedIrl.from_stored(*load_shipped(f"{KIND}-{plant.name}"))
+            self.trained = TrainedIrl.from_stored(*load_shipped(KIND, plant.name))
         if self._given:  # a shipped critic serves any period; another's stability was tested only at its own
             name, made_for = str(self._given.file or f"this {KIND}"), (self._given.plant, self._given.period)
             check_fits(name, made_for, plant.name, self._setup.period)
         given = {name: getattr(self, name) for name in Problem.__dataclass_fields__}
         given = {name: value for name, value in given.items() if value is not self._filled.get(name)}
         self._problem = problem = (self.trained or self._tuning).problem.changed(plant.states, **given)
-        if plant.name == "furuta" and problem.rho > MAX_PENDULUM_RHO:
+        if plant.has_pendulum and problem.rho > MAX_PENDULUM_RHO:
             raise InputError(
                 f"on the pendulum, rho must be at most {MAX_PENDULUM_RHO:g}, not {problem.rho:g}. "
                 "With so short a view ahead, the best policy lets the arm drift into its limit"
@@ -137,9 +144,9 @@ class EtIrl:
         self._filled = {name: value for name, value in vars(problem).items() if given.get(name) is None}
         vars(self).update(vars(problem))
         if self.trained:
-            return self.trained.carried_to(self._setup, problem, g)
-        features, gain = Features(plant.name, problem), np.array(vector("K", self.K, plant.states))
-        return Knowledge.blank(features, features.with_gain(np.zeros(features.size), gain, g), problem.R)
+            return self.trained.adapted_to(self._setup, problem, g)
+        features, gain = Features(plant, problem), np.array(vector("K", self.K, plant.states))
+        return CriticState.blank(features, features.with_gain(np.zeros(features.size), gain, g), problem.R)
 
     def reset(self) -> None:
         if not self.remember:
@@ -149,20 +156,20 @@ class EtIrl:
         self._trim = 0.0
         own = ("event", "gap", "threshold", "value", "residual", "updates", "refusals", "outside", "fenced")
         self.signals = dict.fromkeys((*["balancing"] * bool(self._swing_up), *own, *self._names["z"]), 0.0)
-        self._show_learning()
+        self._update_signals()
         if self._swing_up:
             self._swing_up.reset()
         self._take_over()
 
     def learned(self) -> TrainedIrl:
-        """What it knows now. It can be saved, or run to go on from here."""
+        """The critic as it is now. It can be saved, or run to go on from here."""
         setup, problem = self._setup, self._problem.changed(self._setup.plant.states, Q=self.Q, R=self.R)
-        knowledge = self._learner.knowledge.copy()
-        return TrainedIrl(setup.plant.name, setup.period, problem, self._path.at_zero, knowledge)
+        critic = self._learner.critic.copy()
+        return TrainedIrl(setup.plant.name, setup.period, problem, self._path.at_zero, critic)
 
     def step(self, obs: Observation) -> float:
         if self._progress:
-            self._progress.check(obs, self._learner.knowledge.seconds, obs.heat > HOT)
+            self._progress.check(obs, self._learner.critic.seconds, obs.heat > PROBE_HEAT)
         if not self._swing_up:
             return self._regulate(obs)
         self.signals["event"] = 0.0
@@ -172,18 +179,18 @@ class EtIrl:
 
     def _take_over(self) -> None:
         self._held: float | None = None
-        self._held_for = self._calm_for = 0.0
+        self._held_for = self._steady_for = 0.0
         self._smoother.reset()
         self._learner.interrupt()
 
     def _regulate(self, obs: Observation) -> float:
         if not math.isfinite(sum(obs.x.tolist())):  # from a user's estimator; the safety layer stops the run
             return math.nan
-        x, g = self._sense(obs)
+        x, g = self._estimate(obs)
         if busy := self._learner.busy and self.learn:
             self._learner.advance(self._cost)
             if not self._learner.busy:
-                self._show_learning()
+                self._update_signals()
         wanted, holding = self._wanted(obs, x, g)
         limit = obs.limits.voltage
         wanted = max(-limit, min(limit, wanted))
@@ -202,9 +209,9 @@ class EtIrl:
         self._observer.f[0] += g[0] * (self._load(x) - load)  # its f is only what the load leaves out
         self.signals["residual"] = self._learner.residual
         if not self._learner.busy:
-            self._show_learning()
+            self._update_signals()
 
-    def _sense(self, obs: Observation) -> tuple[list[float], list[float]]:
+    def _estimate(self, obs: Observation) -> tuple[list[float], list[float]]:
         """The state and g. It also extends the interval that is being learned from."""
         measured, problem = obs.x.tolist(), self._problem
         angles = measured[: len(measured) // 2]
@@ -218,11 +225,11 @@ class EtIrl:
             self._observer.update(angles, g, arrived - self._load(self._observer.x), obs.reading.dt)
         x = self._observer.modest()
         inside = all(
-            low < state < high for low, state, high in zip(problem.lower, x, problem.bounds, strict=True)
+            low < value < high for low, value, high in zip(problem.lower, x, problem.bounds, strict=True)
         )
         self.signals["outside"] = float(not inside)
         on_time = obs.reading.dt < 1.5 * obs.period
-        if not (self.learn and on_time) or (self._pendulum and abs(x[1]) > LEANING) or not inside:
+        if not (self.learn and on_time) or (self._pendulum and abs(x[1]) > MAX_LEARNING_ALPHA) or not inside:
             self._smoother.reset()
             self._learner.interrupt()
         elif (sample := self._smoother.update(angles, g, arrived)) is not None:
@@ -239,13 +246,13 @@ class EtIrl:
         # A quadratic critic knows only the upright pendulum, so its policy takes g there.
         steepening = features.at(np.array(x), np.array(target), self._path.at_zero)
         signals.update(zip(self._names["z"], features.z.tolist(), strict=True))
-        signals["value"] = dot(features.psi, self._learner.knowledge.weights)
+        signals["value"] = dot(features.psi, self._learner.critic.weights)
         if signals["outside"]:  # where there is no z, the law is the linear one that it has at zero
             u = sum(map(mul, self._learner.gain, target)) - sum(map(mul, self._learner.gain, x))
         else:
-            u = -dot(features.h, self._learner.knowledge.policy)
-            if (loop_gain := self._learner.loop_gain * steepening**2) > STEEPEST_LOOP:
-                u *= max(STEEPEST_LOOP, self._learner.loop_gain) / loop_gain
+            u = -dot(features.h, self._learner.critic.policy)
+            if (loop_gain := self._learner.loop_gain * steepening**2) > MAX_BARRIER_LOOP_GAIN:
+                u *= max(MAX_BARRIER_LOOP_GAIN, self._learner.loop_gain) / loop_gain
         holding = self._hold(target[0], target[joints], x[0], x[joints], obs.period)
         holding += self._learner.steady_load if self._pendulum else acceleration / g[0]
         u += holding + (probing := self._probing(obs, x))
@@ -256,7 +263,7 @@ class EtIrl:
         return u, holding
 
     def _load(self, x: list[float]) -> float:
-        """What the observer may expect of a lone joint, so that it can be slow and quiet without lagging."""
+        """The learned load on a single joint. Given this, the observer can be slow without lagging."""
         return 0.0 if self._pendulum else self._learner.load(*x)
 
     def _hold(self, reference: float, speed: float, angle: float, rate: float, dt: float) -> float:
@@ -270,24 +277,28 @@ class EtIrl:
         return self._learner.load(reference, speed) + self._trim * reference
 
     def _probing(self, obs: Observation, x: list[float]) -> float:
-        """It pauses while the motor is hot, the arm is far out or the pendulum needs all the input."""
+        """Probing pauses while the motor is hot, the arm is far out or the pendulum needs all the input."""
         if not (self.learn and self.probe > 0):
             return 0.0
-        upset = (self._pendulum and abs(x[1]) > CALM) or abs(x[0]) > ROOM * obs.limits.arm or obs.heat > HOT
-        self._calm_for = 0.0 if upset else self._calm_for + obs.period
-        return self.probe * self._probe(obs.t) if self._calm_for > CALM_TIME else 0.0
+        disturbed = (
+            (self._pendulum and abs(x[1]) > PROBE_ALPHA)
+            or abs(x[0]) > PROBE_ARM * obs.limits.arm
+            or obs.heat > PROBE_HEAT
+        )
+        self._steady_for = 0.0 if disturbed else self._steady_for + obs.period
+        return self.probe * self._probe(obs.t) if self._steady_for > PROBE_WAIT else 0.0
 
     def _triggered(self, wanted: float, held: float, holding: float) -> bool:
         """With u held, V' = rho V − zᵀQz − R u² + R (u − μ)². The last term may take a share of the rest."""
         signals, effort = self.signals, self._effort
         state_cost = sum(q * z * z for q, z in zip(self.Q, self._features.z.tolist(), strict=True))
-        # That holds for the best policy. One that lags the cost, as after a change of R, must not idle on it.
-        state_cost = min(state_cost, effort * (MOST_LEEWAY * (wanted - holding)) ** 2)
+        # That holds for the optimal policy. Another, as after a change of R, would get too wide a threshold.
+        state_cost = min(state_cost, effort * (MAX_TRIGGER_SLACK * (wanted - holding)) ** 2)
         decay = state_cost + effort * (held - holding) ** 2 - self._problem.rho * max(0.0, signals["value"])
-        floor = self._tuning.floor if self.trigger > 0 else 0.0
+        floor = self._tuning.min_change if self.trigger > 0 else 0.0
         threshold = (min(1.0, max(0.0, self.trigger)) * max(0.0, decay) / effort + floor**2) ** 0.5
         signals["gap"], signals["threshold"] = abs(wanted - held), threshold
-        overdue = self._held_for > self._tuning.patience - 1e-9
+        overdue = self._held_for > self._tuning.max_interval - 1e-9
         return bool(signals["gap"] >= threshold or overdue or (signals["fenced"] and signals["gap"] > floor))
 
     @property
@@ -295,11 +306,11 @@ class EtIrl:
         return max(1e-9, float(self.R))
 
     @property
-    def _cost(self) -> Cost:
-        return Cost(self._features.cost(self.Q), self._effort, self._problem.rho)
+    def _cost(self) -> RunningCost:
+        return RunningCost(self._features.cost(self.Q), self._effort, self._problem.rho)
 
-    def _show_learning(self) -> None:
+    def _update_signals(self) -> None:
         learner, signals = self._learner, self.signals
         signals.update(residual=learner.residual, updates=learner.updates, refusals=learner.refusals)
         signals.update(zip(self._names["k"], self._learner.gain, strict=True))
-        signals.update(zip(self._names["w"], learner.knowledge.weights.tolist(), strict=True))
+        signals.update(zip(self._names["w"], learner.critic.weights.tolist(), strict=True))

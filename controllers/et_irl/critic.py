@@ -9,13 +9,10 @@ from itertools import combinations_with_replacement
 
 import numpy as np
 
-from qube_rt.controllers.et_irl.settings import TUNINGS, Problem
+from qube_rt.controllers.et_irl.settings import Problem, Tuning
 from qube_rt.models.compiled import compiled
-from qube_rt.rt_core.plant import Array
+from qube_rt.rt_core.plant import Array, Plant
 
-# With these, the critic of a link within symmetric bounds is 2-8-1. They are powers of y1, y2, and x1 and x2
-# over their bounds, chosen to shape V where the link is about to fall too fast.
-SHAPING = [[0, 1, 3, 0], [0, 0, 3, 1], [0, 0, 6, 2], [0, 0, 5, 3], [0, 0, 2, 6]]
 TARGET_SHARE = 0.9  # of a bound: how near to it a reference may lead
 
 
@@ -58,7 +55,7 @@ def features_at(
 
 @compiled
 def dot(a: Array, b: Array) -> float:
-    """With no BLAS."""
+    """A dot product that calls no BLAS, whose threads could stall a tick."""
     total = 0.0
     for i in range(len(a)):
         total += a[i] * b[i]
@@ -68,9 +65,10 @@ def dot(a: Array, b: Array) -> float:
 class Features:
     """V = Wᵀψ. With h = ∇ψ G, a policy is u = −hᵀk, and the critic's own has k = W / 2R."""
 
-    def __init__(self, plant: str, problem: Problem) -> None:
+    def __init__(self, plant: Plant, problem: Problem) -> None:
         self.states = n = len(problem.bounds)
-        edges = TUNINGS[plant].edges
+        tuning = Tuning.of(plant)
+        edges = tuning.edges
         self.slopes = [
             barrier(0.0, *each)[1] for each in zip(problem.lower, problem.bounds, edges, strict=True)
         ]
@@ -78,10 +76,10 @@ class Features:
         self._targets = (TARGET_SHARE * self.shape[:2].T).tolist()
         self.pairs = np.array(list(combinations_with_replacement(range(n), 2)))
         powers = [np.bincount(pair, minlength=2 * n).tolist() for pair in self.pairs]
-        if plant == "link" and np.isfinite(self.shape).all() and not self.shape[:2].sum(axis=0).any():
-            powers += SHAPING
+        if np.isfinite(self.shape).all() and not self.shape[:2].sum(axis=0).any():
+            powers += map(list, tuning.shaping)
         self.powers, self.size = np.array(powers, dtype=np.float64), len(powers)
-        self.scales = np.prod(np.array([*TUNINGS[plant].scales, *[1.0] * n]) ** self.powers, axis=1)
+        self.scales = np.prod(np.array([*tuning.scales, *[1.0] * n]) ** self.powers, axis=1)
         self.squares = np.flatnonzero(self.pairs[:, 0] == self.pairs[:, 1])
         self.z, self.psi, self.h = np.zeros(n), np.zeros(self.size), np.zeros(self.size)
 

@@ -1,4 +1,4 @@
-"""The last word on a one-joint plant's bounds, where sampling, a push or a poor critic defeats the barrier."""
+"""A safety filter that keeps a one-joint plant in bounds when sampling, a push or a poor critic defeats the barrier."""
 
 import math
 
@@ -8,7 +8,7 @@ from qube_rt.rt_core.plant import COUNTS_PER_TURN
 from qube_rt.rt_core.protocols import Setup
 
 ANGLE_MARGIN = 3 * math.tau / COUNTS_PER_TURN
-PROBED_MARGIN = 0.04  # a share of each bound more, while a probing input throws the joint at them
+PROBED_MARGIN = 0.04  # a share of each bound more, while a probing input is on
 AUTHORITY = 0.7  # the share of the largest input that braking may count on
 RETURN_SHARE = 0.5  # of the speed allowed, for coming back from outside
 REACTION = 3.0  # ticks in which an excess of speed is taken off
@@ -31,15 +31,15 @@ class Fence:
         self._return = RETURN_SHARE * min(-self._rates[0], self._rates[1])
 
     def __call__(self, angle: float, rate: float, f: float, u: float) -> float:
-        """The input nearest to `u` that does so, if the joint's own acceleration is `f`."""
+        """The input nearest to `u` that keeps the bounds, if the joint's own acceleration is `f`."""
         ahead = angle + rate * self._time
         slowest = max(self._rates[0], -self._speed(ahead - self._angles[0], f))
         fastest = min(self._rates[1], self._speed(self._angles[1] - ahead, -f))
         least, most = (((limit - rate) / self._time - f) / self._g for limit in (slowest, fastest))
         return max(least, min(most, u))
 
-    def _speed(self, room: float, helping: float) -> float:
-        """The most towards a bound that is `room` away. Past the bound it is negative."""
-        braking = AUTHORITY * max(self._strongest + helping, 0.1 * self._strongest)
+    def _speed(self, room: float, assisting: float) -> float:
+        """The highest speed towards a bound that is `room` away. Past the bound it is negative."""
+        braking = AUTHORITY * max(self._strongest + assisting, 0.1 * self._strongest)
         speed = min(math.sqrt(2 * braking * abs(room)), abs(room) / self._time)
         return speed if room > 0 else -min(speed, self._return)

@@ -11,36 +11,35 @@ import numpy as np
 
 from qube_rt.controllers.et_irl import bellman, losses
 from qube_rt.controllers.et_irl.critic import Features, dot
-from qube_rt.controllers.et_irl.settings import TUNINGS, Problem
+from qube_rt.controllers.et_irl.settings import Problem, Tuning
 from qube_rt.rt_core.plant import Array
 from qube_rt.rt_core.protocols import Setup
 
 MIN_INTERVAL = 0.05  # s: an interval ends at the first event after this
 MIN_DATA = 4.0  # s of intervals before the first update
 MEMORY = 300.0  # s of intervals, over which old ones fade
-TURN = 1.0  # s for which intervals go to one half of the sums, before the other has its turn
-STILL = 0.15  # of the rates' scales. Slower motion shows only dry friction and encoder counts
-OUTLIER, TYPICAL_TIME = (
-    4.0,
-    5.0,
-)  # a residual of so many times the typical one, as from a push, counts for less
+HALF_TIME = 1.0  # s for which intervals go to one half of the sums, before they go to the other
+MIN_MOTION = 0.15  # of the rates' scales. Slower motion shows only dry friction and encoder counts
+OUTLIER = 4.0  # a residual of so many times the typical one, as from a push, is weighted down
+TYPICAL_TIME = 5.0  # s over which the typical residual is averaged
 AGREEMENT = 0.3  # the halves' policies may differ by this share of the input
 MAX_STEP = 0.1  # the share by which one update may change the input
-SLOWER = 1.04  # how much more slowly a policy without the margin may settle than the present one
+MAX_SLOWDOWN = 1.04  # how much more slowly a policy without the margin may settle than the present one
 MAX_LOOP_GAIN = 1.1  # gᵀK times the loop's delay; at 2 a sampled loop is unstable whatever f is
-MAX_DEMAND = (
-    1.5  # times the input's limit, in ordinary motion: a stiffer gain saturates and drops the pendulum
-)
+# Times the input's limit, in ordinary motion. A stiffer gain saturates and drops the pendulum.
+MAX_DEMAND = 1.5
 
 
-class Cost(NamedTuple):
+class RunningCost(NamedTuple):
+    """qᵀψ + effort u², discounted at the rate `rho`."""
+
     q: Array
     effort: float
     rho: float
 
 
 @dataclass
-class Knowledge:
+class CriticState:
     """All that learning changes.
 
     `sums` has two halves, from alternate seconds, that check each other. `plain_sums` is the same for the
@@ -56,14 +55,14 @@ class Knowledge:
     typical_residual: float = 0.0
 
     @classmethod
-    def blank(cls, features: Features, policy: Array, effort: float) -> "Knowledge":
+    def blank(cls, features: Features, policy: Array, effort: float) -> "CriticState":
         sums, plain = (
             np.zeros((2, n, bellman.PRODUCTS + n, n)) for n in (features.size, len(features.pairs))
         )
         return cls(2 * effort * policy, policy, sums, plain, losses.blank_balance(features.states))
 
-    def copy(self) -> "Knowledge":
-        return Knowledge(**{name: copy(value) for name, value in vars(self).items()})
+    def copy(self) -> "CriticState":
+        return CriticState(**{name: copy(value) for name, value in vars(self).items()})
 
 
 class _Interval:
@@ -75,49 +74,52 @@ class _Interval:
 
 
 class Learner:
-    """`g` is the input gain at zero. With a `rate` it follows the gradient rule."""
+    """Policy iteration by least squares, or with a `rate` by the gradient rule. `g` is the input gain at zero."""
 
     def __init__(
         self, setup: Setup, problem: Problem, g: Array, rate: float | None = None, tolerance: float = 0
     ) -> None:
-        plant = setup.plant.name
+        plant, tuning = setup.plant, Tuning.of(setup.plant)
         self._features = features = Features(plant, problem)
         plain = Features(plant, problem.unbounded())
         self._intervals = [
             _Interval(each) for each in ([features] if problem == problem.unbounded() else [features, plain])
         ]
-        self._rate, self._tolerance, self._decay = rate, tolerance, TUNINGS[plant].decay
+        self._rate, self._tolerance, self._decay = rate, tolerance, tuning.decay
         self._gain_map = features.gain_map(g)
         self._per_loop = (np.append(0 * g, g) * (setup.period + setup.latency)).tolist()
-        self._per_limit = [scale / setup.limits.voltage for scale in TUNINGS[plant].scales]
-        self._most_demand = MAX_DEMAND if plant == "furuta" else math.inf
+        self._per_limit = [scale / setup.limits.voltage for scale in tuning.scales]
+        self._max_demand = MAX_DEMAND if plant.has_pendulum else math.inf
         self._terms = np.zeros(len(losses.blank_balance(features.states)))
         self._slope = np.zeros(features.size)
         self._per_scale = np.zeros((2, plain.size))  # ψ to the squared sizes of the angles, and of the rates
-        for state, square in enumerate(features.squares):
-            self._per_scale[state // len(g), square] = 1 / features.scales[square]
+        for index, square in enumerate(features.squares):
+            self._per_scale[index // len(g), square] = 1 / features.scales[square]
         self._diagonal = self._per_scale.sum(axis=0) * plain.scales**2
 
-    def reset(self, knowledge: Knowledge) -> None:
-        self.knowledge = knowledge.copy()
-        self.losses = losses.fit_losses(knowledge.balance)
+    def reset(self, critic: CriticState) -> None:
+        self.critic = critic.copy()
+        self.losses = losses.fit_losses(critic.balance)
         self.residual, self.updates, self.refusals = 0.0, 0, 0
-        self._stage: Callable[[Cost], None] | None = None
-        self._adopt(self.knowledge.policy)
+        self._stage: Callable[[RunningCost], None] | None = None
+        self._adopt(self.critic.policy)
         self.interrupt()
 
-    def rehearse(self, knowledge: Knowledge) -> None:
+    def warm_up(self, critic: CriticState) -> None:
         """Load all the compiled code now, since the first interval ends long after the loop's warm-up."""
-        self.reset(knowledge)
-        n, cost = self._features.states, Cost(self._features.cost([1.0] * self._features.states), 1.0, 0.0)
+        self.reset(critic)
+        n, cost = (
+            self._features.states,
+            RunningCost(self._features.cost([1.0] * self._features.states), 1.0, 0.0),
+        )
         for _ in range(2):
             self.observe(np.ones(n + n // 2 + 3), MIN_INTERVAL, 0.0)
-        bellman.remember(self.knowledge.sums[0], self._intervals[0].row, 1.0, 1.0)
+        bellman.remember(self.critic.sums[0], self._intervals[0].row, 1.0, 1.0)
         self._remember(1.0)
         self.close_interval(cost)
-        self._size(knowledge.sums[0], weights := self._value(knowledge.sums[0], knowledge.policy, cost))
+        self._size(critic.sums[0], weights := self._value(critic.sums[0], critic.policy, cost))
         bellman.is_positive(weights, n)
-        self.reset(knowledge)
+        self.reset(critic)
 
     def interrupt(self) -> None:
         """Drop the interval under way."""
@@ -134,7 +136,7 @@ class Learner:
 
     def load(self, angle: float, rate: float = 0.0) -> float:
         """The input that the first joint's angle and rate have been seen to take up."""
-        if not self._knows_load:
+        if not self._load_is_known:
             return 0.0
         return float(
             self.losses[losses.ANGLE] * angle + self.losses[losses.ANGLE + self._features.states // 2] * rate
@@ -142,49 +144,51 @@ class Learner:
 
     @property
     def steady_load(self) -> float:
-        """The same for no state at all, as from a cable."""
-        return float(self.losses[losses.STEADY]) if self._knows_load else 0.0
+        """The constant part of the load, as from a cable."""
+        return float(self.losses[losses.STEADY]) if self._load_is_known else 0.0
 
     @property
-    def _knows_load(self) -> bool:
-        return losses.seconds_in(self.knowledge.balance) >= losses.ENOUGH
+    def _load_is_known(self) -> bool:
+        return losses.seconds_in(self.critic.balance) >= losses.ENOUGH
 
     def observe(self, sample: Array, dt: float, rho: float) -> None:
-        """`sample` is from the `Smoother`."""
+        """Extend the present interval with a sample from the `Smoother`."""
         last, self._last = self._last, sample
         if last is None:
             return
-        felt = losses.add_tick(self._terms, last, sample, self.losses, dt)
+        effective_input = losses.add_tick(self._terms, last, sample, self.losses, dt)
         fade = math.exp(-rho * (self._length + dt / 2))
         for interval in self._intervals:
-            bellman.extend(interval.row, interval.shape, interval.powers, last, sample, felt, dt, fade)
+            bellman.extend(
+                interval.row, interval.shape, interval.powers, last, sample, effective_input, dt, fade
+            )
         self._length += dt
 
-    def close_interval(self, cost: Cost) -> None:
-        """Learn from it. It may then be `busy`, until it has been told to `advance` a few times."""
-        known, row = self.knowledge, self._intervals[0].row
+    def close_interval(self, cost: RunningCost) -> None:
+        """Learn from the interval. The learner may then be `busy`, until `advance` has been called a few times."""
+        critic, row = self.critic, self._intervals[0].row
         for interval in self._intervals:
             interval.row /= self._length
         angles, rates = (dot(line, row[bellman.FEATURES]) for line in self._per_scale)
-        self.residual = bellman.replay(row, known.policy, *cost, self._slope) + dot(
-            self._slope, known.weights
+        self.residual = bellman.replay(row, critic.policy, *cost, self._slope) + dot(
+            self._slope, critic.weights
         )
-        if moving := STILL**2 < rates < math.inf:
+        if moving := MIN_MOTION**2 < rates < math.inf:
             self._remember(1 + angles + rates)
         due = self._rate is None or (moving and self._descend(self._rate) < self._tolerance)
-        if due and known.seconds >= MIN_DATA:
+        if due and critic.seconds >= MIN_DATA:
             self._stage = self._evaluate if self._rate is None else self._propose
         self._begin_interval()
 
-    def advance(self, cost: Cost) -> None:
+    def advance(self, cost: RunningCost) -> None:
         """The next stage of a step of policy iteration. Each gets a tick of its own, to keep the worst one short."""
         stage, self._stage = self._stage, None
         if stage:
             stage(cost)
 
-    def iterate(self, cost: Cost) -> None:
-        """A whole step, by least squares."""
-        self._stage = self._evaluate if self.knowledge.seconds >= MIN_DATA else None
+    def iterate(self, cost: RunningCost) -> None:
+        """A whole step of policy iteration at once, by least squares."""
+        self._stage = self._evaluate if self.critic.seconds >= MIN_DATA else None
         while self.busy:
             self.advance(cost)
 
@@ -192,13 +196,15 @@ class Learner:
         """Whether the data shows its gain to be stable with a margin, or about as stable as the present one."""
         _, loop_gain, demand = self._sizes(policy)
         if not 0 < loop_gain < max(MAX_LOOP_GAIN, self.loop_gain) or demand > max(
-            self._most_demand, self._demand
+            self._max_demand, self._demand
         ):
             return False
-        sums = self.knowledge.plain_sums[0] + self.knowledge.plain_sums[1]
+        sums = self.critic.plain_sums[0] + self.critic.plain_sums[1]
         if self._settling(sums, policy, self._decay) < math.inf:
             return True
-        return self._settling(sums, policy, 0.0) < SLOWER * self._settling(sums, self.knowledge.policy, 0.0)
+        return self._settling(sums, policy, 0.0) < MAX_SLOWDOWN * self._settling(
+            sums, self.critic.policy, 0.0
+        )
 
     def _sizes(self, policy: Array) -> tuple[list[float], float, float]:
         """Its gain at zero, its loop gain, and the share of the input's limit that it asks in ordinary motion."""
@@ -218,53 +224,51 @@ class Learner:
         self._length = 0.0
 
     def _remember(self, size: float) -> None:
-        known, length, surprise = self.knowledge, self._length, abs(self.residual) / size
-        usual = OUTLIER * known.typical_residual + 1e-9 if known.seconds > MIN_DATA else math.inf
-        trust = 1.0 if surprise <= usual else (usual / surprise) ** 2
+        critic, length, error = self.critic, self._length, abs(self.residual) / size
+        usual = OUTLIER * critic.typical_residual + 1e-9 if critic.seconds > MIN_DATA else math.inf
+        weight = 1.0 if error <= usual else (usual / error) ** 2
         keep = math.exp(-length / MEMORY)
-        losses.add_interval(known.balance, self._terms, keep, trust / (length * size))
-        self.losses = losses.fit_losses(known.balance)
-        if (
-            losses.seconds_in(known.balance) < losses.ENOUGH / 2
-        ):  # till then the input that was felt is not known
+        losses.add_interval(critic.balance, self._terms, keep, weight / (length * size))
+        self.losses = losses.fit_losses(critic.balance)
+        if losses.seconds_in(critic.balance) < losses.ENOUGH / 2:  # too few to know the effective input
             return
-        known.seconds += length
-        share = min(1.0, length / min(known.seconds, TYPICAL_TIME))
-        known.typical_residual += share * (min(surprise, usual) - known.typical_residual)
-        half = int(known.seconds / TURN) % 2
-        for sums, interval in ((known.sums, self._intervals[0]), (known.plain_sums, self._intervals[-1])):
-            bellman.remember(sums[half], interval.row, keep**2, trust * length / size**2)
+        critic.seconds += length
+        share = min(1.0, length / min(critic.seconds, TYPICAL_TIME))
+        critic.typical_residual += share * (min(error, usual) - critic.typical_residual)
+        half = int(critic.seconds / HALF_TIME) % 2
+        for sums, interval in ((critic.sums, self._intervals[0]), (critic.plain_sums, self._intervals[-1])):
+            bellman.remember(sums[half], interval.row, keep**2, weight * length / size**2)
 
     def _descend(self, rate: float) -> float:
         """One step down the residual's normalised gradient. Returns how far the weights moved."""
         scales = self._features.scales
         slope = self._slope / scales
         step = rate * self.residual / (1 + dot(slope, slope)) * slope
-        self.knowledge.weights -= step / scales
+        self.critic.weights -= step / scales
         return math.sqrt(dot(step, step))
 
-    def _evaluate(self, cost: Cost) -> None:
-        """On all intervals, if both halves of them tell the same."""
-        known = self.knowledge
-        both = known.sums[0] + known.sums[1]
-        weights, first, second = (self._value(sums, known.policy, cost) for sums in (both, *known.sums))
-        size = max(self._size(both, weights), 2 * cost.effort * self._size(both, known.policy))
+    def _evaluate(self, cost: RunningCost) -> None:
+        """Evaluate the policy on all intervals, provided that their two halves agree."""
+        critic = self.critic
+        both = critic.sums[0] + critic.sums[1]
+        weights, first, second = (self._value(sums, critic.policy, cost) for sums in (both, *critic.sums))
+        size = max(self._size(both, weights), 2 * cost.effort * self._size(both, critic.policy))
         if self._size(both, first - second) < AGREEMENT * size:
-            known.weights, self._stage = weights, self._propose
+            critic.weights, self._stage = weights, self._propose
         else:
             self.refusals += 1
 
-    def _propose(self, cost: Cost) -> None:
-        known = self.knowledge
-        both, change = known.sums[0] + known.sums[1], known.weights / (2 * cost.effort) - known.policy
-        allowed, wanted = MAX_STEP * self._size(both, known.policy), self._size(both, change)
-        self._candidate = known.policy + change * (allowed / wanted if wanted > allowed > 0 else 1.0)
+    def _propose(self, cost: RunningCost) -> None:
+        critic = self.critic
+        both, change = critic.sums[0] + critic.sums[1], critic.weights / (2 * cost.effort) - critic.policy
+        allowed, wanted = MAX_STEP * self._size(both, critic.policy), self._size(both, change)
+        self._candidate = critic.policy + change * (allowed / wanted if wanted > allowed > 0 else 1.0)
         if self._rate is None or self._is_better(self._candidate, cost, both):
             self._stage = self._improve
         else:
             self.refusals += 1
 
-    def _improve(self, cost: Cost) -> None:
+    def _improve(self, cost: RunningCost) -> None:
         if self.keeps_stability(self._candidate):
             self._adopt(self._candidate)
             self.updates += 1
@@ -272,16 +276,16 @@ class Learner:
             self.refusals += 1
 
     def _adopt(self, policy: Array) -> None:
-        self.knowledge.policy = policy
+        self.critic.policy = policy
         self.gain, self.loop_gain, self._demand = self._sizes(policy)
 
-    def _is_better(self, policy: Array, cost: Cost, both: Array) -> bool:
+    def _is_better(self, policy: Array, cost: RunningCost, both: Array) -> bool:
         """Whether its value is the lower, over the data. A critic that has not converged does not promise that."""
-        rise = self._value(both, policy, cost) - self._value(both, self.knowledge.policy, cost)
+        rise = self._value(both, policy, cost) - self._value(both, self.critic.policy, cost)
         scales = self._features.scales
         return sum(dot(both[i, bellman.FEATURES], rise) / scales[i] for i in self._features.squares) < 0
 
-    def _value(self, sums: Array, policy: Array, cost: Cost) -> Array:
+    def _value(self, sums: Array, policy: Array, cost: RunningCost) -> Array:
         return bellman.evaluate(sums, policy, *cost, len(self._features.pairs))
 
     def _size(self, sums: Array, k: Array) -> float:

@@ -1,6 +1,6 @@
 """The input that is lost on its way to the first joint: to the dead band, dry friction and a steady load.
 
-No smooth critic holds such steps, and left in the data they bias the learned gain by a seventh. So they are
+No smooth critic can represent such steps, and left in the data they bias the learned gain by a seventh. So they are
 found from the same intervals, by the joint's balance of momentum, and taken off the input.
 """
 
@@ -10,7 +10,7 @@ from qube_rt.controllers.et_irl.bellman import solve
 from qube_rt.models.compiled import compiled
 from qube_rt.rt_core.plant import Array
 
-# The balance has a term for each of the three, then one for each state, and last the input that went missing.
+# The momentum balance has a term for each loss, then one for each state, and last the input that they explain.
 STEADY, ANGLE = 2, 3
 ENOUGH = 2.0  # s of data, each counted less the larger its state, before the fit says anything of the state
 PRIOR = 0.02  # s of data saying that nothing is lost
@@ -24,14 +24,14 @@ def seconds_in(balance: Array) -> float:
     return float(balance[STEADY, STEADY])
 
 
-def as_first_guess(balance: Array) -> Array:
+def as_weak_prior(balance: Array) -> Array:
     """The same fit, with so little weight that new data soon overrules it."""
     return balance * min(1.0, 1.5 * ENOUGH / (seconds_in(balance) or 1.0))
 
 
 @compiled
 def add_tick(terms: Array, before: Array, after: Array, losses: Array, dt: float) -> float:
-    """Extend an interval's `terms` between two of the smoother's samples. Returns the input that was felt."""
+    """Extend an interval's `terms` between two of the smoother's samples. Returns the effective input."""
     states = len(terms) - ANGLE - 1
     middle = (before + after) / 2
     u, steps = middle[-3], (middle[-2], middle[-1], 1.0)

@@ -17,7 +17,7 @@ class Probe:
         uniform = np.random.default_rng(seed).uniform
         self._parts = [
             (uniform(SHORTEST * hold, hold, LEVELS).cumsum().tolist(), uniform(-size, size, LEVELS).tolist())
-            for hold, size in zip(tuning.holds, (1.0, tuning.slow_share), strict=True)
+            for hold, size in zip(tuning.probe_holds, (1.0, tuning.slow_share), strict=True)
         ]
 
     def __call__(self, t: float) -> float:

@@ -3,7 +3,6 @@
 from qube_rt.rt_core.errors import QubeError
 from qube_rt.rt_core.protocols import Observation
 
-PATIENCE = {"disk": 10.0, "furuta": 15.0, "link": 15.0}  # s under control with no usable motion
 MAX_TRIPS = 3
 ENOUGH = 2.0  # s of usable motion between trips that count as progress
 
@@ -13,8 +12,10 @@ class NoProgress(QubeError):
 
 
 class Progress:
-    def __init__(self, plant: str) -> None:
-        self._patience = PATIENCE[plant]
+    """Raises NoProgress after `timeout` seconds with no usable motion, or after repeated limit trips."""
+
+    def __init__(self, timeout: float) -> None:
+        self._timeout = timeout
         self._t = self._seconds = self._idle = self._gained = 0.0
         self._trips, self._restarted = 0, False
 
@@ -33,9 +34,9 @@ class Progress:
         self._t, self._seconds, self._restarted = obs.t, seconds, False
         if self._trips >= MAX_TRIPS:
             raise NoProgress(f"{MAX_TRIPS} limit trips in a row, with next to no usable motion between them")
-        if self._idle > self._patience:
+        if self._idle > self._timeout:
             rate = obs.x[len(obs.x) // 2]
             raise NoProgress(
-                f"no usable motion for {self._patience:g} s, with the first joint now at {obs.x[0]:.3g} rad "
+                f"no usable motion for {self._timeout:g} s, with the first joint now at {obs.x[0]:.3g} rad "
                 f"and {rate:.3g} rad/s"
             )

@@ -1,4 +1,4 @@
-"""The problem that et-irl solves, and what suits each plant."""
+"""The problem that et-irl solves, and the constants of its learning."""
 
 import math
 import re
@@ -8,7 +8,9 @@ from typing import Any
 
 import numpy as np
 
+from qube_rt.controllers.lqr import default_weights
 from qube_rt.rt_core.errors import InputError, brief, number, vector
+from qube_rt.rt_core.plant import Plant
 
 MAX_WEIGHT = 1e9
 
@@ -35,7 +37,7 @@ class Problem:
         return Problem(weights, effort, number("rho", new["rho"], 0, 100), upper, lower)
 
     def unbounded(self) -> "Problem":
-        return _unbounded(self.Q, self.R, self.rho)
+        return Problem(self.Q, self.R, self.rho, [math.inf] * len(self.Q), [-math.inf] * len(self.Q))
 
 
 def _side(name: str, given: Any, states: Sequence[str], sign: int) -> list[float]:
@@ -58,79 +60,42 @@ def _side(name: str, given: Any, states: Sequence[str], sign: int) -> list[float
 
 @dataclass(frozen=True)
 class Tuning:
-    """None of this comes from a rig's equations."""
+    """A plant declares any of these, and any of `Problem`'s, as "et-irl.NAME". None comes from its equations."""
 
     problem: Problem
-    start: tuple[float, ...]  # a gain that stabilises
     scales: tuple[float, ...]  # of the states, in ordinary motion
     edges: tuple[float, ...]  # the share of each bound beyond which the barrier grows no steeper
-    caution: float  # how many of the observer's standard deviations the fence keeps from a rate's bound
-    bandwidth: float  # rad/s, of the observer
-    reach: float  # s to each side, of the smoother that learning looks through
-    floor: float  # the least change of input that is worth an event
-    patience: float  # s, the longest time between events
+    min_change: float  # the least change of input that is worth an event
     probe: float  # the probing input's size in training
-    holds: tuple[float, float]  # s, the longest that its quick and its slow part keep a level
-    slow_share: float
-    integral: float  # input per rad s, with which the input that holds a reference is found
-    decay: float  # 1/s, the margin of stability that an update must keep
-    duration: float  # s of training
+    start: tuple[float, ...] | None = None  # a gain that stabilises
+    shaping: tuple[
+        tuple[int, ...], ...
+    ] = ()  # more features for symmetric bounds: powers of y, then of x / bound
+    fence_sigmas: float = (
+        3.0  # how many of the observer's standard deviations the fence keeps from a rate's bound
+    )
+    bandwidth: float = 40.0  # rad/s, of the observer
+    smoothing: float = 0.02  # s to each side, of the filter on the data that is learned from
+    max_interval: float = 0.1  # s, the longest time between events
+    probe_holds: tuple[float, float] = (
+        0.2,
+        1.2,
+    )  # s, the longest that its quick and its slow part keep a level
+    slow_share: float = 0.8  # the slow part's size, relative to the quick part's
+    integral: float = 0.0  # input per rad s, with which the input that holds a reference is found
+    decay: float = 0.0  # 1/s, the margin of stability that an update must keep
+    duration: float = 60.0  # s of training
+    timeout: float = 15.0  # s with no usable motion, after which training stops
 
-
-def _unbounded(weights: list[float], effort: float, rho: float = 0.9) -> Problem:
-    return Problem(weights, effort, rho, [math.inf] * len(weights), [-math.inf] * len(weights))
-
-
-TUNINGS = {
-    "link": Tuning(
-        Problem([0.2, 0.2], 10.0, 0.9, [1.0, 1.0], [-1.0, -1.0]),  # the paper's
-        start=(0.0, 0.1),
-        scales=(1.0, 1.0),
-        edges=(0.98, 0.98),
-        caution=1.5,
-        bandwidth=18.0,
-        reach=0.06,
-        floor=0.02,
-        patience=0.5,
-        probe=1.5,
-        holds=(0.5, 2.0),
-        slow_share=3.5,
-        integral=2.5,
-        decay=0.0,
-        duration=300.0,
-    ),
-    "disk": Tuning(
-        _unbounded([25.0, 0.02], 1.0),
-        start=(2.0, 0.05),
-        scales=(0.5, 10.0),
-        edges=(0.8, 0.8),
-        caution=4.0,
-        bandwidth=80.0,
-        reach=0.02,
-        floor=0.03,
-        patience=0.1,
-        probe=2.5,
-        holds=(0.1, 0.6),
-        slow_share=0.8,
-        integral=20.0,
-        decay=1.0,
-        duration=60.0,
-    ),
-    "furuta": Tuning(
-        _unbounded([5.0, 30.0, 0.1, 0.1], 1.0),
-        start=(-2.0, 35.0, -1.5, 3.0),  # Quanser's
-        scales=(0.5, 0.1, 2.0, 2.0),
-        edges=(0.6, 0.6, 0.2, 0.2),  # a steep barrier on the arm's rate would topple the pendulum
-        caution=0.0,
-        bandwidth=67.0,
-        reach=0.02,
-        floor=0.11,
-        patience=0.05,
-        probe=2.0,
-        holds=(0.1, 1.2),
-        slow_share=0.4,
-        integral=-0.5,
-        decay=1.0,
-        duration=60.0,
-    ),
-}
+    @classmethod
+    def of(cls, plant: Plant) -> "Tuning":
+        joints, limit = len(plant.joints), plant.input_limit
+        values: dict[str, Any] = {"Q": default_weights(plant), "R": 1.0, "rho": 0.9, "bounds": math.inf}
+        values |= {"scales": (0.5,) * joints + (2.0,) * joints, "edges": (0.8,) * 2 * joints}
+        values |= {"min_change": limit / 250, "probe": limit / 4}
+        names = Problem.__dataclass_fields__ | cls.__dataclass_fields__
+        values |= {
+            name: plant.default(f"et-irl.{name}") for name in names if f"et-irl.{name}" in plant.defaults
+        }
+        problem = {name: values.pop(name, None) for name in Problem.__dataclass_fields__}
+        return cls(Problem(**problem).changed(plant.states, **problem), **values)

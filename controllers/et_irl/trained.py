@@ -9,9 +9,9 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 
 from qube_rt.controllers.et_irl.critic import Features
-from qube_rt.controllers.et_irl.learning import MIN_DATA, Cost, Knowledge, Learner
-from qube_rt.controllers.et_irl.losses import as_first_guess
-from qube_rt.controllers.et_irl.settings import TUNINGS, Problem
+from qube_rt.controllers.et_irl.learning import MIN_DATA, CriticState, Learner, RunningCost
+from qube_rt.controllers.et_irl.losses import as_weak_prior
+from qube_rt.controllers.et_irl.settings import Problem, Tuning
 from qube_rt.rt_core.errors import InputError, number
 from qube_rt.rt_core.io.store import About, Storable, Stored
 from qube_rt.rt_core.log.run import Run
@@ -26,19 +26,19 @@ logger = logging.getLogger("qube_rt")
 
 KIND = "et-irl"
 SAME_GAIN = 0.02  # intervals are kept for a rig whose g is within this share of theirs
-WEAKEST_ARM = 1.0  # V/rad. With less, dry friction can walk the arm of a balanced pendulum into its limit
+MIN_ARM_GAIN = 1.0  # V/rad. With less, dry friction can walk the arm of a balanced pendulum into its limit
 REPLAYS = 200  # steps of policy iteration towards a new cost
 
 
 @dataclass(frozen=True)
 class TrainedIrl(Storable):
-    """`g` is the input gain at zero that it was learned with, `file` where it was read from, and `run` its training."""
+    """A learned critic. `g` is the input gain at zero, `file` where it was read from, and `run` its training."""
 
     plant: str
     period: float
     problem: Problem
     g: Array
-    knowledge: Knowledge = field(repr=False)
+    critic: CriticState = field(repr=False)
     origin: dict[str, Any] = field(default_factory=dict)
     file: Path | None = None
     run: Run | None = None
@@ -46,7 +46,7 @@ class TrainedIrl(Storable):
     @property
     def gain(self) -> Array:
         """K in u = −K x, near zero."""
-        return Features(self.plant, self.problem).gain_map(self.g) @ self.knowledge.policy
+        return Features(PLANTS[self.plant], self.problem).gain_map(self.g) @ self.critic.policy
 
     def plot(self) -> "Figure":
         from qube_rt.controllers.et_irl.plots import plot_learning
@@ -60,7 +60,7 @@ class TrainedIrl(Storable):
             side: [bound if math.isfinite(bound) else None for bound in getattr(self.problem, side)]
             for side in ("bounds", "lower")
         }
-        arrays = {name: np.asarray(value) for name, value in vars(self.knowledge).items()}
+        arrays = {name: np.asarray(value) for name, value in vars(self.critic).items()}
         about = About(KIND, self.plant, self.period, self.origin, details)
         return Stored(about, arrays | {"g": self.g})
 
@@ -74,9 +74,9 @@ class TrainedIrl(Storable):
         }
         try:
             given = {name: about.details[name] for name in Problem.__dataclass_fields__}
-            problem = TUNINGS[plant.name].problem.changed(plant.states, **given)
-            features = Features(plant.name, problem)
-            like = vars(Knowledge.blank(features, np.zeros(features.size), 1.0))
+            problem = Tuning.of(plant).problem.changed(plant.states, **given)
+            features = Features(plant, problem)
+            like = vars(CriticState.blank(features, np.zeros(features.size), 1.0))
             for name, example in (like | {"g": plant.joints}).items():
                 if arrays[name].shape != np.shape(example):
                     raise InputError(f"its {name} has the wrong size")
@@ -89,37 +89,37 @@ class TrainedIrl(Storable):
             raise InputError(f"{path} is damaged: it lacks {error}") from None
         except ValueError as error:
             raise InputError(f"{path} is damaged: {error}") from None
-        return cls(plant.name, about.period, problem, arrays["g"], Knowledge(**entries), about.origin, path)
+        return cls(plant.name, about.period, problem, arrays["g"], CriticState(**entries), about.origin, path)
 
-    def carried_to(self, setup: Setup, problem: Problem, g: Array) -> Knowledge:
-        """For a new cost the intervals are replayed. Under other bounds or another g only the policy holds."""
-        old, new = Features(self.plant, self.problem), Features(self.plant, problem)
+    def adapted_to(self, setup: Setup, problem: Problem, g: Array) -> CriticState:
+        """For a new cost the intervals are replayed. For new bounds or another g, only the policy is kept."""
+        old, new = Features(PLANTS[self.plant], self.problem), Features(PLANTS[self.plant], problem)
         weights = (np.array(problem.Q) * np.square(new.slopes) / np.square(old.slopes)).tolist()
-        cost, known = Cost(old.cost(weights), problem.R, problem.rho), self.knowledge
+        cost, critic = RunningCost(old.cost(weights), problem.R, problem.rho), self.critic
         if not np.allclose(
             [*weights, *cost[1:]], [*self.problem.Q, self.problem.R, self.problem.rho], atol=0
         ):
-            known = self._replayed(Learner(setup, self.problem, self.g), cost)
+            critic = self._replayed(Learner(setup, self.problem, self.g), cost)
         same_bounds = (problem.bounds, problem.lower) == (self.problem.bounds, self.problem.lower)
         if same_bounds and np.allclose(g, self.g, rtol=SAME_GAIN, atol=0):
-            return known
-        policy = known.policy * self.g[0] / g[0] if same_bounds else np.zeros(new.size)
-        policy = new.with_gain(policy, old.gain_map(self.g) @ known.policy, g)
-        return replace(Knowledge.blank(new, policy, problem.R), balance=as_first_guess(known.balance))
+            return critic
+        policy = critic.policy * self.g[0] / g[0] if same_bounds else np.zeros(new.size)
+        policy = new.with_gain(policy, old.gain_map(self.g) @ critic.policy, g)
+        return replace(CriticState.blank(new, policy, problem.R), balance=as_weak_prior(critic.balance))
 
-    def _replayed(self, learner: Learner, cost: Cost) -> Knowledge:
-        learner.reset(self.knowledge)
+    def _replayed(self, learner: Learner, cost: RunningCost) -> CriticState:
+        learner.reset(self.critic)
         for _ in range(REPLAYS):
             learner.iterate(cost)
-        if learner.refusals and self.plant == "furuta" and abs(learner.gain[0]) < WEAKEST_ARM:
+        if learner.refusals and PLANTS[self.plant].has_pendulum and abs(learner.gain[0]) < MIN_ARM_GAIN:
             raise InputError(
                 "for this Q, R and rho, et-irl finds no gain that is sure to keep the arm from its limit. "
                 "Lower R or rho, or raise the first entry of Q"
             )
-        if learner.refusals or learner.knowledge.seconds < MIN_DATA:
+        if learner.refusals or learner.critic.seconds < MIN_DATA:
             logger.warning(
                 "et-irl's data does not show the best policy for this Q, R and rho to be stable on this rig. "
-                "It starts from the last that is, K = %s.",
+                "It starts from the last gain that was shown to be stable, K = %s.",
                 ", ".join(f"{entry:.3g}" for entry in learner.gain),
             )
-        return learner.knowledge
+        return learner.critic

@@ -10,27 +10,32 @@ import numpy as np
 
 from qube_rt.controllers.gp_fl.law import wanted_rate
 from qube_rt.controllers.gp_fl.online import OnlineLearner
-from qube_rt.controllers.lqr import WEIGHTS, riccati_gain
+from qube_rt.controllers.lqr import default_weights, riccati_gain
 from qube_rt.controllers.shipped import load_shipped
-from qube_rt.controllers.swingup.energy_law import Pumping
+from qube_rt.controllers.swingup.energy_law import EnergyLaw, needs_rotary_pendulum
 from qube_rt.models.gp.arm import ArmModel, inputs_of
 from qube_rt.models.physics.linear import StateSpace, discretize
 from qube_rt.rt_core.errors import InputError, number
 from qube_rt.rt_core.io.store import Storable, Stored, check_fits
+from qube_rt.rt_core.plant import Plant
 from qube_rt.rt_core.protocols import Observation, Setup
 
 KIND = "gp-fl"
-RATES = {"disk": 15.0, "link": 5.0}  # 1/s: the default kc and lam
+RATE = 5.0  # 1/s: the default kc and lam, unless the plant declares another
 RATE_RANGE = (1e-3, math.inf)
 GAIN_RANGE = (0.25, 4.0)  # ĝ is kept within these multiples of its prior mean
 BETA = 3.0
-SHARP = 0.1
+FRICTION_FADE = 0.1  # scales the spans over which friction compensation fades in, with one joint
 BALANCE_EFFORT = 1.0  # the LQR's R, for the input that an acceleration takes
+
+
+def default_rate(plant: Plant) -> float:
+    return float(plant.default("gp-fl.rate", RATE))
 
 
 @dataclass(frozen=True)
 class TrainedGp(Storable):
-    """`file` is where it was read from."""
+    """The Gaussian process of the first joint's f and g. `file` is where it was read from."""
 
     arm: ArmModel
     file: Path | None = None
@@ -47,6 +52,11 @@ class GpFl:
     """docs/gp.md explains the settings. Without `trained` it takes the shipped process for the plant."""
 
     live = ("_tuned",)
+    trained_type = TrainedGp
+
+    @staticmethod
+    def unsuited_to(plant: Plant) -> str | None:
+        return needs_rotary_pendulum(KIND, plant) if len(plant.joints) > 1 else None
 
     def __init__(
         self,
@@ -67,14 +77,14 @@ class GpFl:
         self.online, self.prior = online, prior
 
     def prepare(self, setup: Setup) -> None:
-        plant = setup.plant.name
-        self.trained = self._given or TrainedGp.from_stored(*load_shipped(f"{KIND}-{plant}"))
+        plant = setup.plant
+        self.trained = self._given or TrainedGp.from_stored(*load_shipped(KIND, plant.name))
         self._arm = arm = self.trained.arm
-        check_fits(str(self.trained.file or "this gp-fl"), (arm.plant, arm.period), plant, setup.period)
+        check_fits(str(self.trained.file or "this gp-fl"), (arm.plant, arm.period), plant.name, setup.period)
         self._learner = OnlineLearner(arm) if self.online else None
-        self._pumping = Pumping() if plant == "furuta" else None
-        if not self._pumping:
-            kc, lam = self.kc or RATES[plant], self.lam or RATES[plant]
+        self._energy_law = EnergyLaw() if plant.has_pendulum else None
+        if not self._energy_law:
+            kc, lam = self.kc or default_rate(plant), self.lam or default_rate(plant)
             self._tuned = SimpleNamespace(live=dict.fromkeys(("kc", "lam"), RATE_RANGE), kc=kc, lam=lam)
             return
         if self.kc or self.lam:
@@ -86,55 +96,57 @@ class GpFl:
             raise InputError(
                 "this gp-fl's data shows no pendulum that can be balanced. Check its signs and zero"
             )
-        self._pumping.tune(setup, math.sqrt(gravity))
+        self._energy_law.design(setup, math.sqrt(gravity))
         a = np.array([[0, 0, 1, 0], [0, 0, 0, 1], [0, 0, 0, 0], [0, gravity, 0, -damping]])
         model = discretize(StateSpace(a, np.array([[0, 0, 1, coupling]]).T, a[:0], a[:0]), setup.period)
         effort = BALANCE_EFFORT / self._estimate([0.0] * 4)[1] ** 2
-        gain = riccati_gain(model.A, model.B, np.diag(WEIGHTS[plant]), effort).tolist()
+        gain = riccati_gain(model.A, model.B, np.diag(default_weights(plant)), effort).tolist()
         self._tuned = SimpleNamespace(live=("outer_gain",), outer_gain=gain)
 
     def reset(self) -> None:
-        self._added = 0.0
-        self.signals = {"f": 0.0, "g": 0.0, "sigma": 0.0, "balancing" if self._pumping else "bound": 0.0}
+        self._compensation = 0.0
+        self.signals = {"f": 0.0, "g": 0.0, "sigma": 0.0, "balancing" if self._energy_law else "bound": 0.0}
         if self._learner:
             self._learner.reset()
-        if self._pumping:
-            self._pumping.restart()
+        if self._energy_law:
+            self._energy_law.restart()
 
     def step(self, obs: Observation) -> float:
-        x, felt, signals = obs.x.tolist(), obs.last_u - self._added, self.signals
+        x, effective_input, signals = obs.x.tolist(), obs.last_u - self._compensation, self.signals
         if self._learner:
-            self._learner.update(obs, felt)
-        if self._pumping:
-            where, wanted = self._outer_law(self._pumping, x, obs.reference, felt)
+            self._learner.update(obs, effective_input)
+        if self._energy_law:
+            where, wanted = self._outer_law(self._energy_law, x, obs.reference, effective_input)
             rate, fade = x[2], 1.0
         else:
             # The estimated rate is half a period old, and so must its reference be.
             top, speed = obs.reference_acceleration, obs.reference_rate
             errors = x[0] - obs.reference, x[1] - speed + top * obs.period / 2
             where, wanted = x, wanted_rate(errors, top, (self._tuned.lam,), self._tuned.kc)
-            # A slow disk needs hundredths of a volt, so friction is met sharply, and by the rate that is wanted.
-            rate, fade = speed - self._tuned.lam * errors[0], SHARP
+            # A slow disk needs hundredths of a volt, so friction is compensated sharply, by the wanted rate.
+            rate, fade = speed - self._tuned.lam * errors[0], FRICTION_FADE
         signals["f"], signals["g"] = f, g = self._estimate(where)
         u, limit = (wanted - f) / g, obs.limits.voltage
         signals["sigma"] = sigma = self._sigma(max(-limit, min(limit, u)))
-        if not self._pumping:
+        if not self._energy_law:
             signals["bound"] = max(signals["bound"], self.beta * sigma / (self._tuned.kc * self._tuned.lam))
         applied = self._arm.friction.overcome(u, rate, fade)
-        self._added = applied - u
+        self._compensation = applied - u
         return applied
 
     def _outer_law(
-        self, pumping: Pumping, x: list[float], reference: float, felt: float
+        self, energy_law: EnergyLaw, x: list[float], reference: float, effective_input: float
     ) -> tuple[list[float], float]:
-        pumping.hands_over(x)
-        self.signals["balancing"] = float(pumping.is_balancing)
-        if pumping.is_balancing:
+        energy_law.hands_over(x)
+        self.signals["balancing"] = float(energy_law.is_balancing)
+        if energy_law.is_balancing:
             gain = self._tuned.outer_gain
             return x, gain[0] * reference - sum(map(mul, gain, x))
         f, g = self._estimate(x)
-        return pumping.swing(
-            x, f + g * felt, float(self._arm.pendulum_acceleration(x[1], x[2], x[3], f + g * felt))
+        return energy_law.swing(
+            x,
+            f + g * effective_input,
+            float(self._arm.pendulum_acceleration(x[1], x[2], x[3], f + g * effective_input)),
         )
 
     def _estimate(self, x: list[float]) -> tuple[float, float]:

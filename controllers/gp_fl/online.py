@@ -1,4 +1,4 @@
-"""Learning inside the loop: a small process, over the last few seconds, of what the trained one gets wrong.
+"""Learning inside the loop: a small Gaussian process of the trained one's error over the last few seconds.
 
 Adding to the trained process instead would pit each new point against hundreds of outdated ones.
 """
@@ -6,10 +6,11 @@ Adding to the trained process instead would pit each new point against hundreds 
 import numpy as np
 
 from qube_rt.models.data import smoothing
-from qube_rt.models.gp.arm import INPUTS, REACH, ArmModel, inputs_of
+from qube_rt.models.gp.arm import REACH, ArmModel, inputs_of
 from qube_rt.models.gp.process import GaussianProcess, Kernel
 from qube_rt.rt_core.plant import Array
 from qube_rt.rt_core.protocols import Observation
+from qube_rt.rt_core.registry import PLANTS
 
 POINTS, SPACING = 150, 0.02  # so it remembers 3 s
 CHANGE, GAIN_CHANGE = 1.0, 0.2  # how large a change is expected, as shares of the acceleration and of g
@@ -26,7 +27,7 @@ class OnlineLearner:
             Kernel(tuple(3 * lengths), GAIN_CHANGE * arm.gp.b),
             arm.gp.noise,
         )
-        self.gp.fit(np.zeros((1, INPUTS[arm.plant])), [0.0], optimise=False, room=POINTS)
+        self.gp.fit(np.zeros((1, x.shape[1])), [0.0], optimise=False, room=POINTS)
         # The smoother, as weights on a window's rows, for its middle one.
         reach = REACH[arm.plant]
         middle = smoothing.margin(arm.period, reach) + 1
@@ -36,7 +37,7 @@ class OnlineLearner:
             smoothing.like_accelerations(rows, arm.period, held, reach)[middle] for held in (False, True)
         )
         self._rate = smoothing.rates(rows, arm.period)
-        self._window = np.zeros((len(rows), 3 if arm.plant == "furuta" else 2))
+        self._window = np.zeros((len(rows), 1 + len(PLANTS[arm.plant].joints)))
         for _ in range(POINTS + 1):  # loads the compiled code for adding and for dropping
             self.gp.add(x[0].copy(), 0.0)
         self.reset()
@@ -45,11 +46,11 @@ class OnlineLearner:
         self.gp.clear()
         self._filled = 0
 
-    def update(self, obs: Observation, felt: float) -> None:
-        """`felt` is the input since the last tick, less friction."""
+    def update(self, obs: Observation, effective_input: float) -> None:
+        """`effective_input` is the input since the last tick, less friction."""
         window = self._window
         window[:-1] = window[1:]
-        window[-2, 0], window[-1, 1:] = felt, obs.reading.angles
+        window[-2, 0], window[-1, 1:] = effective_input, obs.reading.angles
         self._filled = self._filled + 1 if obs.reading.dt < 1.5 * obs.period else 1
         if self._filled > len(window) and self._filled % self._every == 0:
             angles: Array = window[:, 1:]

@@ -10,10 +10,10 @@ import numpy as np
 from qube_rt.controllers.koopman_mpc.model import dynamics_of
 from qube_rt.controllers.koopman_mpc.observer import Observer
 from qube_rt.controllers.koopman_mpc.quadratic import QuadraticPlanner
-from qube_rt.controllers.koopman_mpc.settings import DEFAULTS, MIN_S, Costs
+from qube_rt.controllers.koopman_mpc.settings import MIN_S, Costs, default_costs
 from qube_rt.controllers.koopman_mpc.swinging import SwingingPlanner
 from qube_rt.controllers.koopman_mpc.trained import TrainedMpc, form_for
-from qube_rt.controllers.swingup.engagement import Lifted
+from qube_rt.controllers.swingup.engagement import Engagement
 from qube_rt.rt_core.control.reference import Reference
 from qube_rt.rt_core.errors import InputError, number, vector, whole_number
 from qube_rt.rt_core.io.store import check_fits
@@ -29,6 +29,7 @@ class KoopmanMpc:
     """docs/koopman.md explains the settings. Without `trained` it takes the shipped model for the plant."""
 
     live = ("_tuned",)
+    trained_type = TrainedMpc
 
     def __init__(
         self,
@@ -54,7 +55,7 @@ class KoopmanMpc:
 
     def prepare(self, setup: Setup) -> None:
         plant = setup.plant.name
-        self.trained = trained = self._given or TrainedMpc.shipped(plant, form_for(plant, self.form))
+        self.trained = trained = self._given or TrainedMpc.shipped(plant, form_for(setup.plant, self.form))
         name = str(trained.file or "this koopman-mpc") if self._given else "the shipped koopman-mpc"
         check_fits(name, (trained.plant, trained.period), plant, setup.period)
         koopman, costs = trained.koopman, self._costs(setup, trained.koopman.form)
@@ -65,24 +66,24 @@ class KoopmanMpc:
             QuadraticPlanner(koopman, costs, setup.period) if linear else SwingingPlanner(model, costs, setup)
         )
         self._tuned = SimpleNamespace(live=()) if linear else self.planner  # a condensed QP is fixed
-        self._lifted = Lifted(setup) if linear else None
+        self._engaged = Engagement(setup) if linear else None
         self._voltage, self._voltage_step = costs.voltage, costs.voltage_step
         self._references = np.zeros(costs.horizon)
         self._trajectory: Reference | None = None
 
     def reset(self) -> None:
         self._observer.reset()
-        if self._lifted:
-            self._lifted.reset()
-        self._failures_in_a_row, self._added = 0, 0.0
+        if self._engaged:
+            self._engaged.reset()
+        self._failures_in_a_row, self._compensation = 0, 0.0
         self.signals = {"failures": 0.0}
 
     def step(self, obs: Observation) -> float:
         observer, references = self._observer, self._references
-        if self._lifted and not self._lifted(obs):
+        if self._engaged and not self._engaged(obs):
             observer.reset()
             return 0.0
-        elapsed = observer.update(obs, obs.last_u - self._added)
+        elapsed = observer.update(obs, obs.last_u - self._compensation)
         if elapsed == 1 and obs.trajectory is self._trajectory:
             references[:-1] = references[1:]
             references[-1] = obs.trajectory(obs.t + len(references) * obs.period)
@@ -96,11 +97,11 @@ class KoopmanMpc:
         if self._failures_in_a_row > MAX_FAILURES:
             raise RuntimeError(f"the MPC's last {MAX_FAILURES} solves failed")
         applied = self.trained.friction.overcome(u, observer.s[len(obs.x) // 2])
-        self._added, step = applied - u, self._voltage_step
+        self._compensation, step = applied - u, self._voltage_step
         return float(max(-self._voltage, obs.last_u - step, min(self._voltage, obs.last_u + step, applied)))
 
     def _costs(self, setup: Setup, form: str) -> Costs:
-        usual, states, limits = DEFAULTS[setup.plant.name, form], setup.plant.states, setup.limits
+        usual, states, limits = default_costs(setup.plant, form), setup.plant.states, setup.limits
 
         def setting(name: str, default: float, low: float, high: float = math.inf) -> float:
             return default if getattr(self, name) is None else number(name, getattr(self, name), low, high)
@@ -113,7 +114,7 @@ class KoopmanMpc:
         voltage, ticks = setting("voltage", limits.voltage, 0.1, limits.voltage), 0.01 / setup.period
         horizon = min(round(usual.horizon * ticks), MAX_HORIZON) if self.horizon is None else self.horizon
         step = setting("voltage_step", 2 * voltage, 0.01)
-        # Tight limits call for gentler plans, or the pendulum is leant past saving.
+        # Tight limits call for gentler plans, or the pendulum leans too far to recover.
         effort, smoothness = max(1.0, AMPLE_VOLTAGE / voltage) ** 2, max(ticks, AMPLE_STEP / step) ** 2
         return replace(
             usual,

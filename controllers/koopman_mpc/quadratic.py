@@ -10,7 +10,7 @@ from typing import NamedTuple
 import daqp
 import numpy as np
 
-from qube_rt.controllers.koopman_mpc.ilqr import allowance
+from qube_rt.controllers.koopman_mpc.ilqr import input_limits
 from qube_rt.controllers.koopman_mpc.settings import Costs
 from qube_rt.models.compiled import assign, vectorised
 from qube_rt.models.koopman.estimator import Koopman
@@ -79,7 +79,9 @@ def condense(koopman: Koopman, costs: Costs) -> Programme:
     optimum = -np.linalg.solve(total[:horizon, :horizon], total[:horizon, horizon:])
 
     # Each constraint: its rows, its limits, and the sign of its slack.
-    allowed = [allowance(costs.voltage, costs.voltage_step, costs.reserve, tick) for tick in range(horizon)]
+    allowed = [
+        input_limits(costs.voltage, costs.voltage_step, costs.reserve, tick) for tick in range(horizon)
+    ]
     (voltage, step), far = np.transpose(allowed), np.full(horizon, UNBOUNDED)
     kinds = [(np.array(inputs), -voltage, voltage, 0.0)]
     if costs.voltage_step < 2 * costs.voltage:
@@ -98,7 +100,7 @@ def condense(koopman: Koopman, costs: Costs) -> Programme:
 
 
 @vectorised
-def _pose(
+def _fill_bounds(
     basis: Basis,
     weights: Array,
     period: float,
@@ -160,7 +162,7 @@ class QuadraticPlanner:
             self._solver = None
         if len(s) == 6 and abs(s[1]) > math.pi:
             s = np.r_[s[0], wrap(s[1]), s[2:]]
-        u, allowed = _pose(
+        u, allowed = _fill_bounds(
             self._basis, self._weights, self._period, s, errors, references, programme, self.room
         )
         if allowed:

@@ -2,6 +2,9 @@
 
 from dataclasses import dataclass
 
+from qube_rt.controllers.lqr import default_weights
+from qube_rt.rt_core.plant import Plant
+
 MIN_S = 1e-6
 
 
@@ -20,10 +23,7 @@ class Costs:
     voltage_step: float = 0.0
 
 
-# For 10 ms. R is zero in the linear form, where it would leave an offset against gravity or the cable.
-DEFAULTS = {
-    ("furuta", "bilinear"): Costs(60, (25.0, 25.0, 0.25, 0.1), 0.2, 0.5, 2000.0, reserve=0.1),
-    ("furuta", "linear"): Costs(40, (30.0, 30.0, 0.3, 0.3), 0.0, 3.0, reserve=0.4),
-    ("disk", "linear"): Costs(20, (30.0, 0.02), 0.0, 3.0),
-    ("link", "linear"): Costs(50, (100.0, 2.0), 0.0, 0.1),
-}
+def default_costs(plant: Plant, form: str) -> Costs:
+    """For a period of 10 ms. R is zero unless declared, since it leaves an offset against gravity or a cable."""
+    derived = {"horizon": 40, "Q": default_weights(plant), "R": 0.0, "S": 1.0}
+    return Costs(**derived | plant.default(f"koopman-mpc.{form}", {}))

@@ -5,32 +5,31 @@ from typing import ClassVar
 
 import numpy as np
 
-from qube_rt.controllers.koopman_mpc.ilqr import Goal, Plan, improve, keep_clear
+from qube_rt.controllers.koopman_mpc.ilqr import Objective, Rollout, improve, keep_clear
 from qube_rt.controllers.koopman_mpc.model import MISMATCHES, Dynamics
 from qube_rt.controllers.koopman_mpc.settings import MIN_S, Costs
 from qube_rt.rt_core.bus.live_parameters import POSITIVE
 from qube_rt.rt_core.plant import Array, wrap
 from qube_rt.rt_core.protocols import Setup
-from qube_rt.rt_core.registry import PLANTS
 
 TERMINAL = 10.0  # the last state's weight, relative to the others'
 PUSH_TIME = 1.0  # s over which a steady error is expected to fade
 LEAD = 0.05  # s: the arm's limit applies to where it is heading, or the safety layer would step in first
-TRAVEL, FORESIGHT = 0.92, 0.35  # share of the arm's limit; s
-OPENING_PASSES = 40
-OPENING_HERTZ = (1.2, 1.8, 2.6)
+TRAVEL, LOOK_AHEAD = 0.92, 0.35  # share of the arm's limit; s
+WARM_START_PASSES = 40
+WARM_START_HERTZ = (1.2, 1.8, 2.6)
 NEARLY_UPRIGHT = 1.0  # rad
 NEARLY_HANGING = (0.6, 4.0)  # rad and rad/s
 
 
 class SwingingPlanner:
-    """One pass finds only a nearby plan, so openings from rest are worked out before the motor is on."""
+    """One pass finds only a local minimum, so warm starts from rest are optimised before the motor is on."""
 
     live: ClassVar = {"Q": POSITIVE, "R": POSITIVE, "S": (MIN_S, math.inf)}
 
     def __init__(self, model: Dynamics, costs: Costs, setup: Setup) -> None:
-        self._model, self._period = model, setup.period
-        self._goal = Goal(
+        self._model, self._period, self._rest = model, setup.period, setup.plant.rest
+        self._objective = Objective(
             np.array(costs.Q),
             costs.R,
             costs.S,
@@ -44,10 +43,10 @@ class SwingingPlanner:
             LEAD,
         )
         self.Q, self.R, self.S = self._weights = list(costs.Q), costs.R, costs.S
-        self._travel, self._foresight = TRAVEL * setup.limits.arm, round(FORESIGHT / setup.period)
+        self._travel, self._look_ahead = TRAVEL * setup.limits.arm, round(LOOK_AHEAD / setup.period)
         self._horizon = costs.horizon
-        self._openings = [self._opening(side) for side in (1.0, -1.0)]
-        self._holding = self._polish(np.zeros(6), self._blank())[1]
+        self._warm_starts = [self._warm_start(side) for side in (1.0, -1.0)]
+        self._balancing = self._optimise(np.zeros(6), self._blank())[1]
         self._plan = self._blank()
 
     def solve(self, s: Array, errors: Array, references: Array, elapsed: int) -> tuple[float, bool]:
@@ -55,42 +54,46 @@ class SwingingPlanner:
         plan = self._plan
         if self._weights != (self.Q, self.R, self.S):
             self._weights = self.Q, self.R, self.S
-            self._goal = Goal(np.array(self.Q), float(self.R), float(self.S), *self._goal[3:])
+            self._objective = Objective(np.array(self.Q), float(self.R), float(self.S), *self._objective[3:])
         if not elapsed:
             self._begin(s)
-        cost = improve(self._model, self._goal, s, errors, references, plan, elapsed)
+        cost = improve(self._model, self._objective, s, errors, references, plan, elapsed)
         if not math.isfinite(cost):
             return 0.0, False
-        return keep_clear(self._model, self._goal, s, errors, plan.u[0], self._travel, self._foresight), True
+        return keep_clear(
+            self._model, self._objective, s, errors, plan.u[0], self._travel, self._look_ahead
+        ), True
 
-    def _blank(self) -> Plan:
-        return Plan(np.zeros((self._horizon + 1, 6)), np.zeros(self._horizon), np.zeros((self._horizon, 6)))
+    def _blank(self) -> Rollout:
+        return Rollout(
+            np.zeros((self._horizon + 1, 6)), np.zeros(self._horizon), np.zeros((self._horizon, 6))
+        )
 
     def _begin(self, s: Array) -> None:
-        """With the nearest plan that is ready."""
+        """Start from the nearest of the precomputed plans."""
         source = self._blank()
         if abs(wrap(s[1])) < NEARLY_UPRIGHT:
-            source = self._holding
+            source = self._balancing
         elif abs(wrap(s[1] - math.pi)) < NEARLY_HANGING[0] and abs(s[3]) < NEARLY_HANGING[1]:
-            source = self._openings[int(s[0] > 0)]
+            source = self._warm_starts[int(s[0] > 0)]
         for mine, theirs in zip(self._plan, source, strict=True):
             mine[:] = theirs
         self._plan.s[:, 1] += math.tau * round((s[1] - source.s[0, 1]) / math.tau)
 
-    def _opening(self, side: float) -> Plan:
-        rest, t = np.array([*PLANTS["furuta"].rest, 0.0, 0.0]), np.arange(self._horizon) * self._period
+    def _warm_start(self, side: float) -> Rollout:
+        rest, t = np.array([*self._rest, 0.0, 0.0]), np.arange(self._horizon) * self._period
         tries = []
-        for hertz in OPENING_HERTZ:
+        for hertz in WARM_START_HERTZ:
             plan = self._blank()
-            plan.u[:] = side * self._goal.voltage * np.cos(math.tau * hertz * t) * np.exp(-2 * t)
-            tries.append(self._polish(rest, plan))
+            plan.u[:] = side * self._objective.voltage * np.cos(math.tau * hertz * t) * np.exp(-2 * t)
+            tries.append(self._optimise(rest, plan))
         return min(tries, key=lambda each: each[0])[1]
 
-    def _polish(self, start: Array, plan: Plan) -> tuple[float, Plan]:
-        for _ in range(OPENING_PASSES):
+    def _optimise(self, start: Array, plan: Rollout) -> tuple[float, Rollout]:
+        for _ in range(WARM_START_PASSES):
             cost = improve(
                 self._model,
-                self._goal,
+                self._objective,
                 start,
                 np.zeros(2 + MISMATCHES),
                 np.zeros(self._horizon),

@@ -20,7 +20,8 @@ from qube_rt.models.physics.friction import Friction
 from qube_rt.models.physics.friction_fit import without_friction
 from qube_rt.rt_core.errors import InputError, unknown
 from qube_rt.rt_core.io.store import About, Storable, Stored
-from qube_rt.rt_core.plant import wrap
+from qube_rt.rt_core.plant import Plant, wrap
+from qube_rt.rt_core.registry import PLANTS
 
 KIND = "koopman-mpc"
 BALANCING = 0.35  # rad of α, within which the linear form learns
@@ -29,16 +30,16 @@ MIN_UPRIGHT_TIME = 5.0  # s
 RIDGE = 1e-7  # small, since the data is required to cover what the plan will do
 
 
-def form_for(plant: str, form: str | None) -> str:
-    forms = ("bilinear", "linear") if plant == "furuta" else ("linear",)
+def form_for(plant: Plant, form: str | None) -> str:
+    forms = ("bilinear", "linear") if plant.has_pendulum else ("linear",)
     if form is not None and form not in forms:
-        raise unknown(f"form for the {plant}:", form, forms)
+        raise unknown(f"form for the {plant.name}:", form, forms)
     return form or forms[0]
 
 
 @dataclass(frozen=True)
 class TrainedMpc(Storable):
-    """The model is of the rig without its `friction`. `file` is where it was read from."""
+    """The Koopman model of a rig without its `friction`. `file` is where it was read from."""
 
     plant: str
     period: float
@@ -77,14 +78,15 @@ class TrainedMpc(Storable):
 
     @classmethod
     def shipped(cls, plant: str, form: str) -> "TrainedMpc":
-        return cls.from_stored(*load_shipped(f"{KIND}-{plant}-{form}"))
+        return cls.from_stored(*load_shipped(KIND, plant, form))
 
 
 def train(data: Dataset, form: str | None = None) -> TrainedMpc:
-    form = form_for(data.plant, form)
+    plant = PLANTS[data.plant]
+    form = form_for(plant, form)
     data.require(MIN_TIME[form], "training the MPC")
-    balancing = data.plant == "furuta" and form == "linear"
-    if data.plant == "furuta":
+    balancing = plant.has_pendulum and form == "linear"
+    if plant.has_pendulum:
         sectors = np.histogram(np.abs(wrap(data.angles[:, 1])), [0, BALANCING, 1, 2, 4])[0] * data.period
         if sectors[0] < MIN_UPRIGHT_TIME or (not balancing and sectors.min() < 1):
             more = "" if balancing else ", and swing-ups"
@@ -95,6 +97,6 @@ def train(data: Dataset, form: str | None = None) -> TrainedMpc:
     koopman = usual_koopman(
         data.plant, form, data.period, ridge=RIDGE, saturate=False, **({"harmonics": 0} if balancing else {})
     )
-    felt, friction = without_friction(data)
-    koopman.fit(*episodes_of(felt, 0.0, BALANCING if balancing else np.inf))
+    frictionless, friction = without_friction(data)
+    koopman.fit(*episodes_of(frictionless, 0.0, BALANCING if balancing else np.inf))
     return TrainedMpc(data.plant, data.period, koopman, friction, list(data.sources))

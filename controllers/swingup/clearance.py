@@ -7,7 +7,7 @@ SPEED_SHARE = 0.75
 
 
 class KeepClear:
-    """`margin` is the share of the arm's limit that is left unused."""
+    """A filter on requests that keeps the arm from its limit. `margin` is the share of that left unused."""
 
     def __init__(self, setup: Setup, margin: float = 0.05) -> None:
         self._brake, self._limits = ModelBrake(setup), setup.limits

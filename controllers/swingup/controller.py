@@ -6,40 +6,43 @@ from typing import ClassVar
 
 from qube_rt.controllers.lqr import Lqr
 from qube_rt.controllers.swingup.clearance import KeepClear
-from qube_rt.controllers.swingup.energy_law import RANGES, Pumping
+from qube_rt.controllers.swingup.energy_law import RANGES, EnergyLaw, needs_rotary_pendulum
 from qube_rt.models.physics.linear import SmoothModel
 from qube_rt.rt_core.bus.live_parameters import ANY
 from qube_rt.rt_core.control.contract import as_number, prepare, signals_of
 from qube_rt.rt_core.errors import InputError
 from qube_rt.rt_core.log.summary import UPRIGHT
-from qube_rt.rt_core.plant import GRAVITY
+from qube_rt.rt_core.plant import GRAVITY, Plant
 from qube_rt.rt_core.protocols import Controller, Observation, Setup
 
 SETTLING_TIME = 0.5  # s upright, after which the balancer's requests pass unchecked
 
 
 @dataclass
-class SwingUp(Pumping):
-    """The equations of motion turn the energy law's arm acceleration into a voltage."""
+class SwingUp(EnergyLaw):
+    """Raises the pendulum, then hands over to `balance`. The rig's equations give the law's voltage."""
 
     balance: Controller = field(default_factory=Lqr)
     live: ClassVar = {"balance": ANY, **RANGES}
+    wraps = "balance"
+    tunable = ("pump", "acceleration", "surplus", "stiffness", "damping")
+    tuning_ranges: ClassVar = {"surplus": (-0.1, 0.4)}
+
+    @staticmethod
+    def unsuited_to(plant: Plant) -> str | None:
+        return needs_rotary_pendulum("swingup", plant)
 
     def prepare(self, setup: Setup) -> None:
-        if setup.plant.name != "furuta":
-            raise InputError(
-                f"swingup needs the pendulum, and this rig is a {setup.plant.name}. Try pid or lqr"
-            )
         p = setup.parameters
-        self._model, self._keep_clear = SmoothModel("furuta", p), KeepClear(setup)
-        self.tune(setup, math.sqrt(p["mp"] * GRAVITY * p["l"] / p["Jp"]))
+        self._model, self._keep_clear = SmoothModel(setup.plant.name, p), KeepClear(setup)
+        self.design(setup, math.sqrt(p["mp"] * GRAVITY * p["l"] / p["Jp"]))
         if taken := {"balancing", "energy"} & set(prepare(self.balance, replace(setup, handed_over=True))):
             raise InputError(f"swingup records the signal {taken.pop()!r} itself. Rename the balancer's")
 
     def reset(self) -> None:
         self.balance.reset()
         self.restart()
-        self._calm_for = 0.0
+        self._upright_for = 0.0
         self.signals = {"balancing": 0.0, "energy": -1.0, **signals_of(self.balance)}
 
     def step(self, obs: Observation) -> float:
@@ -52,8 +55,8 @@ class SwingUp(Pumping):
             return self._keep_clear(x, obs.last_u, self._model.input_for(ahead, wanted))
         u = as_number(self.balance.step(obs))
         self.signals.update(signals_of(self.balance))
-        self._calm_for = self._calm_for + obs.period if abs(x[1]) < UPRIGHT else 0.0
-        if self._calm_for > SETTLING_TIME or not math.isfinite(u):
+        self._upright_for = self._upright_for + obs.period if abs(x[1]) < UPRIGHT else 0.0
+        if self._upright_for > SETTLING_TIME or not math.isfinite(u):
             return u
         # A catch that needs more travel than there is, is better dropped and tried again.
         return self._keep_clear(x, obs.last_u, u)

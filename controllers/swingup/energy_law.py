@@ -6,21 +6,31 @@ from dataclasses import dataclass
 from qube_rt.rt_core.bus.live_parameters import POSITIVE
 from qube_rt.rt_core.control.estimator import RateFilter
 from qube_rt.rt_core.errors import number
+from qube_rt.rt_core.plant import Plant
 from qube_rt.rt_core.protocols import Setup
 
 # Energy is in units of the pendulum's full lift: −1 hanging at rest, 0 upright at rest.
 LOW_ENERGY = -0.73  # below it the arm pumps outright, to get started
 AT_REST = 1.0  # rad/s
 FADE_RATE = 5.9  # rad/s of the pendulum, below which pumping fades out
-LEAD = 0.017  # s by which the state is foreseen, since the saturated motor follows late
+LEAD = 0.017  # s by which the state is predicted ahead, since the saturated motor follows late
 WALL, WALL_STIFFNESS, WALL_LEAD = 1.45, 450.0, 0.07  # rad, 1/s², s: a spring that turns the arm back
 NEAR_TOP = 1.3  # rad, within which a swing's apex corrects the target energy
 LEARNING_RATE, TARGET_RANGE = 0.5, (-0.3, 0.4)
 CATCHABLE = 0.75  # rad: the most of the falling mode, α + α'/ω, that is handed over
 
 
+def needs_rotary_pendulum(method: str, plant: Plant) -> str | None:
+    """Why a method whose numbers were chosen for the Qube's pendulum cannot control this plant, or None."""
+    if not plant.has_pendulum:
+        return f"{method} needs the pendulum, and this rig is a {plant.name}. Try pid or lqr"
+    if not (plant.has_motor and {"mp", "l", "Jp"} <= plant.parameters.keys()):
+        return f"{method} is designed for a Qube's motor and pendulum, which the {plant.name} lacks. Try lqr"
+    return None
+
+
 @dataclass
-class Pumping:
+class EnergyLaw:
     """Brings the pendulum's energy to `surplus` above upright.
 
     `pump` (rad/s² per unit of energy) is capped at `acceleration`. `stiffness` (1/s²) and `damping` (1/s)
@@ -41,7 +51,7 @@ class Pumping:
         for name, limits in RANGES.items():
             number(name, getattr(self, name), *limits)
 
-    def tune(self, setup: Setup, omega: float) -> None:
+    def design(self, setup: Setup, omega: float) -> None:
         """`omega` is the pendulum's natural frequency."""
         self._omega, self._lead = omega, LEAD + setup.latency
         self._rate_lead = self._lead + RateFilter[float]().lag(setup.period)
@@ -84,7 +94,7 @@ class Pumping:
         return ahead, wanted - WALL_STIFFNESS * (heading - _clip(heading, -WALL, WALL))
 
 
-RANGES = dict.fromkeys(Pumping.__dataclass_fields__, POSITIVE) | {"surplus": TARGET_RANGE}
+RANGES = dict.fromkeys(EnergyLaw.__dataclass_fields__, POSITIVE) | {"surplus": TARGET_RANGE}
 
 
 def _clip(value: float, low: float, high: float) -> float:

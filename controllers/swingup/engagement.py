@@ -5,11 +5,11 @@ from qube_rt.rt_core.protocols import Observation, Setup
 ENGAGE, RELEASE = 0.2, 0.8  # rad
 
 
-class Lifted:
-    """True from when |α| < `engage` until it passes `release`. Always true with no pendulum, or under `swingup`."""
+class Engagement:
+    """True from when |α| < `engage` until it passes `release`. Always true with no pendulum, or after a hand-over."""
 
     def __init__(self, setup: Setup, engage: float = ENGAGE, release: float = RELEASE) -> None:
-        self._waits = setup.plant.name == "furuta" and not setup.handed_over
+        self._waits = setup.plant.has_pendulum and not setup.handed_over
         self._engage, self._release = engage, max(engage, release)
         self.reset()
 

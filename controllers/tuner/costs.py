@@ -15,9 +15,8 @@ from qube_rt.rt_core.plant import Array
 
 CostSpec: TypeAlias = str | Callable[[Run], float]
 
-OVERSHOOT_PENALTY = (
-    0.1  # for each rad. Over 1,000 ticks, that is the usual sum of squares plus 100 × overshoot
-)
+# For each rad. Over 1,000 ticks, that is the usual sum of squares plus 100 × overshoot.
+OVERSHOOT_PENALTY = 0.1
 JUMP = 0.25  # of the reference's span: a change in one tick that counts as a step
 
 
@@ -29,7 +28,7 @@ def steps_in(levels: Array) -> Array:
 
 @dataclass(frozen=True)
 class Scoring:
-    """The run from tick `first` on. `voltage` is the rig's limit."""
+    """The terms of a cost, over the run from tick `first` on. `voltage` is the rig's limit."""
 
     run: Run
     first: int

@@ -1,4 +1,4 @@
-"""Between parameters, which are single numbers such as `kp` or `K[0]`, and a controller's settings."""
+"""Converting between tuned parameters, which are single numbers such as `kp` or `K[0]`, and a controller's settings."""
 
 import re
 from collections.abc import Mapping
@@ -6,15 +6,7 @@ from typing import Any
 
 import numpy as np
 
-from qube_rt.controllers.swingup.energy_law import Pumping
 from qube_rt.rt_core.errors import InputError
-
-BALANCE_PREFIX = "balance."
-
-
-def is_pumping(name: str) -> bool:
-    """Whether `swingup` keeps this setting, rather than pass it to its balancer."""
-    return name in Pumping.__dataclass_fields__
 
 
 def split_entry(name: str) -> tuple[str, int | None]:
@@ -23,7 +15,7 @@ def split_entry(name: str) -> tuple[str, int | None]:
 
 
 def with_values(settings: Mapping[str, Any], values: Mapping[str, float]) -> dict[str, Any]:
-    """`settings` must hold the whole of each vector."""
+    """The settings with these values put in. `settings` must hold the whole of each vector."""
     result = dict(settings)
     for name, value in values.items():
         setting, index = split_entry(name)

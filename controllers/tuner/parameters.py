@@ -7,15 +7,15 @@ from typing import Any, TypeAlias
 
 import numpy as np
 
-from qube_rt.controllers.lqr import Lqr
-from qube_rt.controllers.swingup.controller import SwingUp
-from qube_rt.controllers.tuner.defaults import designed, usual_parameters, usual_range
-from qube_rt.controllers.tuner.entries import BALANCE_PREFIX, is_pumping, split_entry
+from qube_rt.controllers.declarations import BALANCE_PREFIX, declared, own_settings, wrapped
+from qube_rt.controllers.tuner.entries import split_entry
 from qube_rt.controllers.tuner.search.space import Range, RangeSpec, Space, Values, make_range
 from qube_rt.rt_core.errors import InputError
-from qube_rt.rt_core.protocols import Controller, Setup
+from qube_rt.rt_core.protocols import Controller
 
 ParameterSpec: TypeAlias = "Mapping[str, RangeSpec | None] | Iterable[str] | None"
+
+FACTOR = 3.0  # a default range runs from this many times smaller to this many times larger
 
 
 def as_mapping(parameters: ParameterSpec) -> "dict[str, RangeSpec | None]":
@@ -26,13 +26,15 @@ def as_mapping(parameters: ParameterSpec) -> "dict[str, RangeSpec | None]":
 
 @dataclass
 class Parameters:
-    """`controller` is prepared with `given`. `fixed` becomes those that stay, and each tuned vector in whole."""
+    """The parameters of a study. `controller` has been prepared with the `given` settings.
+
+    `fixed` holds the settings that are not tuned, and the whole of each vector whose entries are.
+    """
 
     controller: Controller
-    setup: Setup
     given: Mapping[str, Any]
-    ready_made: bool  # it came as an instance, so its attributes count and its constructor does not
-    unknown: set[str]  # arguments that it could not be made without, so that it has stand-ins
+    is_instance: bool  # it came as an instance, so its attributes count and its constructor does not
+    unknown: set[str]  # arguments that it could not be made without, which hold placeholders
     ranges: dict[str, Range] = field(default_factory=dict)
     working: Values = field(default_factory=dict)
     chosen: set[str] = field(default_factory=set)  # the parameters whose working values were given
@@ -42,7 +44,9 @@ class Parameters:
         self._names: set[str] = set()
 
     @staticmethod
-    def stand_ins(kind: object, wanted: "Mapping[str, RangeSpec | None]", given: Mapping[str, Any]) -> Values:
+    def placeholders(
+        kind: object, wanted: "Mapping[str, RangeSpec | None]", given: Mapping[str, Any]
+    ) -> Values:
         """The middle of its range, for each tuned argument that a class cannot be made without."""
         arguments = inspect.signature(kind).parameters if isinstance(kind, type) else {}
         needed = {name for name, argument in arguments.items() if argument.default is argument.empty}
@@ -55,6 +59,13 @@ class Parameters:
     @property
     def works_in_range(self) -> bool:
         return all(name in self.working and r.holds(self.working[name]) for name, r in self.ranges.items())
+
+    @property
+    def tunes_raising(self) -> bool:
+        """Whether only a wrapper's law for raising the pendulum is tuned."""
+        law = self.controller
+        own = (self._owner(split_entry(name)[0])[0] is law for name in self.ranges)
+        return wrapped(law) is not None and hasattr(law, "raised_by") and all(own)
 
     def start(self, careful: bool) -> Values | None:
         """The first trial. Unless `careful`, a value that the user did not give is moved into its range."""
@@ -71,24 +82,28 @@ class Parameters:
         }
 
     def add_usual(self, of_balancer: bool) -> None:
-        law = self.controller
-        for name in usual_parameters(law.balance if of_balancer and isinstance(law, SwingUp) else law):
-            self.add(name, None)
+        """Add what the controller declares as `tunable`."""
+        law = wrapped(self.controller) if of_balancer else self.controller
+        if not (names := getattr(law, "tunable", ())):
+            raise InputError(f"say what to tune in {type(law).__name__}, as in --param NAME=LOW:HIGH")
+        for name in as_mapping(names):
+            self.add(BALANCE_PREFIX * (of_balancer and name in own_settings(self.controller)) + name, None)
 
     def add(self, name: str, spec: "RangeSpec | None") -> None:
         """A vector's name stands for each of its entries. With no `spec`, the range surrounds the working value."""
         setting, index = split_entry(name)
         owner, own_name, aliases = self._owner(setting)
         self._names.add(own_name)
-        if (
-            isinstance(owner, Lqr)
-            and self._names & {"Q", "R"}
-            and ("K" in self._names or owner.K is not None)
-        ):
-            raise InputError("Q and R have no effect once K is given. Tune K, or else leave it out")
+        for overriding, ignored in declared(owner, "overrides").items():
+            given = overriding in self._names or getattr(owner, overriding, None) is not None
+            if given and self._names.intersection(ignored):
+                raise InputError(
+                    f"{' and '.join(ignored)} have no effect once {overriding} is given. "
+                    f"Tune {overriding}, or else leave it out"
+                )
         key = next((alias for alias in aliases if alias in self.given), None)
         value = self.given[key] if key else self._held(owner, own_name)
-        value = designed(owner, own_name, self.setup) if value is None else value
+        value = declared(owner, "designed").get(own_name) if value is None else value
         entries = None if value is None else _numbers(setting, value)
         for alias in aliases:
             self.fixed.pop(alias, None)
@@ -110,7 +125,7 @@ class Parameters:
                     f"{each} has no value to set a range by. Check the name, or give --param {each}=LOW:HIGH"
                 )
             self.ranges[each] = (
-                usual_range(owner, own_name, working or 0) if spec is None else make_range(each, spec)
+                _usual_range(owner, own_name, working or 0) if spec is None else make_range(each, spec)
             )
             if working is not None:
                 self.working[each] = working
@@ -119,19 +134,29 @@ class Parameters:
 
     def _owner(self, setting: str) -> tuple[Controller, str, list[str]]:
         """The controller that takes a setting, its own name for it, and the names by which it may be given."""
-        if not isinstance(self.controller, SwingUp) or is_pumping(setting):
+        if (inner := wrapped(self.controller)) is None or setting in (own := own_settings(self.controller)):
             return self.controller, setting, [setting]
         name = setting.removeprefix(BALANCE_PREFIX)
-        return self.controller.balance, name, [BALANCE_PREFIX + name, *[name] * (not is_pumping(name))]
+        return inner, name, [BALANCE_PREFIX + name, *[name] * (name not in own)]
 
     def _held(self, owner: Controller, name: str) -> Any:
-        """A constructor's default comes first, since the attribute of that name may have been scaled."""
+        """A setting's present value. The constructor's default comes first, as the attribute may be scaled."""
         if {name, BALANCE_PREFIX + name} & self.unknown:
             return None
-        argument = None if self.ready_made else inspect.signature(type(owner)).parameters.get(name)
+        argument = None if self.is_instance else inspect.signature(type(owner)).parameters.get(name)
         if argument and argument.default is not None and argument.default is not argument.empty:
             return argument.default
         return getattr(owner, name, None)
+
+
+def _usual_range(controller: Controller, name: str, value: float) -> Range:
+    """The range that the controller declares, or else one around the working `value`, which is not 0."""
+    span = declared(controller, "tuning_ranges").get(name, FACTOR)
+    if not isinstance(span, int | float):
+        given = make_range(name, span)
+        return Range(min(value, given.low), max(value, given.high), given.step, given.log)
+    low, high = (float(f"{end:.3g}") for end in sorted([value / span, value * span]))
+    return Range(low, high, log=True)
 
 
 def _numbers(name: str, value: Any) -> "np.ndarray[Any, Any]":

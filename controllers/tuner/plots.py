@@ -1,9 +1,8 @@
 """The figure of a study."""
 
 import math
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from pathlib import Path
-from typing import TYPE_CHECKING
 
 import matplotlib.pyplot as plt
 import numpy as np
@@ -11,26 +10,32 @@ from matplotlib.axes import Axes
 from matplotlib.figure import Figure, SubFigure
 from numpy.typing import ArrayLike
 
-from qube_rt.controllers.tuner.search.space import Values, values_text
+from qube_rt.controllers.tuner.search.acquisition import Search
+from qube_rt.controllers.tuner.search.space import Space, Values, values_text
+from qube_rt.controllers.tuner.storage.record import TuningTrial
 from qube_rt.rt_core.log.plots import draw
 from qube_rt.rt_core.log.reader import load
-
-if TYPE_CHECKING:
-    from qube_rt.controllers.tuner.study import Study
 
 COLUMNS = 4
 FAR_OFF = 10.0  # times the least cost, beyond which the scale turns logarithmic
 
 
-def plot_study(study: "Study", response: Callable[[Values], tuple[ArrayLike, ArrayLike]] | None) -> Figure:
-    best, rows = study.best, math.ceil(len(study.space) / COLUMNS)
+def plot_study(
+    trials: Sequence[TuningTrial],
+    first: TuningTrial,
+    best: TuningTrial,
+    space: Space,
+    search: Search,
+    response: Callable[[Values], tuple[ArrayLike, ArrayLike]] | None,
+) -> Figure:
+    rows = math.ceil(len(space) / COLUMNS)
     figure = plt.figure(figsize=(12, 4 + 2.8 * rows), layout="constrained")
     top, bottom = figure.subfigures(2, height_ratios=(4, 2.8 * rows), squeeze=False)[:, 0]
-    pair = {"before": study.first or best, "after": best}
+    pair = {"before": first, "after": best}
     logs = {label: Path(trial.log) for label, trial in pair.items() if trial.log}
     logged = len(logs) == 2 and all(log.is_file() for log in logs.values())
     left, *right = top.subplots(1, 2 if response or logged else 1, squeeze=False)[0]
-    _convergence(left, study)
+    _convergence(left, trials)
     for axes in right:
         for label, trial in pair.items():
             if response:
@@ -43,14 +48,16 @@ def plot_study(study: "Study", response: Callable[[Values], tuple[ArrayLike, Arr
             draw(axes, run.t, run.reference, "reference", "k--")
         axes.set(xlabel="t (s)", ylabel="output" if response else f"{run.plant.joints[0]} (rad)")
         axes.legend()
-    _posterior(bottom, study, rows)
+    _posterior(bottom, trials, best, space, search, rows)
     figure.suptitle(f"Best: {values_text(best.values)}", parse_math=False, wrap=True)
     return figure
 
 
-def _convergence(axes: Axes, study: "Study") -> None:
-    costs = np.array([trial.cost for trial in study.trials], dtype=np.float64)
-    numbers = np.arange(len(costs)) + 1 - (len(costs) - study.done)  # earlier experiments come before 1
+def _convergence(axes: Axes, trials: Sequence[TuningTrial]) -> None:
+    costs = np.array([trial.cost for trial in trials], dtype=np.float64)
+    numbers = (
+        np.arange(len(costs)) + 1 - sum(trial.earlier for trial in trials)
+    )  # earlier experiments come before 1
     axes.plot(numbers, costs, "o", label="trial")
     axes.step(numbers, np.fmin.accumulate(costs), where="post", label="least so far")
     if (bad := numbers[np.isnan(costs)]).size:
@@ -62,13 +69,20 @@ def _convergence(axes: Axes, study: "Study") -> None:
     axes.legend()
 
 
-def _posterior(figure: SubFigure, study: "Study", rows: int) -> None:
+def _posterior(
+    figure: SubFigure,
+    trials: Sequence[TuningTrial],
+    best: TuningTrial,
+    space: Space,
+    search: Search,
+    rows: int,
+) -> None:
     """Along each parameter, with the others at their best."""
-    search, best, shares = study.search, study.best, np.linspace(0, 1, 200)
-    model, centre = search.surrogate, study.space.points([best.values])
-    grid = figure.subplots(rows, math.ceil(len(study.space) / rows), squeeze=False, sharey=True).ravel()
+    shares = np.linspace(0, 1, 200)
+    model, centre = search.surrogate, space.points([best.values])
+    grid = figure.subplots(rows, math.ceil(len(space) / rows), squeeze=False, sharey=True).ravel()
     highest = -math.inf
-    for axis, (axes, (name, limits)) in enumerate(zip(grid, study.space.ranges.items(), strict=False)):
+    for axis, (axes, (name, limits)) in enumerate(zip(grid, space.ranges.items(), strict=False)):
         points, values = np.repeat(centre, len(shares), axis=0), limits.at(shares)
         points[:, axis] = limits.share(values)
         mean, deviation = model.predict(points)
@@ -79,17 +93,17 @@ def _posterior(figure: SubFigure, study: "Study", rows: int) -> None:
         axes.plot(values, model.cost(search.bound(points)), "--", label="acquisition (lower bound)")
         barred = {"color": "0.5", "alpha": 0.15, "linewidth": 0, "transform": axes.get_xaxis_transform()}
         axes.fill_between(values, 0, 1, where=~search.allowed(points), label="kept out of", **barred)
-        if len(study.space) == 1:
-            axes.plot([t.values[name] for t in study.trials], [t.cost for t in study.trials], "ko", ms=3)
+        if len(space) == 1:
+            axes.plot([t.values[name] for t in trials], [t.cost for t in trials], "ko", ms=3)
         axes.plot(best.values[name], best.cost, "r*", markersize=10, label="best")
         if limits.log:
             axes.set_xscale("symlog", linthresh=min(abs(limits.low), abs(limits.high)))
             ticks = [float(f"{tick:.2g}") for tick in limits.at(np.linspace(0, 1, 5))]
             axes.set_xticks(ticks, [f"{tick:g}" for tick in ticks])
         axes.set_xlabel(name, parse_math=False)
-    for axes in grid[len(study.space) :]:
+    for axes in grid[len(space) :]:
         axes.set_visible(False)
-    lowest = min(axes.dataLim.y0 for axes in grid[: len(study.space)])
+    lowest = min(axes.dataLim.y0 for axes in grid[: len(space)])
     span = highest - lowest or 1.0  # the band's top can be far higher, and would flatten the rest
     grid[0].set(ylabel="cost", ylim=(lowest - 0.1 * span, highest + 0.5 * span))
     figure.legend(*grid[0].get_legend_handles_labels(), loc="outside lower center", ncols=5)

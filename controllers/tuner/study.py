@@ -12,7 +12,7 @@ from qube_rt.controllers.tuner.entries import with_values
 from qube_rt.controllers.tuner.search.acquisition import RIG_MARGIN, Search
 from qube_rt.controllers.tuner.search.space import LARGEST, RangeSpec, Space, Values
 from qube_rt.controllers.tuner.storage.experiments import read_experiments
-from qube_rt.controllers.tuner.storage.record import Record, Trial, read_record
+from qube_rt.controllers.tuner.storage.record import Record, TuningTrial, read_record
 from qube_rt.rt_core.errors import InputError, number, whole_number
 from qube_rt.rt_core.io.files import PathLike, as_path, check_writable
 
@@ -24,9 +24,16 @@ MAX_TRIALS = 1000
 
 
 class Study:
-    """The search for the values, within `ranges`, that cost least. docs/tuning.md explains the arguments.
+    """The search for the values that cost least. docs/tuning.md explains the method.
 
     What it asks next depends only on the seed and the trials so far. Once saved, it saves itself after each trial.
+
+    Args:
+        ranges: For each parameter, (low, high) or text such as "1:10:log".
+        start: The values of the first trial.
+        careful: Stay within a small step of values that have worked. It needs `start`.
+        beta: How many standard deviations the acquisition takes off the expected cost. More explores more.
+        seed: For the search's random choices.
     """
 
     def __init__(
@@ -63,6 +70,7 @@ class Study:
 
     @classmethod
     def load(cls, path: PathLike) -> Self:
+        """A study from its file. Further trials are saved there."""
         record = read_record(path := as_path(path))
         try:
             study = cls(
@@ -78,7 +86,7 @@ class Study:
         return f"<Study of {', '.join(self.space.ranges)}: {len(self.trials)} trials>"
 
     @property
-    def trials(self) -> tuple[Trial, ...]:
+    def trials(self) -> tuple[TuningTrial, ...]:
         return tuple(self.record.trials)
 
     @property
@@ -87,13 +95,13 @@ class Study:
         return sum(not trial.earlier for trial in self.trials)
 
     @property
-    def first(self) -> Trial | None:
+    def first(self) -> TuningTrial | None:
         """The first good trial of its own: that of the starting values, if they worked."""
         return next((trial for trial in self.trials if trial.cost is not None and not trial.earlier), None)
 
     @property
-    def best(self) -> Trial:
-        """The good trial, within the ranges, that is expected to cost least. With noise, that is not the luckiest."""
+    def best(self) -> TuningTrial:
+        """The good trial, within the ranges, that is expected to cost least. Noise can make another look better."""
         if not (best := self._best()):
             raise InputError("this study has no good trial yet")
         return best
@@ -124,14 +132,21 @@ class Study:
 
     def tell(
         self, values: Mapping[str, float], cost: float | None, *, failure: str = "", log: str | None = None
-    ) -> Trial:
-        """Any values may be told. A cost of None, NaN or infinity marks a bad trial."""
+    ) -> TuningTrial:
+        """Add the result of a trial, and return its record.
+
+        Args:
+            values: One for each parameter. They need not be those that `ask` gave.
+            cost: None, NaN or infinity marks a bad trial.
+            failure: Why the trial was bad.
+            log: The path of its log.
+        """
         trial = self._trial(values, cost, failure=failure, log=log)
-        self._hold([*self.trials, trial])
+        self._set_trials([*self.trials, trial])
         return trial
 
     def tell_earlier(self, path: PathLike) -> None:
-        """Experiments from another study's file, or a table. They replace any that came from that file before."""
+        """Add experiments from another study's file, or a table. They replace any that came from that file before."""
         trials, source = [], str(as_path(path).resolve())
         for row, (values, cost) in enumerate(read_experiments(as_path(path), self.record, MAX_TRIALS), 1):
             try:
@@ -142,17 +157,18 @@ class Study:
         known = [(trial.values, trial.cost) for trial in kept]
         place = next((i for i, trial in enumerate(self.trials) if trial.source == source), len(kept))
         kept[place:place] = [trial for trial in trials if (trial.values, trial.cost) not in known]
-        self._hold(kept)
+        self._set_trials(kept)
 
-    def undo(self) -> Trial:
-        """Forget the last trial."""
+    def undo(self) -> TuningTrial:
+        """Remove the last trial, and return it."""
         if not self.trials or self.trials[-1].earlier:
             raise InputError("there is no trial to undo")
         *kept, trial = self.trials
-        self._hold(kept)
+        self._set_trials(kept)
         return trial
 
     def save(self, path: PathLike, *, overwrite: bool = False) -> None:
+        """Write it to a JSON file, now and after each further trial."""
         path = as_path(path).absolute()
         check_writable(path, overwrite or path == self.path)
         self.record.best = best.values if (best := self._best()) else None
@@ -166,9 +182,9 @@ class Study:
         """
         from qube_rt.controllers.tuner.plots import plot_study
 
-        return plot_study(self, response)
+        return plot_study(self.trials, self.first or self.best, self.best, self.space, self.search, response)
 
-    def _best(self) -> Trial | None:
+    def _best(self) -> TuningTrial | None:
         trials, on_rig = self.trials, "rig" in self.record.conditions  # there, only what it has tried itself
         fit = [
             i
@@ -183,18 +199,18 @@ class Study:
 
     def _trial(
         self, values: Mapping[str, float], cost: float | None, failure: str = "", **more: Any
-    ) -> Trial:
+    ) -> TuningTrial:
         if cost is None or (isinstance(cost, float | np.floating) and (math.isnan(cost) or cost > LARGEST)):
-            return Trial(self.space.checked(values), None, failure or "failed", **more)
-        return Trial(self.space.checked(values), number("the cost", cost), **more)
+            return TuningTrial(self.space.checked(values), None, failure or "failed", **more)
+        return TuningTrial(self.space.checked(values), number("the cost", cost), **more)
 
-    def _check(self, trials: list[Trial]) -> None:
+    def _check(self, trials: list[TuningTrial]) -> None:
         whole_number("the number of trials in a study", len(trials), 0, MAX_TRIALS)
         for trial in trials:
             self.space.checked(trial.values)
             number("the cost", trial.cost or 0.0, -LARGEST, LARGEST)
 
-    def _hold(self, trials: list[Trial]) -> None:
+    def _set_trials(self, trials: list[TuningTrial]) -> None:
         self._check(trials)
         self.record.trials = trials
         self._search = None

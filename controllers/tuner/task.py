@@ -13,6 +13,7 @@ from qube_rt.controllers.tuner.storage.fingerprints import fingerprint
 from qube_rt.rt_core.control.reference import Reference, ReferenceSpec, check_reach, make_reference
 from qube_rt.rt_core.errors import InputError, number
 from qube_rt.rt_core.io.rig_file import rig_toml
+from qube_rt.rt_core.registry import PLANTS
 from qube_rt.rt_core.rig import Rig
 
 SQUARE_WAVE = "square:0.5,0.25"
@@ -44,7 +45,7 @@ class Task:
         raising: bool,
     ) -> "Task":
         measure = Cost(cost if cost is not None else "catch" if raising else "tracking+effort")
-        if (catching := "catch" in measure.weights) and rig.plant != "furuta":
+        if (catching := "catch" in measure.weights) and not PLANTS[rig.plant].has_pendulum:
             raise InputError(f"the catch time needs the pendulum, and this rig is a {rig.plant}")
         trajectory = make_reference(reference if reference is not None else 0.0 if catching else SQUARE_WAVE)
         check_reach(trajectory, rig.limits.arm)
@@ -60,7 +61,7 @@ class Task:
 
     @property
     def varies_start(self) -> bool:
-        """A swing-up that is tuned on a single start can be slow from every other."""
+        """Whether each trial starts elsewhere. A swing-up that is tuned on one start can be slow from others."""
         return self.rig.simulated and self.x0 is None and "catch" in self.cost.weights
 
     def conditions(self) -> dict[str, Any]:

@@ -25,6 +25,21 @@ class Disk:
 
     defaults: dict[str, Any] = {
         # Controllers
+        "lqr.Q": (5.0, 0.01),
+        "pid.saturating_error": 2.0,
+        "gp-fl.rate": 15.0,
+        "koopman-mpc.linear": {"horizon": 20, "Q": (30.0, 0.02), "S": 3.0},
+        "et-irl.Q": (25.0, 0.02),
+        "et-irl.start": (2.0, 0.05),
+        "et-irl.scales": (0.5, 10.0),
+        "et-irl.fence_sigmas": 4.0,
+        "et-irl.bandwidth": 80.0,
+        "et-irl.min_change": 0.03,
+        "et-irl.probe": 2.5,
+        "et-irl.probe_holds": (0.1, 0.6),
+        "et-irl.integral": 20.0,
+        "et-irl.decay": 1.0,
+        "et-irl.timeout": 10.0,
         #
         # Trials and models
     }

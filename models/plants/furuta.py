@@ -56,6 +56,27 @@ class Furuta:
 
     defaults: dict[str, Any] = {
         # Controllers
+        "lqr.Q": (5.0, 30.0, 0.1, 0.1),
+        "pid.saturating_error": 2.0,
+        "koopman-mpc.bilinear": {
+            "horizon": 60,
+            "Q": (25.0, 25.0, 0.25, 0.1),
+            "R": 0.2,
+            "S": 0.5,
+            "wall": 2000.0,
+            "reserve": 0.1,
+        },
+        "koopman-mpc.linear": {"horizon": 40, "Q": (30.0, 30.0, 0.3, 0.3), "S": 3.0, "reserve": 0.4},
+        "et-irl.start": (-2.0, 35.0, -1.5, 3.0),  # Quanser's
+        "et-irl.scales": (0.5, 0.1, 2.0, 2.0),
+        "et-irl.edges": (0.6, 0.6, 0.2, 0.2),  # a steep barrier on the arm's rate would topple the pendulum
+        "et-irl.bandwidth": 67.0,
+        "et-irl.min_change": 0.11,
+        "et-irl.max_interval": 0.05,
+        "et-irl.probe_holds": (0.1, 1.2),
+        "et-irl.slow_share": 0.4,
+        "et-irl.integral": -0.5,
+        "et-irl.decay": 1.0,
         #
         # Trials and models
     }

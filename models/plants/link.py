@@ -22,6 +22,28 @@ class Link:
 
     defaults: dict[str, Any] = {
         # Controllers
+        "lqr.Q": (400.0, 10.0),
+        "pid.saturating_error": 0.25,
+        "collect.longest_hold": 1.0,  # s: it is too slow to respond to noise that changes every tick
+        "koopman-mpc.linear": {"horizon": 50, "Q": (100.0, 2.0), "S": 0.1},
+        "et-irl.Q": (0.2, 0.2),  # Q, R and the bounds are the paper's
+        "et-irl.R": 10.0,
+        "et-irl.bounds": (1.0, 1.0),
+        "et-irl.start": (0.0, 0.1),
+        "et-irl.scales": (1.0, 1.0),
+        "et-irl.edges": (0.98, 0.98),
+        # These make the critic 2-8-1, and shape V where the link is about to fall too fast.
+        "et-irl.shaping": ((0, 1, 3, 0), (0, 0, 3, 1), (0, 0, 6, 2), (0, 0, 5, 3), (0, 0, 2, 6)),
+        "et-irl.fence_sigmas": 1.5,
+        "et-irl.bandwidth": 18.0,
+        "et-irl.smoothing": 0.06,
+        "et-irl.min_change": 0.02,
+        "et-irl.max_interval": 0.5,
+        "et-irl.probe": 1.5,
+        "et-irl.probe_holds": (0.5, 2.0),
+        "et-irl.slow_share": 3.5,
+        "et-irl.integral": 2.5,
+        "et-irl.duration": 300.0,
         #
         # Trials and models
         "linearize.up": (pi, 0.0),

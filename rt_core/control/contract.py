@@ -47,6 +47,8 @@ def prepare(controller: Controller, setup: Setup) -> tuple[str, ...]:
         if not callable(getattr(controller, method, None)):
             raise InputError(f"{name} has no {method}() method. A controller needs reset() and step(obs)")
     try:
+        if hasattr(controller, "unsuited_to") and (reason := controller.unsuited_to(setup.plant)):
+            raise InputError(reason)
         if hasattr(controller, "prepare"):
             controller.prepare(setup)
         controller.reset()

@@ -15,6 +15,8 @@ from qube_rt.scripts import options
 if TYPE_CHECKING:
     from qube_rt.controllers.ddpg.policy import TrainedPolicy
 
+DEFAULT_RIG = "sim:furuta"
+
 app = Typer(help="Train a controller, from data or on a rig.", no_args_is_help=True, rich_markup_mode=None)
 
 
@@ -117,7 +119,7 @@ def ddpg(
 
 @app.command("et-irl")
 def et_irl(
-    rig: options.Rig = "sim:furuta",
+    rig: options.Rig = DEFAULT_RIG,
     out: Annotated[Path, Option(metavar="FILE", help="The controller.")] = Path("et-irl.npz"),
     start: Annotated[
         Path | None, Option("--from", metavar="FILE", help="Go on from this trained file.")
@@ -184,8 +186,9 @@ def gp_fl(
     yes: options.Yes = False,
 ) -> None:
     """Fit the Gaussian process that feedback linearisation cancels."""
-    from qube_rt.controllers.gp_fl.controller import BETA, RATES
+    from qube_rt.controllers.gp_fl.controller import BETA, default_rate
     from qube_rt.rt_core.io.files import check_writable
+    from qube_rt.rt_core.registry import PLANTS
 
     check_apart({"--out": out}, data)
     check_writable(out, yes)
@@ -193,12 +196,13 @@ def gp_fl(
     trained.save(out, overwrite=yes)
     arm = trained.arm
     print(f"{arm.gp.count} points; sigma is under {arm.sigma:.3g} rad/s2 on 95% of the data.")
-    if rate := RATES.get(arm.plant):
+    if not (plant := PLANTS[arm.plant]).has_pendulum:
+        rate = default_rate(plant)
         print(
             f"There the error's ultimate bound is {BETA * arm.sigma / rate**2:.2g} rad, for beta = {BETA:g}."
         )
     print(f"Wrote {out}. {_try_it(out, f'sim:{arm.plant}')}")
 
 
-def _try_it(out: Path, rig: str = "sim:furuta") -> str:
-    return f"Try it with: {shell_words('qube', 'run', out, *([] if rig == 'sim:furuta' else ['--rig', rig]))}"
+def _try_it(out: Path, rig: str = DEFAULT_RIG) -> str:
+    return f"Try it with: {shell_words('qube', 'run', out, *([] if rig == DEFAULT_RIG else ['--rig', rig]))}"

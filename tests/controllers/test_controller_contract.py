@@ -8,12 +8,12 @@ import pytest
 from parts import Law
 
 import qube_rt
-from qube_rt.factory.lookup import BUILT_IN
+from qube_rt.rt_core.registry import CONTROLLERS
 
 PENDULUM_ONLY = {"swingup", "ddpg"}
 CASES = [
     (name, f"sim:{plant}")
-    for name in BUILT_IN
+    for name in CONTROLLERS
     for plant in ("furuta", "disk", "link")
     if plant == "furuta" or name not in PENDULUM_ONLY
 ]

@@ -48,7 +48,9 @@ def test_the_exported_policy_is_torchs():
         *generator.uniform(-1, 1, (2, 500)),
     )
     exported = [policy.act(agent.export(), *row) for row in zip(x, references, last, strict=True)]
-    assert exported == pytest.approx(agent.act(policy.see(x, references, last), averaged=True), abs=1e-5)
+    assert exported == pytest.approx(
+        agent.act(policy.batch_features(x, references, last), averaged=True), abs=1e-5
+    )
     assert np.std(exported) > 0.1
     assert policy.act(agent.export(), -x[0], -references[0], -last[0]) == pytest.approx(
         -exported[0], abs=1e-6
@@ -149,7 +151,7 @@ def test_a_rig_that_it_was_not_trained_for_is_refused():
         qube_rt.run("ddpg", qube_rt.make_rig(limits={"voltage": 5}), fast=True)
     with pytest.raises(qube_rt.InputError, match=r"trained for ±1\.92 rad"):
         qube_rt.run("ddpg", qube_rt.make_rig(limits={"arm": 0.8}), fast=True)
-    with pytest.raises(qube_rt.InputError, match="made for the furuta"):
+    with pytest.raises(qube_rt.InputError, match="ddpg needs the pendulum"):
         qube_rt.run("ddpg", "sim:disk", fast=True)
 
 

@@ -16,11 +16,12 @@ import qube_rt
 from qube_rt.controllers.et_irl.controller import EtIrl
 from qube_rt.controllers.et_irl.critic import Features, barrier
 from qube_rt.controllers.et_irl.learning import Learner
-from qube_rt.controllers.et_irl.settings import TUNINGS
+from qube_rt.controllers.et_irl.settings import Tuning
 from qube_rt.controllers.swingup.controller import SwingUp
 from qube_rt.rt_core.control.contract import prepare
 from qube_rt.rt_core.io.store import load_stored
 from qube_rt.rt_core.protocols import Setup
+from qube_rt.rt_core.registry import PLANTS
 
 ROOT = Path(__file__).parents[2]
 PAPER = runpy.run_path(ROOT / "examples/et_irl_paper.py")
@@ -63,8 +64,10 @@ def test_the_barrier(lower, upper):
 
 @pytest.mark.parametrize("plant", ["link", "furuta"])
 def test_h_is_the_features_slope_along_g(plant):
-    uniform, n = np.random.default_rng(0).uniform, len(TUNINGS[plant].start)
-    features = Features(plant, TUNINGS[plant].problem.changed("abcd"[:n], bounds=uniform(1, 2, n)))
+    uniform, n = np.random.default_rng(0).uniform, len(Tuning.of(PLANTS[plant]).start)
+    features = Features(
+        PLANTS[plant], Tuning.of(PLANTS[plant]).problem.changed("abcd"[:n], bounds=uniform(1, 2, n))
+    )
     assert features.size == {"link": 8, "furuta": 10}[plant]
     for _ in range(20):
         x, target, g = uniform(-0.6, 0.6, n), uniform(-0.3, 0.3, n), uniform(1, 2, n // 2)
@@ -161,7 +164,7 @@ def test_a_linear_plant_gives_the_riccati_gain(rule):
 def test_a_varied_pendulum_learns_its_riccati_gain():
     varied = qube_rt.make_rig(vary=3)
     rig = replace(varied, parameters=varied.true_parameters, latency=varied.true_latency)
-    best = riccati_gain(rig, TUNINGS["furuta"].problem)
+    best = riccati_gain(rig, Tuning.of(PLANTS["furuta"]).problem)
     trained = qube_rt.train_et_irl(rig, settings={"K": 1.6 * best})
     assert np.linalg.norm(trained.gain - best) < 0.1 * np.linalg.norm(best)
 
@@ -186,8 +189,11 @@ def test_the_test_of_stability_agrees_with_the_equations():
     setup, law = Setup.of(qube_rt.make_rig(), 0.01), EtIrl()
     prepare(law, setup)
     trained, (a, b, _, _) = law.trained, qube_rt.linearize()
-    learner, features = Learner(setup, trained.problem, trained.g), Features("furuta", trained.problem)
-    learner.reset(trained.knowledge)
+    learner, features = (
+        Learner(setup, trained.problem, trained.g),
+        Features(PLANTS["furuta"], trained.problem),
+    )
+    learner.reset(trained.critic)
     verdicts = []
     for gain in trained.gain * np.random.default_rng(0).uniform(-0.1, 1.5, (300, 4)):
         allowed = learner.keeps_stability(features.with_gain(np.zeros(10), gain, trained.g))
@@ -235,7 +241,7 @@ def test_the_input_changes_only_at_events():
     events = result["event"][1:] > 0
     assert not np.diff(result.u)[~events].any()
     assert (result["gap"][1:] < result["threshold"][1:])[~events].all()
-    assert np.diff(result.t[1:][events]).max() < TUNINGS["furuta"].patience + 1e-6
+    assert np.diff(result.t[1:][events]).max() < Tuning.of(PLANTS["furuta"]).max_interval + 1e-6
     assert events.mean() < 0.5
     assert every_tick["event"].all()
 
@@ -317,7 +323,7 @@ def test_saved_frozen_and_resumed():
     frozen = run("a.npz", "sim:disk", reference=1, duration=1, settings={"learn": False})
     np.testing.assert_allclose(gains(frozen), np.tile(disk_critic().gain, (100, 1)))
     more = qube_rt.train_et_irl("sim:disk", start="a.npz", duration=2)
-    assert more.knowledge.seconds > disk_critic().knowledge.seconds + 1
+    assert more.critic.seconds > disk_critic().critic.seconds + 1
 
 
 def test_a_new_cost_is_solved_from_the_stored_intervals():
@@ -332,7 +338,7 @@ def test_another_g_keeps_the_gain_and_drops_the_intervals():
     law = EtIrl()
     assert run(law, qube_rt.make_rig(parameters={"r": 0.075, "Rm": 8}), duration=2).summary.catch_time
     np.testing.assert_allclose(law.learned().gain, law.trained.gain)
-    assert law.learned().knowledge.seconds < 2
+    assert law.learned().critic.seconds < 2
 
 
 def test_the_first_format_opens():
@@ -387,7 +393,7 @@ def test_training_goes_on_after_a_limit_trip():
 def test_training_that_stalls_keeps_its_checkpoint():
     with pytest.raises(qube_rt.QubeError, match="no usable motion"):
         qube_rt.train_et_irl("sim:disk", start=disk_critic(), settings={"probe": 0}, checkpoint="part.npz")
-    assert load_stored(Path("part.npz")).arrays["seconds"] == disk_critic().knowledge.seconds
+    assert load_stored(Path("part.npz")).arrays["seconds"] == disk_critic().critic.seconds
 
 
 def test_the_command():

@@ -12,12 +12,12 @@ from parts import qube
 import qube_rt
 import qube_rt.verbs.run
 from qube_rt.controllers.lqr import Lqr, design
-from qube_rt.factory.lookup import BUILT_IN
 from qube_rt.rt_core.bus.commands import PushRig, SetParameters, SetReference, Switch, parse_command
 from qube_rt.rt_core.bus.redesign import redesign
 from qube_rt.rt_core.protocols import Setup
+from qube_rt.rt_core.registry import CONTROLLERS
 
-BALANCERS = [name for name in BUILT_IN if name != "pid"]
+BALANCERS = [name for name in CONTROLLERS if name != "pid"]
 MINE = """
 import random
 class Mine:
@@ -192,7 +192,7 @@ def test_mangled_commands_are_parsed_or_refused():
 
 
 @pytest.mark.parametrize("rig", ["sim:furuta", "sim:disk", "sim:link"])
-@pytest.mark.parametrize("name", BUILT_IN)
+@pytest.mark.parametrize("name", CONTROLLERS)
 def test_replay_gives_the_logged_voltages_exactly(name, rig):
     if name in ("swingup", "ddpg") and rig != "sim:furuta":
         pytest.skip("for the pendulum only")

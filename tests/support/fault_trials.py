@@ -14,7 +14,7 @@ from fake_qube import FakeQube, NotingGuard
 
 import qube_rt
 from qube_rt.drivers.quanser.driver import QuanserQube
-from qube_rt.factory.lookup import BUILT_IN
+from qube_rt.rt_core.registry import CONTROLLERS
 
 GENTLE = 1.5  # rad/s at a stop
 DURATION, SLIP_DURATION = 7.0, 30.0
@@ -37,7 +37,7 @@ WHILE_RUNNING = {
     "dead motor": ("dead_at", {"no_current", "frozen_encoder"}),
 }
 FAULTS = (*AT_OPENING, *OFF_CENTRE, *[*WHILE_RUNNING][:2] * 4, *WHILE_RUNNING)
-JOBS = (*[*BUILT_IN, "collect"] * 3, "tune", "gymnasium")
+JOBS = (*[*CONTROLLERS, "collect"] * 3, "tune", "gymnasium")
 
 
 class Outcome(NamedTuple):
@@ -122,7 +122,7 @@ def sound_trial(seed, duration):
     """A varied or modified rig under pushes and a hand. Returns the job, the rig's settings and the run."""
     generator = random.Random(seed)
     settings = labs.varied(generator, modified=seed % 2)
-    job = generator.choice([*BUILT_IN, "collect"])
+    job = generator.choice([*CONTROLLERS, "collect"])
     reference = generator.choice([0.0, 0.0, 1.5, "sine:0.5,0.3", "square:0.5,0.2"])
     uniform, side = generator.uniform, generator.choice([-1, 1])
     settings |= {"push_at": uniform(0, duration), "push_time": uniform(0.02, 0.1)}

@@ -11,15 +11,17 @@ from qube_rt.controllers.tuner.search.space import RESOLUTION, Space
 from qube_rt.controllers.tuner.search.surrogate import Surrogate
 from qube_rt.rt_core.plant import Array
 
-OPENING_SPREAD = 0.7  # the share of each range over which the first trials are spread
-CANDIDATES, KEPT, OFFSPRING = 300, 5, 30
+INITIAL_SPREAD = 0.7  # the share of each range over which the first trials are spread
+CANDIDATES, KEPT, PERTURBATIONS = 300, 5, 30
 REFINEMENTS = (0.1, 0.04, 0.015, 0.005)
 # A careful step's length, in the unit cube. It grows with each good trial and shrinks with each failure.
 FIRST_STEP, SHORTEST_STEP, LONGEST_STEP, GROWTH, SHRINKAGE = 0.08, 0.04, 0.12, 1.05, 0.6
 # How many times further a trial must be from any failure than from a good trial.
 CLEARANCE, CAREFUL_CLEARANCE = 1.5, 3.0
 RIG_MARGIN = 0.06
-SPENT = 1e-3  # of what has been gained since the first trials
+CONVERGED = (
+    1e-3  # an expected gain this small ends the local search, as a share of the gain since the first trials
+)
 UNEXPLORED = 0.5  # of the greatest distance from any trial
 PESSIMISM, CAREFUL_PESSIMISM = 0.3, 1.0
 NOISY = 0.1  # of the warped costs' spread. Below it, costs are taken as measured, and no trial is repeated
@@ -52,9 +54,7 @@ class Search:
         self.trusted = self._good & (
             cdist(points, points[~self._good]).min(axis=1, initial=math.inf) >= margin
         )
-        self.trusted[np.flatnonzero(self._good & self._own)[:1]] = (
-            True  # there is always the start to go back to
-        )
+        self.trusted[np.flatnonzero(self._good & self._own)[:1]] = True  # the start is always trusted
         self._proven = self.trusted & (self._own if careful else True)
         self._step = FIRST_STEP
         for good in self._good[self._own][1:]:
@@ -76,13 +76,13 @@ class Search:
         mean, deviation = self.surrogate.predict(points)
         return mean - self._beta * deviation
 
-    def allowed(self, points: Array, wary: bool = False) -> NDArray[np.bool_]:
+    def allowed(self, points: Array, cautious: bool = False) -> NDArray[np.bool_]:
         """Clear of failures, and if careful, within a step of a good trial."""
         allowed = np.ones(len(points), dtype=bool)
         if self._proven.any() and (self._careful or not self._good.all()):
             distances = cdist(points, self._points)
             to_good = distances[:, self._proven].min(axis=1)
-            clearance = CAREFUL_CLEARANCE if self._careful or wary else CLEARANCE
+            clearance = CAREFUL_CLEARANCE if self._careful or cautious else CLEARANCE
             allowed = distances[:, ~self._good].min(axis=1, initial=math.inf) >= clearance * to_good
             if self._careful:
                 allowed &= to_good <= self._reach(points)
@@ -92,32 +92,32 @@ class Search:
         count, size = self._points.shape
         random = np.random.default_rng([seed, count])
         if not self._careful and count <= size:
-            opening = self._space.snapped(_opening(size, seed)[count : count + 1])
-            if self._is_new(opening)[0] and self.allowed(opening)[0]:
-                return np.asarray(opening[0])
+            initial = self._space.snapped(_initial_design(size, seed)[count : count + 1])
+            if self._is_new(initial)[0] and self.allowed(initial)[0]:
+                return np.asarray(initial[0])
         candidates = self._space.snapped(random.random((CANDIDATES, size)))
         if not self._proven.any():  # as far as can be from every failure
             return np.asarray(candidates[cdist(candidates, self._points).min(axis=1).argmax()])
         best = self._points[np.where(self._proven, self.ranking, math.inf).argmin()]
         scales = random.choice([0.03, 0.1, 0.3], (CANDIDATES, 1))
         near = best + scales * random.normal(size=(CANDIDATES, size))
-        leaders = self._leaders(np.vstack([best, candidates, near]))
+        kept = self._best_candidates(np.vstack([best, candidates, near]))
         for scale in REFINEMENTS:
-            moved = np.repeat(leaders, OFFSPRING, axis=0)
-            leaders = self._leaders(np.vstack([leaders, moved + scale * random.normal(size=moved.shape)]))
-        if not self._careful and count % 3 and self._is_spent(leaders[:1]):  # every third still refines
-            room = cdist(candidates, self._points).min(axis=1) * self.allowed(candidates, wary=True)
-            leaders = self._leaders(candidates[room >= UNEXPLORED * room.max()])
-        return np.asarray(leaders[0])
+            moved = np.repeat(kept, PERTURBATIONS, axis=0)
+            kept = self._best_candidates(np.vstack([kept, moved + scale * random.normal(size=moved.shape)]))
+        if not self._careful and count % 3 and self._has_converged(kept[:1]):  # every third still refines
+            room = cdist(candidates, self._points).min(axis=1) * self.allowed(candidates, cautious=True)
+            kept = self._best_candidates(candidates[room >= UNEXPLORED * room.max()])
+        return np.asarray(kept[0])
 
-    def _is_spent(self, point: Array) -> bool:
-        """Whether even the most promising point promises next to nothing, so that it is time to look elsewhere."""
+    def _has_converged(self, point: Array) -> bool:
+        """Whether even the best candidate is expected to gain next to nothing, so that it is time to explore."""
         costs = self._costs[self._good]
         gained = np.median(costs[: len(self._space) + 1]) - costs.min()
         promised = costs.min() - self.surrogate.cost(self.bound(point))[0]
-        return bool(self.surrogate.noise < NOISY and promised < SPENT * gained)
+        return bool(self.surrogate.noise < NOISY and promised < CONVERGED * gained)
 
-    def _leaders(self, candidates: Array) -> Array:
+    def _best_candidates(self, candidates: Array) -> Array:
         candidates = self._space.snapped(candidates)
         repeats = ~self._is_new(candidates) & (self.surrogate.noise < NOISY or len(self._points) < 10)
         return candidates[np.lexsort((self.bound(candidates), repeats, ~self.allowed(candidates)))[:KEPT]]
@@ -137,9 +137,9 @@ class Search:
         return reach
 
 
-def _opening(size: int, seed: int) -> Array:
+def _initial_design(size: int, seed: int) -> Array:
     """The centre, then a Latin hypercube with a row for each parameter."""
     random = np.random.default_rng(seed)
     cells = random.permuted(np.tile(np.arange(size), (size, 1)).T, axis=0)
     shares = (cells + random.random((size, size))) / size
-    return np.vstack([np.full(size, 0.5), 0.5 + OPENING_SPREAD * (shares - 0.5)])
+    return np.vstack([np.full(size, 0.5), 0.5 + INITIAL_SPREAD * (shares - 0.5)])

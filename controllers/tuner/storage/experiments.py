@@ -31,7 +31,7 @@ def read_experiments(path: Path, study: Record, most: int) -> list[tuple[Values,
 
 
 def _check_comparable(path: Path, other: Record, study: Record) -> None:
-    """As far as both say what they measured."""
+    """Refuse a study with another plant or cost, where both state theirs."""
     theirs, ours = (
         {"plant": each.subject and each.subject.plant, **each.conditions} for each in (other, study)
     )

@@ -19,8 +19,8 @@ MAX_BYTES = 20_000_000
 Numbers: TypeAlias = dict[str, int | float]  # whole numbers stay whole
 
 
-class Trial(msgspec.Struct, frozen=True, omit_defaults=True, forbid_unknown_fields=True):
-    """A bad trial has no `cost`, and `failure` says why. An `earlier` one was made outside, and read from `source`."""
+class TuningTrial(msgspec.Struct, frozen=True, omit_defaults=True, forbid_unknown_fields=True):
+    """A bad trial has no `cost`, and `failure` says why. An `earlier` one was read from `source`."""
 
     values: Numbers
     cost: float | None
@@ -50,7 +50,7 @@ class Subject(msgspec.Struct, frozen=True, forbid_unknown_fields=True):
 
 
 class Record(msgspec.Struct, kw_only=True, forbid_unknown_fields=True):
-    """Paths are absolute here, and in the file they lead from its folder."""
+    """Paths are absolute here, and in the file they are relative to its folder."""
 
     kind: str = KIND
     format: int = FORMAT
@@ -66,10 +66,10 @@ class Record(msgspec.Struct, kw_only=True, forbid_unknown_fields=True):
     repeatable: bool = False  # whether the same values always cost the same
     plot: str | None = None  # the file that it was drawn in, and may be drawn in again
     best: Numbers | None = None
-    trials: list[Trial] = []
+    trials: list[TuningTrial] = []
 
     def differences(self, other: "Record") -> list[str]:
-        """What would make the two different studies, trials apart."""
+        """The names of what differs between the two studies, leaving out their trials."""
         mine, theirs = (
             {
                 **(msgspec.structs.asdict(record.subject) if record.subject else {"controller": None}),

@@ -48,7 +48,7 @@ def resumed(study: Study, path: Path, overwrite: bool) -> Study:
 
 
 def back_up(path: Path) -> None:
-    """Keep a study that is about to be replaced. It stays in its folder, from which its paths lead."""
+    """Keep a study that is about to be replaced. It stays in its folder, since its paths are relative."""
     if is_study(path):
         names = (path.with_stem(f"{path.stem}-backup{count}") for count in itertools.count(1))
         shutil.copy2(path, backup := next(name for name in names if not name.exists()))
