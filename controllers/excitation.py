@@ -106,11 +106,9 @@ class Excitation:
     def _sine(self, size: float, hertz: float) -> Law:
         def law(obs: Observation, t: float) -> float:
             heading = obs.x[0] + LOOK_AHEAD * obs.x[2] if self._pendulum else 0.0
-            return (
-                -math.copysign(size, heading)
-                if abs(heading) > SINE_ARM
-                else size * math.sin(math.tau * hertz * t)
-            )
+            if abs(heading) > SINE_ARM:
+                return -math.copysign(size, heading)
+            return size * math.sin(math.tau * hertz * t)
 
         return law
 
@@ -127,10 +125,8 @@ class Excitation:
         def at(t: float) -> float:
             nonlocal level, until
             if t >= until:
-                level, until = (
-                    size * (2 * self._random.random() - 1),
-                    t + longest_hold * self._random.random(),
-                )
+                level = size * (2 * self._random.random() - 1)
+                until = t + longest_hold * self._random.random()
             return level
 
         return at

@@ -133,9 +133,9 @@ class _LoggedController:
             logged = _arguments(record, remedy)
             spec = record["name"] if inner else self._spec(record)
         elif isinstance(spec, str | os.PathLike | type) and _is_users(spec, record):
-            logged = (
-                split_settings(find_controller(spec)[0], record["given"])[0] if inner else record["given"]
-            )
+            logged = record["given"]
+            if inner:  # the wrapped controller's settings follow below
+                logged = split_settings(find_controller(spec)[0], logged)[0]
         else:
             return self._make(spec, settings, balance)
         if not inner:
@@ -158,9 +158,8 @@ class _LoggedController:
         if not isinstance(spec, str | os.PathLike) or record.get("source"):
             return False
         path = as_path(spec)
-        return str(spec).lower() == record["name"] or (
-            "balance" not in record and path.is_file() and path.read_bytes() == self._trained
-        )
+        is_its_file = "balance" not in record and path.is_file() and path.read_bytes() == self._trained
+        return is_its_file or str(spec).lower() == record["name"]
 
     def _spec(self, record: dict[str, Any]) -> str | Path:
         if self._trained is None or is_shipped(self._trained):

@@ -316,11 +316,6 @@ def _with_job(checkpoint: Stored, job: int, fitted: NetworkModel | None) -> Stor
 
 
 def _saved_model(saved: Stored) -> NetworkModel:
-    layers = {
-        name.removeprefix(MODEL_PREFIX): a
-        for name, a in saved.arrays.items()
-        if name.startswith(MODEL_PREFIX)
-    }
-    return NetworkModel.from_stored(
-        Stored(msgspec.convert(saved.about.origin["model"], About), layers), "the checkpoint"
-    )
+    layers = {k.removeprefix(MODEL_PREFIX): a for k, a in saved.arrays.items() if k.startswith(MODEL_PREFIX)}
+    about = msgspec.convert(saved.about.origin["model"], About)
+    return NetworkModel.from_stored(Stored(about, layers), "the checkpoint")

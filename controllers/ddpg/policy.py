@@ -101,14 +101,8 @@ class TrainedPolicy(Storable):
         return self.curve[int(self.origin["round"]) - 1]
 
     def stored(self) -> Stored:
-        about = About(
-            KIND,
-            self.plant,
-            self.period,
-            self.origin,
-            {"voltage": self.voltage, "arm": self.arm, "curve": self.curve},
-        )
-        return Stored(about, {"layers": self.layers})
+        details = {"voltage": self.voltage, "arm": self.arm, "curve": self.curve}
+        return Stored(About(KIND, self.plant, self.period, self.origin, details), {"layers": self.layers})
 
     @classmethod
     def from_stored(cls, stored: Stored, path: Path) -> "TrainedPolicy":

@@ -143,11 +143,8 @@ class GpFl:
             gain = self._tuned.outer_gain
             return x, gain[0] * reference - sum(map(mul, gain, x))
         f, g = self._estimate(x)
-        return energy_law.swing(
-            x,
-            f + g * effective_input,
-            float(self._arm.pendulum_acceleration(x[1], x[2], x[3], f + g * effective_input)),
-        )
+        arm = f + g * effective_input
+        return energy_law.swing(x, arm, float(self._arm.pendulum_acceleration(x[1], x[2], x[3], arm)))
 
     def _estimate(self, x: list[float]) -> tuple[float, float]:
         """Far from the data both fall back to the prior, which leaves plain linear feedback."""

@@ -185,11 +185,8 @@ def keep_clear(
 
     A plan may use up the arm's travel on a catch that will fail. Braking in time allows another try.
     """
-    s, none, gain = (
-        start.copy(),
-        np.empty((0, 0)),
-        BRAKING_GAIN * min(model.period / 0.01, 1.0) / model.top_gain,
-    )
+    s, none = start.copy(), np.empty((0, 0))
+    gain = BRAKING_GAIN * min(model.period / 0.01, 1.0) / model.top_gain
     weak = BRAKING_SHARE * objective.voltage
     for tick in range(ticks):
         advance(model, s, min(weak, max(-weak, -gain * s[2])) if tick else u, errors, s, none)

@@ -54,9 +54,8 @@ def _correct(model: Dynamics, errors: Array, out: Array, slopes: Array) -> None:
         last_gain += model.gains[-1, shape] * model.shapes[shape]
     strength, lightness, delay = errors[joints], errors[joints + 1] / model.top_gain, errors[joints + 2]
     acting, older = (v[size] + v[size - 2]) / 2, (v[size - 1] - v[size]) / 2
-    boost = 1 / (
-        1 - lightness * arm_gain
-    )  # a lighter arm accelerates more, which in turn counts as more input
+    # A lighter arm accelerates more, which in turn counts as more input.
+    boost = 1 / (1 - lightness * arm_gain)
     extra = boost * (strength * acting + delay * older + lightness * out[joints])
     arm_change = out[joints] + arm_gain * extra
     for joint in range(joints - 1, -1, -1):  # the arm last, as both need its slopes as they were
@@ -79,13 +78,8 @@ def _correct(model: Dynamics, errors: Array, out: Array, slopes: Array) -> None:
 @vectorised
 def advance(model: Dynamics, s: Array, u: float, errors: Array, out: Array, slopes: Array) -> None:
     """`out` is the next state. `slopes[joint]`, unless empty, are its rate's: by s, u and the mismatches."""
-    weights, v, monomials, shapes, gathered = (
-        model.weights,
-        model.v,
-        model.monomials,
-        model.shapes,
-        model.gathered,
-    )
+    weights, v, monomials = model.weights, model.v, model.monomials
+    shapes, gathered = model.shapes, model.gathered
     joints, size = len(weights), len(s)
     for i in range(size):
         v[i] = s[i]

@@ -147,12 +147,8 @@ class QuadraticPlanner:
     def __init__(self, koopman: Koopman, costs: Costs, period: float) -> None:
         self.programme = programme = condense(koopman, costs)
         self.room = np.array([programme.upper, programme.lower])
-        self._basis, self._weights, self._period, self._costs = (
-            koopman.basis,
-            koopman.weights.copy(),
-            period,
-            costs,
-        )
+        self._basis, self._weights = koopman.basis, koopman.weights.copy()
+        self._period, self._costs = period, costs
         self._solver: daqp.Model | None = None
 
     def solve(self, s: Array, errors: Array, references: Array, elapsed: int) -> tuple[float, bool]:
@@ -181,8 +177,6 @@ class QuadraticPlanner:
         if flag > 0:
             return u + float(z[0]), True
         self._solver = None
-        low, high = (
-            max(-costs.voltage, s[-2] - costs.voltage_step),
-            min(costs.voltage, s[-2] + costs.voltage_step),
-        )
+        low = max(-costs.voltage, s[-2] - costs.voltage_step)
+        high = min(costs.voltage, s[-2] + costs.voltage_step)
         return float(min(high, max(low, u))), False

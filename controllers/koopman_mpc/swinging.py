@@ -90,14 +90,7 @@ class SwingingPlanner:
         return min(tries, key=lambda each: each[0])[1]
 
     def _optimise(self, start: Array, plan: Rollout) -> tuple[float, Rollout]:
+        errors, references = np.zeros(2 + MISMATCHES), np.zeros(self._horizon)
         for _ in range(WARM_START_PASSES):
-            cost = improve(
-                self._model,
-                self._objective,
-                start,
-                np.zeros(2 + MISMATCHES),
-                np.zeros(self._horizon),
-                plan,
-                0,
-            )
+            cost = improve(self._model, self._objective, start, errors, references, plan, 0)
         return (cost if math.isfinite(cost) else math.inf), plan

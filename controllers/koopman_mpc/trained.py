@@ -50,25 +50,15 @@ class TrainedMpc(Storable):
 
     def stored(self) -> Stored:
         settings, arrays = pack_koopman(self.koopman)
-        about = About(
-            KIND,
-            self.plant,
-            self.period,
-            {"sources": self.sources},
-            {"koopman": settings, "friction": asdict(self.friction)},
-        )
-        return Stored(about, arrays)
+        details = {"koopman": settings, "friction": asdict(self.friction)}
+        return Stored(About(KIND, self.plant, self.period, {"sources": self.sources}, details), arrays)
 
     @classmethod
     def from_stored(cls, stored: Stored, path: Path) -> "TrainedMpc":
         about, koopman = stored.about, unpack_koopman(stored, str(path))
         layout, dictionary = koopman.layout, koopman.dictionary
-        if (layout.delays, layout.input_delays, dictionary.centres, [*dictionary.angles]) != (
-            0,
-            INPUT_DELAYS,
-            0,
-            [layout.states // 2 - 1],
-        ):
+        shape = layout.delays, layout.input_delays, dictionary.centres, [*dictionary.angles]
+        if shape != (0, INPUT_DELAYS, 0, [layout.states // 2 - 1]):
             raise InputError(f"{path} is damaged: its model is not one that the MPC can use")
         try:
             friction = msgspec.convert(about.details.get("friction"), Friction)

@@ -185,12 +185,10 @@ def test_the_fixture_opens_and_fits_only_its_plant_and_period():
     run = qube_rt.run(STUDY, fast=True, duration=3, settings={"pump": 500})
     assert run.header.controller["given"] == {"K": [study.best.values["K[0]"], 35, -1.5, 3], "pump": 500}
     assert run.summary.catch_time < 2
-    for options, message in (
-        ({"rig": "sim:disk"}, "the furuta, not the disk"),
-        ({"period": 0.005}, "10 ms, not 5"),
-    ):
-        with pytest.raises(InputError, match=f"study-1.json was made for .*{message}"):
-            qube_rt.run(STUDY, fast=True, **options)
+    with pytest.raises(InputError, match=r"study-1\.json was made for .*10 ms, not 5"):
+        qube_rt.run(STUDY, fast=True, period=0.005)
+    with pytest.raises(InputError, match=r"study-1\.json was made for the furuta, not the disk"):
+        qube_rt.run("lqr", "sim:disk", fast=True, settings={"tuned": STUDY})
 
 
 def test_a_damaged_study_is_named():

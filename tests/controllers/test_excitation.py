@@ -42,7 +42,7 @@ def test_the_mix_covers_what_the_sine_does_not():
 
 
 def test_after_a_limit_trip_it_rests_unpowered_and_goes_on():
-    rig = qube_rt.make_rig(simulation={"pushes": [{"at": 5, "torque": 0.04, "duration": 0.1, "on": "arm"}]})
+    rig = qube_rt.make_rig(simulation={"pushes": [{"at": 5, "torque": 0.06, "duration": 0.1, "on": "arm"}]})
     run = qube_rt.collect(rig, "noise", duration=40, fast=True, log="run.mcap")
     assert causes(run) == ["arm_limit", "finished"]
     assert run.ok

@@ -43,13 +43,8 @@ class Search:
         careful: bool,
         margin: float = 0.0,
     ) -> None:
-        self._space, self._points, self._costs, self._beta, self._careful = (
-            space,
-            points,
-            costs,
-            beta,
-            careful,
-        )
+        self._space, self._points, self._costs = space, points, costs
+        self._beta, self._careful = beta, careful
         self._own, self._good = own.astype(bool), np.isfinite(costs)
         self.trusted = self._good & (
             cdist(points, points[~self._good]).min(axis=1, initial=math.inf) >= margin
