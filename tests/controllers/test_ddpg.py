@@ -135,7 +135,7 @@ def test_the_command_fits_trains_and_goes_on_after_ctrl_c(start):
         ({}, "either data"),
         ({"model": "datasheet", "rig": "sim:disk"}, "made for the disk"),
         ({"model": "datasheet", "period": 0}, "period"),
-        ({"model": "sim:disk"}, "made for the disk"),
+        ({"model": "sim:disk"}, "ddpg needs the pendulum"),
         ({"model": "sim:furuta", "round": 3}, "Did you mean 'rounds'"),
         ({"model": "sim:furuta", "discount": 2}, "discount"),
         ({"model": ROOT / "tests/fixtures/dnn-1.npz", "period": 0.005}, "period of 10 ms"),
