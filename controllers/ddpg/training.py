@@ -55,7 +55,7 @@ class Training:
         kept = max(range(len(self.curve)), key=lambda index: (merit(self.curve[index]), index))
         origin = {"settings": asdict(self._settings), "round": kept + 1}
         return TrainedPolicy(
-            self._period, self._limits.voltage, self._limits.arm, self._best, origin, self.curve
+            self._plant, self._period, self._limits.voltage, self._limits.arm, self._best, origin, self.curve
         )
 
     def _averaged_actor(self, features: Singles) -> Array:
