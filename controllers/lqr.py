@@ -123,4 +123,4 @@ class Lqr:
         holding = self._model.input_for([obs.reference, *self._target])
         rate = error[len(error) // 2]
         error += [u - holding for u in self._inputs]
-        return self._friction.overcome(holding - sum(map(mul, gain, error)), rate)
+        return self._friction.compensate(holding - sum(map(mul, gain, error)), rate)

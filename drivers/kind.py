@@ -3,7 +3,7 @@
 from collections.abc import Mapping
 from typing import ClassVar
 
-from qube_rt.rt_core.io.files import notes_on
+from qube_rt.rt_core.io.files import state_files
 from qube_rt.rt_core.plant import Plant
 from qube_rt.rt_core.protocols import Driver, Pacer
 from qube_rt.rt_core.registry import DRIVERS
@@ -80,6 +80,6 @@ def driver_kind(name: str) -> DriverKind:
 
 def turn_off_motors_left_on() -> None:
     """Turn off any motor, on any driver, whose program and guard were both killed."""
-    if notes_on("powered"):  # only then are all the drivers imported
+    if state_files("powered"):  # only then are all the drivers imported
         for switch in filter(None, dict.fromkeys(driver_kind(name).power_switch for name in DRIVERS)):
             turn_off_abandoned_motors(switch)

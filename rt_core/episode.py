@@ -11,8 +11,8 @@ from typing import TYPE_CHECKING, Any, NamedTuple
 from msgspec.structs import replace
 
 from qube_rt.rt_core.bus.discovery import live_runs
-from qube_rt.rt_core.bus.panel import Panel
-from qube_rt.rt_core.bus.steering import Steering
+from qube_rt.rt_core.bus.steering import CommandHandler
+from qube_rt.rt_core.bus.switch import ControllerSwitch
 from qube_rt.rt_core.connection import Connection
 from qube_rt.rt_core.control.contract import prepare, warm_up
 from qube_rt.rt_core.control.reference import Reference, check_reach
@@ -94,15 +94,17 @@ class Episode:
         self._live = header.clock != "virtual"
         self._exit = ExitStack()
         self._log: Path | None = None
-        self._steering: Steering | None = None
+        self._steering: CommandHandler | None = None
         self.loop = Loop(rig, estimator, reference, header.duration or float("inf"), self._recorder)
 
     def run(self, controller: Controller, resume: bool = False) -> Run:
-        """Start the rig up if need be, and run a prepared controller; a Panel takes commands.
+        """Start the rig up if need be, and run a prepared controller; a ControllerSwitch takes commands.
 
         Raises Interrupted, once all is safe, if a signal ended it.
         """
-        controllers = controller.offered.values() if isinstance(controller, Panel) else [controller]
+        controllers = (
+            controller.offered.values() if isinstance(controller, ControllerSwitch) else [controller]
+        )
         rig = self._rig
         try:
             for each in controllers if self._live else ():
@@ -116,8 +118,8 @@ class Episode:
                 for each in controllers:
                     prepare(each, rig.setup)
             self.loop.renew_safety()
-        if isinstance(controller, Panel):
-            self._steering = Steering(controller, self.loop, rig, self._recorder)
+        if isinstance(controller, ControllerSwitch):
+            self._steering = CommandHandler(controller, self.loop, rig, self._recorder)
         with self as loop:
             while loop.safety.mode is Mode.CONTROL:
                 loop.run(controller)

@@ -19,11 +19,11 @@ NEAR_ENOUGH = 0.02  # rad by which the travel may fall short of the hard stop wi
 FaultTest: TypeAlias = Literal["pulse", "arm_encoder", "pendulum_encoder", "contact", "current", "braking"]
 
 
-class Table(Struct, frozen=True, forbid_unknown_fields=True):
+class RigSection(Struct, frozen=True, forbid_unknown_fields=True):
     """One table of a rig file."""
 
 
-class Limits(Table, frozen=True):
+class Limits(RigSection, frozen=True):
     """What the safety layer enforces. `inf` means that the plant has no such limit."""
 
     voltage: float = 8.0
@@ -49,7 +49,7 @@ class Limits(Table, frozen=True):
         return structs.replace(self, hard_stop=stop, arm=min(self.arm, round(ARM_SHARE * stop, 2)))
 
 
-class Push(Table, frozen=True):
+class Push(RigSection, frozen=True):
     """A torque in N m on one joint of a simulated rig, from time `at`."""
 
     at: float
@@ -63,7 +63,7 @@ class Push(Table, frozen=True):
         number("a push's duration", self.duration, 0)
 
 
-class Fault(Table, frozen=True, kw_only=True, omit_defaults=True):
+class Fault(RigSection, frozen=True, kw_only=True, omit_defaults=True):
     """A failure of a simulated rig, from time `at`. With no `at` it is there when the rig is opened."""
 
     at: float | None = None
@@ -94,7 +94,7 @@ class Fault(Table, frozen=True, kw_only=True, omit_defaults=True):
             raise InputError(f"the fault {self.kind} has no size")
 
 
-class Change(Table, frozen=True):
+class Change(RigSection, frozen=True):
     """New true parameters for a simulated rig, from time `at`."""
 
     at: float
@@ -104,7 +104,7 @@ class Change(Table, frozen=True):
         number("a change's at", self.at, 0)
 
 
-class Simulation(Table, frozen=True):
+class Simulation(RigSection, frozen=True):
     """What is true of a simulated rig and is never told to a controller."""
 
     parameters: dict[str, float] = field(default_factory=dict)
@@ -125,7 +125,7 @@ class Simulation(Table, frozen=True):
         whole_number("simulation.counts_per_turn", self.counts_per_turn, 0, 2**32)
 
 
-class Rig(Table, frozen=True):
+class Rig(RigSection, frozen=True):
     """Controllers are designed from `parameters` and `latency`. The true values in `simulation` may differ."""
 
     driver: str

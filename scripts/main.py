@@ -9,7 +9,7 @@ from contextlib import suppress
 import typer
 
 from qube_rt.rt_core.errors import InputError, QubeError
-from qube_rt.rt_core.io.files import notes_on
+from qube_rt.rt_core.io.files import state_files
 from qube_rt.scripts.learning import evaluate, fit, import_data, score, train
 from qube_rt.scripts.logs import export, plot, replay
 from qube_rt.scripts.monitor.command import monitor
@@ -53,7 +53,7 @@ def main() -> None:
         if signal.getsignal(number) is signal.SIG_DFL:
             signal.signal(number, signal.default_int_handler)
     try:
-        if notes_on("powered"):  # a motor may have been left on. Import only then, to keep commands quick
+        if state_files("powered"):  # a motor may have been left on. Import only then, to keep commands quick
             from qube_rt.drivers.kind import turn_off_motors_left_on
 
             turn_off_motors_left_on()

@@ -98,7 +98,7 @@ class Batch:
 
     def _advance(self, u: Array) -> Array:
         limits = self.setup.limits
-        u = np.ascontiguousarray(self.felt(np.clip(u, -limits.voltage, limits.voltage)))
+        u = np.ascontiguousarray(self.effective_input(np.clip(u, -limits.voltage, limits.voltage)))
         if self._learned:
             states = np.empty((*u.shape, self.state.shape[1]))
             for tick, volts in enumerate(u.T):
@@ -118,7 +118,7 @@ class Batch:
         self.touched_hard_stop |= touched > 0
         return states
 
-    def felt(self, u: Array) -> Array:
+    def effective_input(self, u: Array) -> Array:
         """The effective input for the applied voltages. A subclass overrides this to add model errors."""
         return u
 

@@ -47,7 +47,7 @@ class UncertainBatch(Batch):
         self._last_u[which], self._last_rate[which] = 0.0, self.state[which, self.state.shape[1] // 2]
         return x
 
-    def felt(self, u: Array) -> Array:
+    def effective_input(self, u: Array) -> Array:
         u, angle, rate = u[:, 0], self.state[:, 0], self.state[:, self.state.shape[1] // 2].copy()
         gained = (rate - self._last_rate) / self._rate_per_volt
         signals = (

@@ -9,8 +9,6 @@ import msgspec
 import numpy as np
 
 from qube_rt.controllers.declarations import balances_only, drops_pendulum
-from qube_rt.controllers.swingup.raising import balances_only
-from qube_rt.controllers.tuner.bench import Prepared
 from qube_rt.controllers.tuner.entries import with_values
 from qube_rt.controllers.tuner.parameters import Parameters
 from qube_rt.controllers.tuner.search.space import Space, Values

@@ -16,7 +16,7 @@ from qube_rt.registry import CLASSICAL
 from qube_rt.rt_core.control.contract import prepare
 from qube_rt.rt_core.errors import InputError
 from qube_rt.rt_core.io.files import PathLike, as_path
-from qube_rt.rt_core.process.companion import Companion, python_command
+from qube_rt.rt_core.process.helper import HelperProcess, python_command
 from qube_rt.rt_core.protocols import Controller, Setup
 from qube_rt.rt_core.registry import CONTROLLERS
 
@@ -62,7 +62,7 @@ def offer_name(spec: ControllerSpec, controller: Controller) -> str:
 @contextmanager
 def monitor_beside(address: str) -> Iterator[None]:
     """Serve the monitor page for one run. It is up before the motor is on, and ends with this process."""
-    with closing(Companion("monitor", "qube_rt.scripts.monitor.server", {"source": address})) as page:
+    with closing(HelperProcess("monitor", "qube_rt.scripts.monitor.server", {"source": address})) as page:
         logger.warning("Monitor at %s", page.ask(b"?").decode().strip())
         yield
 

@@ -25,4 +25,4 @@ class Centring(Pid):
     def step(self, obs: Observation) -> float:
         left = (1 + math.cos(math.pi * min(obs.t / self._move_time, 1.0))) / 2
         u = super().step(replace(obs, reference=self._angle * left))
-        return self._friction.overcome(u, obs.x[len(obs.x) // 2])
+        return self._friction.compensate(u, obs.x[len(obs.x) // 2])

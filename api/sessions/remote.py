@@ -14,7 +14,7 @@ from typing import Any
 from qube_rt.rt_core.episode import LOG_FOLDER
 from qube_rt.rt_core.errors import DeviceError
 from qube_rt.rt_core.io.rig_file import logged_rig, rig_toml
-from qube_rt.rt_core.process.companion import Companion, receive, serve
+from qube_rt.rt_core.process.helper import HelperProcess, receive, serve
 from qube_rt.rt_core.rig import Rig
 from qube_rt.rt_core.safety.causes import Cause
 from qube_rt.rt_core.safety.machine import MAX_SILENCE
@@ -29,7 +29,7 @@ class RemoteStepper:
 
     def __init__(self, rig: Rig, period: float, duration: float) -> None:
         self._settings = {"rig": rig_toml(rig), "period": period, "duration": duration}
-        self._process: Companion | None = None
+        self._process: HelperProcess | None = None
         self._off_after = ""
 
     def reset(self, seed: int) -> StepResult:
@@ -49,7 +49,7 @@ class RemoteStepper:
             process.close()
 
     def _ask(self, u: float | None) -> StepResult:
-        self._process = self._process or Companion("rig", __name__, self._settings)
+        self._process = self._process or HelperProcess("rig", __name__, self._settings)
         try:
             result = StepResult(*json.loads(self._process.ask(json.dumps(u).encode())))
         except BaseException:

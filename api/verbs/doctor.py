@@ -14,7 +14,7 @@ from qube_rt.models.data.dataset import Dataset
 from qube_rt.models.physics.fitting import fit_physics
 from qube_rt.rigs import RigSpec, make_rig
 from qube_rt.rt_core.errors import InputError, number
-from qube_rt.rt_core.io.destinations import kept_apart
+from qube_rt.rt_core.io.destinations import protecting_inputs
 from qube_rt.rt_core.io.files import PathLike, as_path, check_writable
 from qube_rt.rt_core.log.run import Run
 from qube_rt.rt_core.registry import PLANTS
@@ -89,7 +89,7 @@ def doctor(
     Raises:
         InputError: If an argument is wrong, or the rig is not a Qube.
     """
-    with kept_apart({"--out": out}):
+    with protecting_inputs({"--out": out}):
         chosen = make_rig(rig)
     if not PLANTS[chosen.plant].has_motor:
         raise InputError(f"the checks are for the pendulum and the disk; no Qube is a {chosen.plant}")

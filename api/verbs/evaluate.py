@@ -11,7 +11,7 @@ import cloudpickle
 
 from qube_rt.controllers.declarations import balances_only
 from qube_rt.factory.controllers import borrow_controller, check_settings_held
-from qube_rt.factory.lookup import ControllerSpec, default_controller
+from qube_rt.factory.lookup import ControllerSpec, default_controller, raising_controller
 from qube_rt.factory.records import record_of
 from qube_rt.factory.studies import load_once, unpack
 from qube_rt.rigs import MAX_SEED, RigSpec, make_rig
@@ -170,16 +170,17 @@ def _named(job: ExitStack, specs: Any, rig: Rig, settings: Mapping[str, Any] | N
     """Text goes by what was typed. `swingup+X` hands over to X."""
     pairs = specs.items() if isinstance(specs, Mapping) else [(None, spec) for spec in _listed(specs)]
     laws: dict[str, Controller] = {}
+    raiser = raising_controller(PLANTS[rig.plant])
     for name, spec in pairs:
         text = os.fspath(spec) if isinstance(spec, str | os.PathLike) else ""
         if handed_over := text.lower().startswith(HANDS_OVER):
             spec = text = text[len(HANDS_OVER) :]
-        elif rig.plant == "furuta":
+        elif raiser:
             recipe = unpack(spec, None, None)
             loaded = load_once(recipe.spec)[0]
             spec, handed_over = spec if recipe.studies else loaded, balances_only(loaded)
         if handed_over:
-            law = borrow_controller(job, "swingup", settings, spec)
+            law = borrow_controller(job, raiser or HANDS_OVER.rstrip("+"), settings, spec)
             name = name or HANDS_OVER + (text or record_of(law)["balance"]["name"])
         else:
             law = borrow_controller(job, spec, settings)

@@ -18,8 +18,8 @@ from qube_rt.models.gp.rig_model import GpModel
 from qube_rt.models.koopman.estimator import choose_koopman
 from qube_rt.models.koopman.rig_model import (
     KoopmanModel,
+    default_koopman,
     episodes_of,
-    usual_koopman,
     variants,
     with_best_ridge,
 )
@@ -150,7 +150,7 @@ def fit_koopman(
     data.require(MIN_KOOPMAN_TIME, "fitting a Koopman model")
     if auto and (chosen := sorted(settings.keys() & {"degree", "ridge"})):
         raise InputError(f"--auto chooses the {chosen[0]} itself. Give one or the other")
-    koopman = usual_koopman(data.plant, form, data.period, **settings)
+    koopman = default_koopman(data.plant, form, data.period, **settings)
     hangs = PLANTS[data.plant].has_pendulum and bool(np.cos(data.angles[:, 1]).mean() < 0)
     centre = math.pi if hangs and form == "linear" else 0.0  # only that form is tied to one pose
     x, u = episodes_of(data, centre, math.pi if form == "linear" else math.inf)

@@ -18,7 +18,7 @@ from qube_rt.controllers.shipped import is_shipped
 from qube_rt.factory.controllers import borrow_controller, check_settings_held, make_controller
 from qube_rt.factory.lookup import ControllerSpec, find_controller, registered_name
 from qube_rt.factory.offers import OfferSpec, controllers_on_offer
-from qube_rt.rt_core.bus.panel import Panel
+from qube_rt.rt_core.bus.switch import ControllerSwitch
 from qube_rt.rt_core.control.contract import prepare, warm_up
 from qube_rt.rt_core.control.preview import WithoutPreview
 from qube_rt.rt_core.control.reference import ReferenceSpec, make_reference, recorded_reference
@@ -32,7 +32,6 @@ from qube_rt.rt_core.log.run import Run
 from qube_rt.rt_core.protocols import Controller, Setup
 from qube_rt.rt_core.registry import CONTROLLERS
 from qube_rt.sessions.seeding import seeded
-from qube_rt.verbs.run import seeded
 
 
 def replay(
@@ -101,7 +100,7 @@ def replay(
                 raise InputError(f"the controller failed in its warm-up: {describe(error)}") from error
         for each in offered.values() if asked else ():
             prepare(each, homed)
-        with closing(Panel(offered)) as panel:
+        with closing(ControllerSwitch(offered)) as panel:
             return core.replay(run, panel, homed, trajectory)
 
 

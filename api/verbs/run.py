@@ -14,12 +14,12 @@ from qube_rt.factory.records import record_of, trained_files
 from qube_rt.rigs import MAX_SEED, RigSpec, make_rig
 from qube_rt.rt_core.bus.addresses import ANY_PORT, loopback_address, shared_addresses
 from qube_rt.rt_core.bus.keys import load_key
-from qube_rt.rt_core.bus.panel import Panel
+from qube_rt.rt_core.bus.switch import ControllerSwitch
 from qube_rt.rt_core.control.contract import prepare
 from qube_rt.rt_core.control.reference import ReferenceSpec, check_reach, make_reference
 from qube_rt.rt_core.episode import Outputs, Prepared
 from qube_rt.rt_core.errors import InputError, number, whole_number
-from qube_rt.rt_core.io.destinations import kept_apart
+from qube_rt.rt_core.io.destinations import protecting_inputs
 from qube_rt.rt_core.io.files import PathLike, as_path, check_writable
 from qube_rt.rt_core.log.run import Run
 from qube_rt.rt_core.protocols import Estimator, Setup
@@ -92,7 +92,7 @@ def run(
         Interrupted: After Ctrl-C, once the motor is off.
     """
     results = {"the log": log}
-    with kept_apart(results):
+    with protecting_inputs(results):
         rig, trajectory = make_rig(rig), make_reference(reference)
         secret = None if key is None else load_key(key, "rig")
     period = check_timing(rig, period, fast)
@@ -120,7 +120,7 @@ def run(
         offer = "all" if monitor else () if fast or resume or not address else "classical"
     path = log if isinstance(log, bool) else as_path(log)
 
-    with kept_apart(results, [rig.simulation.model]), seeded(seed), session as stack:
+    with protecting_inputs(results, [rig.simulation.model]), seeded(seed), session as stack:
         spec = default_controller(rig.plant) if controller is None else controller
         # First of all, so that a run can be stopped while its controllers are still being built.
         publisher = session.open_bus(_typed_name(spec), address, secret) if address else None
@@ -135,7 +135,7 @@ def run(
         for name, other in others.items():
             files |= {f"offered {name}": content for content in trained_files(other).values()}
         if publisher:
-            law = panel = stack.enter_context(closing(Panel({record["name"]: law, **others})))
+            law = panel = stack.enter_context(closing(ControllerSwitch({record["name"]: law, **others})))
             signals = tuple(panel.signals)
             if monitor:
                 stack.enter_context(monitor_beside(publisher.address))

@@ -25,7 +25,7 @@ from qube_rt.sessions.seeding import seeded
 from qube_rt.sessions.session import Session
 from qube_rt.sim.driver import SimulatedDriver
 from qube_rt.sim.evaluation.results import Condition, Trial
-from qube_rt.sim.evaluation.trials import Plan, judge, plan_trial, was_raised
+from qube_rt.sim.evaluation.trials import TrialPlan, judge, plan_trial, was_raised
 from qube_rt.sim.variation import varied
 
 COAST = 1.0  # s watched after the motor is off, when the arm may still drift into a stop
@@ -65,7 +65,7 @@ class ControllerUnderTest:
         self._times.append(time.perf_counter() - start)
         return u
 
-    def run_trial(self, session: Session, plan: Plan, seed: int, logs: Path | None) -> Trial:
+    def run_trial(self, session: Session, plan: TrialPlan, seed: int, logs: Path | None) -> Trial:
         """Run and judge one trial. `logs` is the folder for its log."""
         setup = session.connect(plan.x0, plan.rig).setup
         log = logs and claim_log_name(logs, f"{self._record['name']}-{plan.task}-{seed}")

@@ -27,7 +27,7 @@ from qube_rt.models.physics.model import PhysicsModel
 from qube_rt.models.prediction import LearnedModel
 from qube_rt.rigs import MAX_SEED, RigSpec, make_rig
 from qube_rt.rt_core.errors import DeviceError, InputError, QubeError, number, unknown, whole_number
-from qube_rt.rt_core.io.destinations import check_apart, kept_apart
+from qube_rt.rt_core.io.destinations import check_apart, protecting_inputs
 from qube_rt.rt_core.io.files import PathLike, as_path, check_writable
 from qube_rt.rt_core.io.rig_file import amend, rig_toml
 from qube_rt.rt_core.io.shell import shell_words
@@ -107,7 +107,7 @@ def train_et_irl(
     """
     path = None if checkpoint is None else as_path(checkpoint)
     log = {"the log": options.get("log")}
-    with kept_apart({"the checkpoint": path} | log):
+    with protecting_inputs({"the checkpoint": path} | log):
         rig = make_rig(rig)
     if not isinstance(start, TrainedIrl | None):
         start = TrainedIrl.from_stored(load_stored(file := as_path(start)), file)

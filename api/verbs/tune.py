@@ -19,7 +19,7 @@ from qube_rt.rigs import RigSpec, make_rig
 from qube_rt.rt_core.control.reference import ReferenceSpec
 from qube_rt.rt_core.episode import LOG_FOLDER, Outputs, Prepared
 from qube_rt.rt_core.errors import whole_number
-from qube_rt.rt_core.io.destinations import check_apart, kept_apart
+from qube_rt.rt_core.io.destinations import check_apart, protecting_inputs
 from qube_rt.rt_core.io.files import PathLike, as_path
 from qube_rt.rt_core.log.run import Run
 from qube_rt.rt_core.protocols import Setup
@@ -87,7 +87,7 @@ def tune(
         DeviceError: If the rig fails. The study's file keeps the trials so far.
         QubeError: If a careful study's starting values do not work.
     """
-    with kept_apart({"--out": out}):
+    with protecting_inputs({"--out": out}):
         rig, wanted = make_rig(rig), as_mapping(params)
         check_apart({"--out": out}, [earlier, rig.simulation.model])
         period = check_timing(rig, period, fast)

@@ -19,7 +19,7 @@ class Sample(NamedTuple):
     next_features: Singles
 
 
-class Replay:
+class ReplayBuffer:
     def __init__(self, ticks: int, rigs: int) -> None:
         self.rows, self.ticks = np.zeros((ticks, rigs, ENDED + 1), np.float32), 0
 

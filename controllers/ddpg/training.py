@@ -10,7 +10,7 @@ from threadpoolctl import threadpool_limits
 
 from qube_rt.controllers.ddpg.agent import Agent
 from qube_rt.controllers.ddpg.policy import Singles, TrainedPolicy, merit
-from qube_rt.controllers.ddpg.replay import Replay
+from qube_rt.controllers.ddpg.replay import ReplayBuffer
 from qube_rt.controllers.ddpg.settings import DdpgSettings
 from qube_rt.controllers.ddpg.world import World
 from qube_rt.models.prediction import LearnedModel
@@ -31,7 +31,7 @@ class Training:
         self._plant = rig.plant
         self._world = World(rig, model, period, settings.rigs, settings.uncertainty)
         self._test_world = World(rig, model, period, TEST_RIGS, settings.uncertainty)
-        self._agent, self._replay = Agent(settings), Replay(settings.memory_ticks, settings.rigs)
+        self._agent, self._replay = Agent(settings), ReplayBuffer(settings.memory_ticks, settings.rigs)
         self._best = self._agent.export()
         self.curve: list[dict[str, float]] = []
         self.checkpoint = self._snapshot()

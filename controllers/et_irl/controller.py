@@ -13,7 +13,7 @@ from qube_rt.controllers.et_irl.fence import Fence
 from qube_rt.controllers.et_irl.learning import CriticState, Learner, RunningCost
 from qube_rt.controllers.et_irl.probing import Probe
 from qube_rt.controllers.et_irl.progress import Progress
-from qube_rt.controllers.et_irl.sensing import InputPath, Observer, Smoother
+from qube_rt.controllers.et_irl.sensing import DriftObserver, InputPath, Smoother
 from qube_rt.controllers.et_irl.settings import MAX_WEIGHT, Problem, Tuning
 from qube_rt.controllers.et_irl.trained import KIND, TrainedIrl
 from qube_rt.controllers.shipped import load_shipped
@@ -109,7 +109,7 @@ class EtIrl:
         self._features = Features(plant, problem)
         rate = self.rate if self.rule == "gradient" else None
         self._learner = Learner(setup, problem, g, rate, self.tolerance)
-        self._observer = Observer(tuning.bandwidth, period, g[0] * setup.limits.voltage)
+        self._observer = DriftObserver(tuning.bandwidth, period, g[0] * setup.limits.voltage)
         self._smoother, self._probe = Smoother(plant, period, tuning.smoothing), Probe(tuning, self.seed)
         fenced, margin = self.fence and not self._pendulum, tuning.fence_sigmas * self._observer.spread
         self._fences = (

@@ -50,7 +50,7 @@ class InputPath:
         return self._part * self._inputs[0] + (1 - self._part) * self._inputs[1]
 
 
-class Observer:
+class DriftObserver:
     """A Kalman filter for each joint's q'' = f + g u, in which f is an unknown that drifts.
 
     One count in 10 ms is 0.3 rad/s. A plain difference would hide a bound on a rate, and trigger on noise.

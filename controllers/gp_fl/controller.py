@@ -130,7 +130,7 @@ class GpFl:
         signals["sigma"] = sigma = self._sigma(max(-limit, min(limit, u)))
         if not self._energy_law:
             signals["bound"] = max(signals["bound"], self.beta * sigma / (self._tuned.kc * self._tuned.lam))
-        applied = self._arm.friction.overcome(u, rate, fade)
+        applied = self._arm.friction.compensate(u, rate, fade)
         self._compensation = applied - u
         return applied
 

@@ -6,7 +6,7 @@ Adding to the trained process instead would pit each new point against hundreds 
 import numpy as np
 
 from qube_rt.models.data import smoothing
-from qube_rt.models.gp.arm import REACH, ArmModel, inputs_of
+from qube_rt.models.gp.arm import ArmModel, inputs_of, smoothing_time
 from qube_rt.models.gp.process import GaussianProcess, Kernel
 from qube_rt.rt_core.plant import Array
 from qube_rt.rt_core.protocols import Observation
@@ -29,12 +29,12 @@ class OnlineLearner:
         )
         self.gp.fit(np.zeros((1, x.shape[1])), [0.0], optimise=False, room=POINTS)
         # The smoother, as weights on a window's rows, for its middle one.
-        reach = REACH[arm.plant]
+        reach = smoothing_time(arm.plant)
         middle = smoothing.margin(arm.period, reach) + 1
         rows = np.eye(2 * middle + 1)
         self._acceleration = smoothing.accelerations(rows, arm.period, reach)[middle]
         self._state, self._input = (
-            smoothing.like_accelerations(rows, arm.period, held, reach)[middle] for held in (False, True)
+            smoothing.matching_filter(rows, arm.period, held, reach)[middle] for held in (False, True)
         )
         self._rate = smoothing.rates(rows, arm.period)
         self._window = np.zeros((len(rows), 1 + len(PLANTS[arm.plant].joints)))

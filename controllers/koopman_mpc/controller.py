@@ -96,7 +96,7 @@ class KoopmanMpc:
         self.signals["failures"] += not solved
         if self._failures_in_a_row > MAX_FAILURES:
             raise RuntimeError(f"the MPC's last {MAX_FAILURES} solves failed")
-        applied = self.trained.friction.overcome(u, observer.s[len(obs.x) // 2])
+        applied = self.trained.friction.compensate(u, observer.s[len(obs.x) // 2])
         self._compensation, step = applied - u, self._voltage_step
         return float(max(-self._voltage, obs.last_u - step, min(self._voltage, obs.last_u + step, applied)))
 

@@ -5,7 +5,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from qube_rt.controllers.koopman_mpc.model import MISMATCHES, Dynamics, advance, fill_transition
+from qube_rt.controllers.koopman_mpc.model import MISMATCHES, LiftedModel, advance, fill_transition
 from qube_rt.models.compiled import assign, compiled, inlined, sandwich
 from qube_rt.rt_core.plant import Array
 
@@ -61,7 +61,7 @@ def _bounds(objective: Objective, tick: int, last: float) -> tuple[float, float]
 
 @compiled
 def _forward_pass(
-    model: Dynamics,
+    model: LiftedModel,
     objective: Objective,
     start: Array,
     errors: Array,
@@ -146,7 +146,7 @@ def _backward_pass(
 
 @compiled
 def improve(
-    model: Dynamics,
+    model: LiftedModel,
     objective: Objective,
     start: Array,
     errors: Array,
@@ -179,7 +179,7 @@ def improve(
 
 @compiled
 def keep_clear(
-    model: Dynamics, objective: Objective, start: Array, errors: Array, u: float, travel: float, ticks: int
+    model: LiftedModel, objective: Objective, start: Array, errors: Array, u: float, travel: float, ticks: int
 ) -> float:
     """`u`, or a braking input if the arm could not be halted within `travel` after it.
 

@@ -17,7 +17,7 @@ from qube_rt.rt_core.plant import Array
 MISMATCHES = 3
 
 
-class Dynamics(NamedTuple):
+class LiftedModel(NamedTuple):
     """`weights[joint, shape, monomial]`, and `gains[joint, shape]` for a steady input. The last four are scratch."""
 
     weights: Array
@@ -32,20 +32,20 @@ class Dynamics(NamedTuple):
     gathered: Array
 
 
-def dynamics_of(koopman: Koopman, period: float) -> Dynamics:
+def dynamics_of(koopman: Koopman, period: float) -> LiftedModel:
     basis, joints = koopman.basis, koopman.layout.states // 2
     change = (koopman.weights - np.eye(*koopman.weights.shape))[joints : 2 * joints]
     weights = np.zeros((joints, 1 + 2 * basis.harmonics, len(basis.parent)))
     weights[:, basis.shape, basis.monomial] = change
     scratch = (np.zeros(size) for size in (2 * joints + 3, *weights.shape[:0:-1], weights.shape[2]))
     gains = weights[..., (basis.parent == 0) & (basis.factor >= 2 * joints)].sum(axis=-1)
-    return Dynamics(
+    return LiftedModel(
         weights, gains, float(np.abs(gains[0]).sum()), basis.parent, basis.factor, period, *scratch
     )
 
 
 @inlined
-def _correct(model: Dynamics, errors: Array, out: Array, slopes: Array) -> None:
+def _correct(model: LiftedModel, errors: Array, out: Array, slopes: Array) -> None:
     """Turn the model's changes in `out`, and their slopes, into the rig's next angles and rates."""
     v, joints, size = model.v, len(model.gains), len(out)
     arm_gain = last_gain = 0.0
@@ -76,7 +76,7 @@ def _correct(model: Dynamics, errors: Array, out: Array, slopes: Array) -> None:
 
 
 @vectorised
-def advance(model: Dynamics, s: Array, u: float, errors: Array, out: Array, slopes: Array) -> None:
+def advance(model: LiftedModel, s: Array, u: float, errors: Array, out: Array, slopes: Array) -> None:
     """`out` is the next state. `slopes[joint]`, unless empty, are its rate's: by s, u and the mismatches."""
     weights, v, monomials = model.weights, model.v, model.monomials
     shapes, gathered = model.shapes, model.gathered

@@ -4,7 +4,7 @@ import math
 
 import numpy as np
 
-from qube_rt.controllers.koopman_mpc.model import MISMATCHES, Dynamics, advance, fill_transition
+from qube_rt.controllers.koopman_mpc.model import MISMATCHES, LiftedModel, advance, fill_transition
 from qube_rt.models import kalman
 from qube_rt.models.compiled import assign, compiled
 from qube_rt.rt_core.plant import Array, Plant
@@ -23,7 +23,7 @@ _NO_READING = np.zeros(0)
 class Observer:
     """Planning with its `errors` removes steady offsets. Only an `adaptive` one learns the mismatches too."""
 
-    def __init__(self, model: Dynamics, plant: Plant, adaptive: bool) -> None:
+    def __init__(self, model: LiftedModel, plant: Plant, adaptive: bool) -> None:
         self._model, self._joints = model, (joints := len(model.weights))
         scale, mismatch = model.period / 0.01, adaptive * np.square(MISMATCH_STDS)
         derived = [share * model.top_gain * plant.input_limit / scale for share in RATE_ERROR_SHARES]
@@ -59,7 +59,7 @@ class Observer:
 
 @compiled
 def _observe(
-    model: Dynamics, s: Array, x: Array, covariance: Array, noise: Array, u: float, angles: Array
+    model: LiftedModel, s: Array, x: Array, covariance: Array, noise: Array, u: float, angles: Array
 ) -> None:
     """One step of an extended Kalman filter for `x`: the angles, the rates and the errors. It moves `s` too.
 

@@ -6,7 +6,7 @@ from typing import ClassVar
 import numpy as np
 
 from qube_rt.controllers.koopman_mpc.ilqr import Objective, Rollout, improve, keep_clear
-from qube_rt.controllers.koopman_mpc.model import MISMATCHES, Dynamics
+from qube_rt.controllers.koopman_mpc.model import MISMATCHES, LiftedModel
 from qube_rt.controllers.koopman_mpc.settings import MIN_S, Costs
 from qube_rt.rt_core.bus.live_parameters import POSITIVE
 from qube_rt.rt_core.plant import Array, wrap
@@ -27,7 +27,7 @@ class SwingingPlanner:
 
     live: ClassVar = {"Q": POSITIVE, "R": POSITIVE, "S": (MIN_S, math.inf)}
 
-    def __init__(self, model: Dynamics, costs: Costs, setup: Setup) -> None:
+    def __init__(self, model: LiftedModel, costs: Costs, setup: Setup) -> None:
         self._model, self._period, self._rest = model, setup.period, setup.plant.rest
         self._objective = Objective(
             np.array(costs.Q),

@@ -11,10 +11,10 @@ from qube_rt.models.data.dataset import Dataset
 from qube_rt.models.koopman.estimator import Koopman
 from qube_rt.models.koopman.rig_model import (
     INPUT_DELAYS,
+    default_koopman,
     episodes_of,
     pack_koopman,
     unpack_koopman,
-    usual_koopman,
 )
 from qube_rt.models.physics.friction import Friction
 from qube_rt.models.physics.friction_fit import without_friction
@@ -84,7 +84,7 @@ def train(data: Dataset, form: str | None = None) -> TrainedMpc:
                 f"the MPC needs {MIN_UPRIGHT_TIME:g} s of balancing in its data{more}; "
                 f"this has {sectors[0]:.1f} s upright. `qube collect` gathers both"
             )
-    koopman = usual_koopman(
+    koopman = default_koopman(
         data.plant, form, data.period, ridge=RIDGE, saturate=False, **({"harmonics": 0} if balancing else {})
     )
     frictionless, friction = without_friction(data)

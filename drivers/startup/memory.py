@@ -10,7 +10,7 @@ from typing import NamedTuple
 import msgspec
 
 from qube_rt.drivers.encoders import RADIANS_PER_COUNT, Encoders, counts_apart
-from qube_rt.rt_core.io.files import note_path
+from qube_rt.rt_core.io.files import state_file
 from qube_rt.rt_core.plant import COUNTS_PER_TURN
 
 SAME = 8  # counts by which an unmoved joint may differ
@@ -41,7 +41,7 @@ class CentreMemory:
     """The note is taken away while the card is open, so a program that is killed leaves none."""
 
     def __init__(self, card: str, encoders: Encoders) -> None:
-        self._path, self._encoders, self._note = note_path("centre", card), encoders, None
+        self._path, self._encoders, self._note = state_file("centre", card), encoders, None
         self.centre: Centre | None = None  # set this once the arm reads 0 there
         with suppress(OSError, msgspec.DecodeError):
             self._note = msgspec.json.decode(self._path.read_bytes(), type=_Note)

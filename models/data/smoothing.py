@@ -36,7 +36,7 @@ def accelerations(angles: Array, period: float, reach: float = REACH) -> Array:
     return _convolve(angles, np.convolve(triangle(margin(period, reach)), [1, -2, 1]) / period**2)
 
 
-def like_accelerations(values: Array, period: float, held: bool = False, reach: float = REACH) -> Array:
+def matching_filter(values: Array, period: float, held: bool = False, reach: float = REACH) -> Array:
     """`values` through the filter that `accelerations` implies, so that the two can be compared.
 
     `held` is for an input that stays constant from each row to the next.

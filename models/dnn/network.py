@@ -66,7 +66,7 @@ def advance(
 
 
 @dataclass(frozen=True)
-class Training:
+class TrainingRecord:
     """How a network was trained. `held_out` is each joint's RMSE in rad, `horizon` ticks ahead."""
 
     settings: dict[str, Any]
@@ -80,7 +80,7 @@ class NetworkModel(LearnedModel):
     """An ensemble that predicts its members' mean. `layers[i][member]` include the input and output scaling."""
 
     def __init__(
-        self, rig: Rig, period: float, layers: Sequence[Tensor], residual: bool, training: Training
+        self, rig: Rig, period: float, layers: Sequence[Tensor], residual: bool, training: TrainingRecord
     ) -> None:
         self.rig, self.plant, self.period = rig, rig.plant, period
         self.layers = [np.ascontiguousarray(layer, dtype=np.float32) for layer in layers]
@@ -120,7 +120,7 @@ class NetworkModel(LearnedModel):
             if {layer.ndim for layer in layers} != {3} or len({len(layer) for layer in layers}) != 1:
                 raise ValueError("its layers do not make an ensemble")
             rig = rig_from_text(about.details["rig"], name)
-            model = cls(rig, about.period, layers, about.details["residual"], Training(**about.origin))
+            model = cls(rig, about.period, layers, about.details["residual"], TrainingRecord(**about.origin))
             rest = np.array([[*PLANTS[about.plant].rest, *[0.0] * model.hidden]])
             moved = model.step(rest, np.zeros((1, model.memory(about.period))), about.period)
             if moved.shape != rest.shape or not math.isfinite(moved.sum()):

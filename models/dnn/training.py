@@ -12,7 +12,14 @@ from scipy.signal import lfilter
 
 from qube_rt.models.data import smoothing
 from qube_rt.models.data.dataset import Dataset, around
-from qube_rt.models.dnn.network import NetworkModel, Training, advance, creep_decay, features, perceptron
+from qube_rt.models.dnn.network import (
+    NetworkModel,
+    TrainingRecord,
+    advance,
+    creep_decay,
+    features,
+    perceptron,
+)
 from qube_rt.models.physics.model import PhysicsModel
 from qube_rt.models.physics.parameters import pack
 from qube_rt.rt_core.errors import InputError
@@ -74,7 +81,9 @@ def train_network(
         done += stage.steps * stage.seconds
     settings = {"hidden": list(hidden), "effort": effort, "seed": seed, "stages": list(map(asdict, stages))}
     layers = [layer.detach().numpy() for layer in learner.scaled_layers()]
-    return NetworkModel(rig, data.period, layers, residual, Training(settings, list(data.sources), len(data)))
+    return NetworkModel(
+        rig, data.period, layers, residual, TrainingRecord(settings, list(data.sources), len(data))
+    )
 
 
 def recorded_states(data: Dataset) -> Array:

@@ -30,6 +30,10 @@ CALM_POINTS, ROTOR_CALM_POINTS = 0.25, 0.7  # fraction of the GP's points that c
 MIN_FREE_SHARE = 0.02  # of the input's variance that the state must leave unexplained
 
 
+def smoothing_time(plant: str) -> float:
+    return float(PLANTS[plant].default("gp.smoothing", SMOOTHING))
+
+
 def inputs_of(plant: str, x: Array) -> Array:
     """What f and g may depend on, for one state or for rows of them."""
     if PLANTS[plant].is_rotor:
@@ -95,8 +99,8 @@ class _Details:
 def learn_arm(data: Dataset, points: int, seed: int = 0) -> ArmModel:
     points = whole_number("the number of points", points, 10, MAX_POINTS)
     data.require(MIN_TIME, "fitting a Gaussian process")
-    plant, period, reach = data.plant, data.period, PLANTS[data.plant].default("gp.smoothing", SMOOTHING)
-    felt, friction = without_friction(data)
+    plant, period, reach = data.plant, data.period, smoothing_time(data.plant)
+    frictionless, friction = without_friction(data)
     rows = data.starts(margin := 2 * smoothing.margin(period, reach), margin)
     if PLANTS[plant].has_pendulum:
         rows = rows[(np.abs(data.x[rows, 2:]) < SWING_RATES).all(axis=1)]
@@ -106,13 +110,17 @@ def learn_arm(data: Dataset, points: int, seed: int = 0) -> ArmModel:
     rows = generator.permutation(rows)[:CANDIDATES]
 
     def filtered(values: Array, held: bool = False) -> Array:
-        return smoothing.like_accelerations(values, period, held, reach)[rows]
+        return smoothing.matching_filter(values, period, held, reach)[rows]
 
-    x, u, raw_u = filtered(inputs_of(plant, data.x)), filtered(felt.u, held=True), filtered(data.u, held=True)
+    x, u, raw_u = (
+        filtered(inputs_of(plant, data.x)),
+        filtered(frictionless.u, held=True),
+        filtered(data.u, held=True),
+    )
     accelerations = smoothing.accelerations(data.angles, period, reach)[rows]
     y = accelerations[:, 0]
     # Latency makes the previous input act for part of this period. Uncorrected, that would be fitted as a rough f.
-    step = filtered(np.roll(felt.u, 1), held=True) - u
+    step = filtered(np.roll(frictionless.u, 1), held=True) - u
     now, late = np.linalg.lstsq(np.column_stack([u, step, x, np.ones(len(x))]), y, rcond=None)[0][:2]
     u = u + step * np.clip(late / now if now else 0.0, 0, MAX_DELAY / period)
     b = _prior_gain(x, y, raw_u, math.sqrt(6 * COUNT_NOISE) / reach**2)

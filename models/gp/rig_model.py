@@ -36,7 +36,7 @@ class GpModel(LearnedModel):
 
     def _derivative(self, x: Array, u: Array) -> Array:
         rates = x[:, x.shape[1] // 2 :]
-        arm = self.arm.gp.mean(inputs_of(self.plant, x), self.arm.friction.felt(u, rates[:, 0]))
+        arm = self.arm.gp.mean(inputs_of(self.plant, x), self.arm.friction.effective_input(u, rates[:, 0]))
         pendulum = (
             [self.arm.pendulum_acceleration(x[:, 1], x[:, 2], x[:, 3], arm)]
             if PLANTS[self.plant].has_pendulum

@@ -26,7 +26,7 @@ SMOOTHING_TIME = 0.03  # s
 RIDGES = (1e-7, 1e-5, 1e-4, 1e-3, 3e-3, 1e-2)
 
 
-def usual_koopman(plant: str, form: str, period: float, **changes: Any) -> Koopman:
+def default_koopman(plant: str, form: str, period: float, **changes: Any) -> Koopman:
     """The default settings for this plant and form, with `changes` to them or to their dictionary."""
     shapes: dict[str, Any] = {"degree": 1, "harmonics": 0, "centres": 0}
     if PLANTS[plant].has_pendulum:

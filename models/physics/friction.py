@@ -22,13 +22,13 @@ class Friction:
     def of(cls, p: Mapping[str, float]) -> "Friction":
         return cls(p["dead_band"], p["coulomb"] * p["Rm"] / p["km"]) if "km" in p else cls()
 
-    def felt(self, u: Array, rate: Array) -> Array:
+    def effective_input(self, u: Array, rate: Array) -> Array:
         """The effective input: what is left of each voltage after the dead band and dry friction."""
         return np.asarray(
             u - u.clip(-self.dead_band, self.dead_band) - self.dry * (rate / FADE_RATE).clip(-1, 1)
         )
 
-    def overcome(self, u: float, rate: float, fade: float = 1.0) -> float:
+    def compensate(self, u: float, rate: float, fade: float = 1.0) -> float:
         """Add friction and dead band compensation to `u`. `fade` widens the spans over which it fades in."""
         u += self.dry * max(-1.0, min(1.0, rate / (fade * FADE_RATE)))
         return u + self.dead_band * max(-1.0, min(1.0, u / (fade * FADE_VOLTS)))

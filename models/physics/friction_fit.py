@@ -5,7 +5,7 @@ from dataclasses import replace
 import numpy as np
 
 from qube_rt.models.data.dataset import Dataset
-from qube_rt.models.koopman.rig_model import episodes_of, usual_koopman
+from qube_rt.models.koopman.rig_model import default_koopman, episodes_of
 from qube_rt.models.physics.friction import FADE_RATE, FADE_VOLTS, Friction
 from qube_rt.rt_core.registry import PLANTS
 
@@ -25,7 +25,7 @@ def without_friction(data: Dataset) -> tuple[Dataset, Friction]:
         width = max(friction.dead_band, FADE_VOLTS)
         signs = [(data.u / width).clip(-1, 1), (motion / FADE_RATE).clip(-1, 1)]
         friction = _regress(replace(data, u=np.column_stack([data.u, *signs])))
-    return replace(data, u=friction.felt(data.u, motion)), friction
+    return replace(data, u=friction.effective_input(data.u, motion)), friction
 
 
 def _regress(data: Dataset) -> Friction:
@@ -33,7 +33,7 @@ def _regress(data: Dataset) -> Friction:
     for centre in (0.0, np.pi):
         x, u = episodes_of(data, centre, NEAR)
         if sum(len(episode) - 10 for episode in x) > MIN_ROWS:
-            linear = usual_koopman(data.plant, "linear", data.period, harmonics=0).fit(x, u)
+            linear = default_koopman(data.plant, "linear", data.period, harmonics=0).fit(x, u)
             row, layout = linear.weights[linear.layout.states // 2], linear.layout
             effects = row[linear.size :] + row[layout.states : layout.span].reshape(-1, 3).sum(axis=0)
             return Friction(*np.clip(np.nan_to_num(-effects[1:] / effects[0]), 0.0, MAX_VOLTS).tolist())

@@ -22,7 +22,7 @@ from qube_rt.rt_core.bus.commands import MAX_BYTES, Command, SetParameters, Stop
 from qube_rt.rt_core.bus.keys import Key
 from qube_rt.rt_core.bus.redesign import redesign
 from qube_rt.rt_core.errors import InputError
-from qube_rt.rt_core.process.companion import receive, serve
+from qube_rt.rt_core.process.helper import receive, serve
 
 MAX_WAITING = 32
 MAX_WAIT = 3.0  # s: a command is dropped before its client gives up on it

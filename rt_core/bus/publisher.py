@@ -13,13 +13,13 @@ from qube_rt.rt_core.bus.discovery import announce
 from qube_rt.rt_core.bus.keys import Key
 from qube_rt.rt_core.errors import DeviceError, InputError
 from qube_rt.rt_core.log.recorder import Header
-from qube_rt.rt_core.process.companion import Companion
+from qube_rt.rt_core.process.helper import HelperProcess
 from qube_rt.rt_core.protocols import Setup
 from qube_rt.rt_core.safety.causes import Cause, Stop
 from qube_rt.rt_core.timing.realtime import hurry_telemetry
 
 if TYPE_CHECKING:
-    from qube_rt.rt_core.bus.steering import Steering
+    from qube_rt.rt_core.bus.steering import CommandHandler
 
 MAX_SUBSCRIPTION_BYTES = 1024
 _ANNOUNCED = ("format", "started", "plant", "period", "duration", "columns", "clock", "driver")
@@ -36,7 +36,7 @@ class Bus:
         shared = shared_addresses(address) if key else None
         self._episodes = 0
         self._stop: Stop | None = None
-        self._steering: Steering | None = None
+        self._steering: CommandHandler | None = None
         with ExitStack() as undo:
             context = zmq.Context()
             undo.callback(context.destroy, linger=100)
@@ -51,7 +51,7 @@ class Bus:
             self.address = self._telemetry.getsockopt_string(zmq.LAST_ENDPOINT)
             settings = {"bus": self.address, "shared": shared, "key": msgspec.to_builtins(key)}
             try:
-                self._gateway = Companion("bus", "qube_rt.rt_core.bus.gateway", settings)
+                self._gateway = HelperProcess("bus", "qube_rt.rt_core.bus.gateway", settings)
             except DeviceError as error:
                 raise (InputError(str(error)) if key else error) from None
             undo.callback(self._gateway.close)
@@ -60,7 +60,7 @@ class Bus:
             undo.callback(announce(title, self.address, commands).unlink, missing_ok=True)
             self._undo = undo.pop_all()
 
-    def begin(self, header: Header, setup: Setup, steering: "Steering | None") -> Stop | None:
+    def begin(self, header: Header, setup: Setup, steering: "CommandHandler | None") -> Stop | None:
         """Take commands until `end`; without `steering`, only stop. Returns a stop that came earlier."""
         self._episodes += 1
         self._steering, self._ticks, self._announcements = steering, 0, 0

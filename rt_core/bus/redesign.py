@@ -7,7 +7,7 @@ import sys
 from typing import Any
 
 from qube_rt.rt_core.errors import InputError, QubeError
-from qube_rt.rt_core.process.companion import python_command
+from qube_rt.rt_core.process.helper import python_command
 
 TIMEOUT = 20.0
 

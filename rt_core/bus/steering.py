@@ -12,7 +12,7 @@ from qube_rt.rt_core.bus.commands import (
     Switch,
     describe_command,
 )
-from qube_rt.rt_core.bus.panel import Panel
+from qube_rt.rt_core.bus.switch import ControllerSwitch
 from qube_rt.rt_core.connection import Connection
 from qube_rt.rt_core.control.reference import check_reach, shape_from
 from qube_rt.rt_core.errors import InputError
@@ -21,10 +21,10 @@ from qube_rt.rt_core.loop import Loop
 from qube_rt.rt_core.safety.machine import Mode
 
 
-class Steering:
+class CommandHandler:
     """Applies commands to a loop, its controllers and its rig, and records each as an event."""
 
-    def __init__(self, panel: Panel, loop: Loop, rig: Connection, recorder: Recorder) -> None:
+    def __init__(self, panel: ControllerSwitch, loop: Loop, rig: Connection, recorder: Recorder) -> None:
         self._panel, self._loop, self._recorder, self._setup = panel, loop, recorder, rig.setup
         self._push = getattr(rig.driver, "push", None)
         self._nudge = rig.setup.plant.default("push.nudge", rig.setup.limits.voltage)

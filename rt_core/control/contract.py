@@ -69,7 +69,9 @@ def prepare(controller: Controller, setup: Setup) -> tuple[str, ...]:
     return tuple(signals)
 
 
-def imagine(setup: Setup, state: Sequence[float], reference: Reference, t: float = 0.0) -> Observation:
+def synthetic_observation(
+    setup: Setup, state: Sequence[float], reference: Reference, t: float = 0.0
+) -> Observation:
     """A synthetic observation of `state`, for calling a controller with no rig."""
     reading = Reading(tuple(state[: len(setup.plant.joints)]), 0.0, setup.period)
     x = np.array(state, dtype=np.float64)
@@ -80,7 +82,7 @@ def warm_up(controller: Controller, setup: Setup, reference: Reference) -> None:
     """Step the controller at rest and upright, then reset it, so that no real tick compiles or imports."""
     for state in (setup.plant.rest, [0.0] * len(setup.plant.states)):
         for _ in range(2):
-            as_number(controller.step(imagine(setup, state, reference)))
+            as_number(controller.step(synthetic_observation(setup, state, reference)))
     controller.reset()
 
 
@@ -108,7 +110,10 @@ def _test_observations(setup: Setup) -> Iterator[Observation]:
     states = [list(setup.plant.rest), [0.0] * 2 * joints]
     for scale in np.geomspace(1e-3, 1, CHECK_TICKS):
         states.append((scale * generator.uniform(-reach, reach)).tolist())
-    return (imagine(setup, state, reference, tick * setup.period) for tick, state in enumerate(states))
+    return (
+        synthetic_observation(setup, state, reference, tick * setup.period)
+        for tick, state in enumerate(states)
+    )
 
 
 def _checked_step(controller: Controller, signals: tuple[str, ...], obs: Observation) -> float:

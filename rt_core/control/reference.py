@@ -64,10 +64,12 @@ def shape_from(spec: float | str, start: float) -> Reference:
 def recorded_reference(record: dict[str, Any], t: Array, values: Array) -> Reference:
     """Rebuild a log's reference. A user's function is not run again: its logged `values` are interpolated."""
     if "t" in record:
-        return lines_through(record["t"], record["reference"], record["spec"])
+        return piecewise_linear(record["t"], record["reference"], record["spec"])
     shape = None if "source" in record else _shape(record.get("spec", "0"))
     known = np.isfinite(values)
-    return shape or lines_through(t[known].tolist() or [0.0], values[known].tolist() or [0.0], record["spec"])
+    return shape or piecewise_linear(
+        t[known].tolist() or [0.0], values[known].tolist() or [0.0], record["spec"]
+    )
 
 
 def check_reach(reference: Reference, limit: float) -> None:
@@ -145,10 +147,10 @@ def _from_file(path: Path) -> Reference:
     times, angles = table.complete(time, "time").tolist(), table.complete(angle, "angle").tolist()
     if (backwards := np.flatnonzero(np.diff(times) < 0)).size:
         raise InputError(f"{path}: time runs backwards after t = {times[backwards[0]]:g}")
-    return lines_through(times, angles, path.name)
+    return piecewise_linear(times, angles, path.name)
 
 
-def lines_through(times: list[float], angles: list[float], name: str) -> Reference:
+def piecewise_linear(times: list[float], angles: list[float], name: str) -> Reference:
     """Linear interpolation between the points. The first and last values are held beyond them."""
 
     def line(t: float) -> tuple[float, float]:

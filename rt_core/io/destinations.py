@@ -32,7 +32,7 @@ def check_apart(
 
 
 @contextmanager
-def kept_apart(
+def protecting_inputs(
     outputs: Mapping[str, PathLike | bool | None], inputs: Iterable[PathLike | None] = ()
 ) -> Iterator[None]:
     """`check_apart`, now and for each file that is read inside the block.

@@ -30,12 +30,12 @@ def state_folder() -> Path:
     return folder
 
 
-def note_path(subject: str, card: str) -> Path:
+def state_file(subject: str, card: str) -> Path:
     """The state file for one subject, such as "heat", and one card."""
     return state_folder() / f"{subject}-{zlib.crc32(card.encode()):08x}"
 
 
-def notes_on(subject: str) -> list[Path]:
+def state_files(subject: str) -> list[Path]:
     """The state files for one subject, of all cards."""
     with suppress(OSError):
         return list(state_folder().glob(f"{subject}-*"))

@@ -5,7 +5,7 @@ import numpy as np
 from qube_rt.rt_core.plant import Array
 
 
-def thinned(t: Array, values: Array, most: int) -> tuple[Array, Array]:
+def decimate(t: Array, values: Array, most: int) -> tuple[Array, Array]:
     """At most `most` points: the minimum and maximum of each interval, ordered by whether it rises or falls."""
     if len(t) <= most:
         return t, values

@@ -11,7 +11,7 @@ from matplotlib.lines import Line2D
 
 from qube_rt.rt_core.errors import InputError, unknown
 from qube_rt.rt_core.io.files import check_writable, replacing
-from qube_rt.rt_core.log.decimation import thinned
+from qube_rt.rt_core.log.decimation import decimate
 from qube_rt.rt_core.log.replay import Replay
 from qube_rt.rt_core.log.run import Run
 from qube_rt.rt_core.plant import Array
@@ -29,7 +29,7 @@ def save_figure(figure: Figure, path: Path, overwrite: bool) -> None:
 
 def draw(axes: Axes, t: Array, values: Array, label: str | None = None, style: str = "-") -> None:
     """Plot a line, decimated if it is long."""
-    axes.plot(*thinned(t, values, MAX_POINTS), style, label=label, linewidth=1)
+    axes.plot(*decimate(t, values, MAX_POINTS), style, label=label, linewidth=1)
     axes.grid(True, alpha=0.3)
 
 

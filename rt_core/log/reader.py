@@ -20,7 +20,7 @@ from qube_rt.rt_core.errors import InputError
 from qube_rt.rt_core.io.files import PathLike, as_path, check_format, check_readable
 from qube_rt.rt_core.log.recorder import LOG_FORMAT, Event, Header, tick_columns
 from qube_rt.rt_core.log.run import Run
-from qube_rt.rt_core.log.summary import Tally
+from qube_rt.rt_core.log.summary import SummaryAccumulator
 from qube_rt.rt_core.plant import PERIODS
 from qube_rt.rt_core.registry import PLANTS
 from qube_rt.rt_core.safety.causes import Cause
@@ -96,7 +96,7 @@ def _read(messages: Iterator[tuple[bytes, bytes]], path: Path) -> Run:
         values.frombytes(block.tobytes())
         ticks.clear()
 
-    values, tally = array("d"), Tally(header.columns, header.period)
+    values, tally = array("d"), SummaryAccumulator(header.columns, header.period)
     pending, events = [], []
     for topic, message in messages:
         if topic == b"tick":

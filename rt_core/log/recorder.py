@@ -7,7 +7,7 @@ from typing import Any, Literal, Protocol
 import msgspec
 import numpy as np
 
-from qube_rt.rt_core.log.summary import Tally
+from qube_rt.rt_core.log.summary import SummaryAccumulator
 from qube_rt.rt_core.plant import Array, Plant
 from qube_rt.rt_core.registry import PLANTS
 from qube_rt.rt_core.safety.causes import Cause, Stop
@@ -75,7 +75,7 @@ class Recorder:
         self.signals = header.columns[len(tick_columns(PLANTS[header.plant])) :]
         self.sinks: list[Sink] = []
         self.events: list[Event] = []
-        self.tally = Tally(header.columns, header.period)
+        self.tally = SummaryAccumulator(header.columns, header.period)
         self._keep = keep
         self._values = array("d")
         self._keys = ("seq", *header.columns)

@@ -10,8 +10,8 @@ import msgspec
 import numpy as np
 
 from qube_rt.rt_core.bus.commands import Command
-from qube_rt.rt_core.bus.panel import Panel
-from qube_rt.rt_core.bus.steering import Steering
+from qube_rt.rt_core.bus.steering import CommandHandler
+from qube_rt.rt_core.bus.switch import ControllerSwitch
 from qube_rt.rt_core.connection import Connection
 from qube_rt.rt_core.control.estimator import RateFilter
 from qube_rt.rt_core.control.reference import Reference
@@ -110,7 +110,7 @@ class _Playback:
     start = write = disable = close = reset = push = _nothing
 
 
-def replay(run: Run, panel: Panel, setup: Setup, reference: Reference) -> Replay:
+def replay(run: Run, panel: ControllerSwitch, setup: Setup, reference: Reference) -> Replay:
     """Replay in open loop: whatever it requests, the controller sees the logged readings and applied voltages."""
     playback, recorded = _Playback(run), run.header.estimator
     recorder = Recorder(msgspec.structs.replace(run.header, columns=tick_columns(run.plant)), keep=False)
@@ -119,7 +119,7 @@ def replay(run: Run, panel: Panel, setup: Setup, reference: Reference) -> Replay
         estimator = RateFilter[float](recorded["settings"]["cutoff"])
     rig = Connection(setup, playback, playback, playback)
     loop = Loop(rig, estimator, reference, math.inf, recorder)
-    steering = Steering(panel, loop, rig, recorder)
+    steering = CommandHandler(panel, loop, rig, recorder)
     events_at: dict[float, list[Event]] = defaultdict(list)
     for event in run.events:
         events_at[event.t].append(event)

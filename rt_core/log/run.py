@@ -11,7 +11,7 @@ from qube_rt.rt_core.errors import unknown
 from qube_rt.rt_core.io.destinations import check_apart
 from qube_rt.rt_core.io.files import PathLike, as_path
 from qube_rt.rt_core.log.recorder import Event, Header
-from qube_rt.rt_core.log.summary import Tally
+from qube_rt.rt_core.log.summary import SummaryAccumulator
 from qube_rt.rt_core.plant import Array
 from qube_rt.rt_core.registry import FIGURES, PLANTS
 from qube_rt.rt_core.safety.causes import Cause, Stop, fatal_stop, main_stop
@@ -34,7 +34,12 @@ class Run:
     """
 
     def __init__(
-        self, header: Header, rows: Array, events: list[Event], tally: Tally, log: Path | None = None
+        self,
+        header: Header,
+        rows: Array,
+        events: list[Event],
+        tally: SummaryAccumulator,
+        log: Path | None = None,
     ) -> None:
         self.header, self.events, self.log = header, events, log
         self.plant = PLANTS[header.plant]

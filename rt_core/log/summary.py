@@ -54,7 +54,7 @@ class _DurationHistogram:
         return min(float(_EDGES[min(bin_index, len(_EDGES) - 1)]), self.max)
 
 
-class Tally:
+class SummaryAccumulator:
     """Accumulates the statistics for a `Summary` from blocks of ticks."""
 
     def __init__(self, columns: Sequence[str], period: float) -> None:

@@ -16,7 +16,7 @@ from mcap.writer import Writer
 from qube_rt.rt_core.errors import DeviceError, InputError
 from qube_rt.rt_core.io.files import scratch_beside
 from qube_rt.rt_core.log.recorder import Event, Header
-from qube_rt.rt_core.process.companion import Companion, receive, serve
+from qube_rt.rt_core.process.helper import HelperProcess, receive, serve
 from qube_rt.rt_core.safety.causes import Cause, Stop
 from qube_rt.rt_core.safety.machine import Mode
 
@@ -182,7 +182,7 @@ class LoggerProcess:
 
     def __init__(self, path: Path, header: Header, overwrite: bool) -> None:
         settings = {"path": str(path), "header": msgspec.to_builtins(header), "overwrite": overwrite}
-        self._companion = Companion("logger", __name__, settings)
+        self._companion = HelperProcess("logger", __name__, settings)
 
     def send(self, topic: bytes, message: bytes) -> Stop | None:
         if self._companion.send(b"%b %b\n" % (topic, message)):

@@ -24,7 +24,7 @@ from threadpoolctl import threadpool_limits
 
 from qube_rt.rt_core.errors import DeviceError, InputError, whole_number
 from qube_rt.rt_core.io.user_code import MODULE_PREFIX, describe
-from qube_rt.rt_core.process.companion import Companion, serve
+from qube_rt.rt_core.process.helper import HelperProcess, serve
 
 Result = TypeVar("Result")
 
@@ -83,7 +83,7 @@ def _work(sender_version: str, packed: bytes) -> Any:
         raise InputError(
             f"a worker has qube-rt {version('qube-rt')}, not {sender_version}. Install the same on each"
         )
-    _thread.process = getattr(_thread, "process", None) or Companion("worker", __name__, {})
+    _thread.process = getattr(_thread, "process", None) or HelperProcess("worker", __name__, {})
     try:
         result, error = cloudpickle.loads(
             base64.b64decode(_thread.process.ask(base64.b64encode(packed) + b"\n"))
@@ -118,11 +118,11 @@ def _take_jobs(link: socket.socket) -> None:
 
 @contextmanager
 def _cores(workers: int) -> Iterator[Executor]:
-    started: list[Companion] = []
+    started: list[HelperProcess] = []
     closing = threading.Event()
 
     def start() -> None:
-        _thread.process = Companion("worker", __name__, {})
+        _thread.process = HelperProcess("worker", __name__, {})
         started.append(_thread.process)
         if closing.is_set():
             _thread.process.process.kill()

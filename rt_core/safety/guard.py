@@ -21,8 +21,8 @@ from typing import Any
 import psutil
 
 from qube_rt.rt_core.errors import DeviceError
-from qube_rt.rt_core.io.files import note_path, notes_on
-from qube_rt.rt_core.process.companion import Companion, receive, serve
+from qube_rt.rt_core.io.files import state_file, state_files
+from qube_rt.rt_core.process.helper import HelperProcess, receive, serve
 from qube_rt.rt_core.timing.realtime import GUARD_PRIORITY, raise_priority
 
 logger = logging.getLogger("qube_rt")
@@ -37,9 +37,9 @@ class Guard:
     """The loop's handle on the guard. `switch` names a function, `module:name`, that returns a power-off function."""
 
     def __init__(self, switch: str, arguments: list[str]) -> None:
-        self._note = note_path("powered", " ".join(arguments))
+        self._note = state_file("powered", " ".join(arguments))
         settings = {"pid": os.getpid(), "switch": switch, "arguments": arguments, "note": self._note}
-        self._companion = Companion("guard", __name__, settings)
+        self._companion = HelperProcess("guard", __name__, settings)
         processes = [
             (pid, psutil.Process(pid).create_time()) for pid in (os.getpid(), self._companion.process.pid)
         ]
@@ -67,7 +67,7 @@ class Guard:
 
 def turn_off_abandoned_motors(switch: str) -> None:
     """Turn off any motor of this `switch`, as for `Guard`, that was on when its loop and its guard both died."""
-    for path in notes_on("powered"):
+    for path in state_files("powered"):
         with suppress(OSError, ValueError):
             note = json.loads(path.read_text())
             if note.get("switch", switch) != switch or any(

@@ -4,7 +4,7 @@ import time
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
 
-from qube_rt.rt_core.io.files import note_path
+from qube_rt.rt_core.io.files import state_file
 from qube_rt.rt_core.rig import CONTINUOUS_AMPS
 from qube_rt.rt_core.safety.machine import Heat
 
@@ -14,7 +14,7 @@ IN_USE = "in use"
 @contextmanager
 def remembered_heat(motor: str) -> Iterator[Heat]:
     """Load the motor's heat, and save it afterwards. After a killed program it is taken to be at its limit."""
-    path = note_path("heat", motor)
+    path = state_file("heat", motor)
     heat = Heat()
     with suppress(OSError, ValueError):
         heat.level = CONTINUOUS_AMPS**2 if (note := path.read_text()) == IN_USE else float(note)

@@ -98,7 +98,7 @@ class Safety:
             self.mode = Mode.BRAKING
             self.stops.append(Stop(cause, detail))
             if cause is Cause.FINISHED and self._detector:
-                self._detector.prove_arm()
+                self._detector.probe_arm()
 
     def cut(self, cause: Cause, detail: str) -> None:
         """Go to 0 V at once: the rig cannot be trusted to brake."""
@@ -190,7 +190,7 @@ class Safety:
     def _watch_braking(self, reading: Reading) -> None:
         # A raised pendulum is about to throw the arm, however still the arm is now.
         raised = any(abs(wrap(alpha - math.pi)) > QUIET_SWING for alpha in reading.angles[1:])
-        unsure = self._detector and not self._detector.believes_rest
+        unsure = self._detector and not self._detector.readings_trusted
         restless = raised or unsure or abs(self._rate) > QUIET_SPEED
         self._quiet_for = 0.0 if restless else self._quiet_for + reading.dt
         self._braking_for += reading.dt

@@ -60,7 +60,7 @@ def evaluate(
     """Compare controllers on the same seeded swing-up, tracking and push trials."""
     import msgspec
 
-    from qube_rt.rt_core.io.destinations import kept_apart
+    from qube_rt.rt_core.io.destinations import protecting_inputs
     from qube_rt.rt_core.io.files import check_writable
     from qube_rt.scripts.report import progress_bar, table
     from qube_rt.sim.evaluation.results import REPORT_SUFFIXES
@@ -76,7 +76,7 @@ def evaluate(
     try:
         # A progress bar runs a thread, which must not share a process with a real rig's loop.
         with (
-            kept_apart({"--out": out, "--csv": csv}, [chosen.simulation.model]),
+            protecting_inputs({"--out": out, "--csv": csv}, [chosen.simulation.model]),
             progress_bar("Trials") if simulated else nullcontext(_print_progress) as progress,
         ):
             result = qube_rt.evaluate(

@@ -7,7 +7,7 @@ from typing import Annotated
 from typer import Option, Typer
 
 import qube_rt
-from qube_rt.rt_core.io.destinations import check_apart, kept_apart
+from qube_rt.rt_core.io.destinations import check_apart, protecting_inputs
 from qube_rt.rt_core.io.files import check_writable
 from qube_rt.scripts import options
 
@@ -30,7 +30,7 @@ def physics(
     """Fit the equations' parameters, and write a rig file."""
     from qube_rt.scripts.report import errors_text, table
 
-    with kept_apart({"--out": out}, data):
+    with protecting_inputs({"--out": out}, data):
         check_writable(out, yes)
         fit = qube_rt.fit_physics(data, rig, hold=options.split_commas(hold))
     fit.save(out, overwrite=yes)
@@ -65,7 +65,7 @@ def dnn(
     from qube_rt.scripts.report import errors_text, progress_bar
 
     widths = options.parse_value(hidden)
-    with kept_apart({"--out": out}, data), progress_bar("Training") as progress:
+    with protecting_inputs({"--out": out}, data), progress_bar("Training") as progress:
         check_writable(out, yes)
         model = qube_rt.fit_dnn(
             data,

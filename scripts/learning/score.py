@@ -38,11 +38,11 @@ def score(
     yes: options.Yes = False,
 ) -> None:
     """Score how well models predict recorded data from its inputs alone."""
-    from qube_rt.rt_core.io.destinations import kept_apart
+    from qube_rt.rt_core.io.destinations import protecting_inputs
     from qube_rt.scripts.report import check_figure, table, write_figure
 
     ticks = [options.parse_value(horizon) for horizon in options.split_commas(horizons)] or [100]
-    with kept_apart({"--out": out}, data):
+    with protecting_inputs({"--out": out}, data):
         check_figure(out, yes)
         scores = qube_rt.score(models, data, ticks)
     write_figure(scores.plot, out, yes)

@@ -8,7 +8,7 @@ from typer import Argument, Option, Typer
 
 import qube_rt
 from qube_rt.rt_core.errors import InputError, whole_number
-from qube_rt.rt_core.io.destinations import check_apart, kept_apart
+from qube_rt.rt_core.io.destinations import check_apart, protecting_inputs
 from qube_rt.rt_core.io.shell import shell_words
 from qube_rt.scripts import options
 
@@ -87,7 +87,7 @@ def ddpg(
     for path in results.values():
         check_writable(path, yes)
     check_figure(plot, yes)
-    with kept_apart(outputs), ExitStack() as bar:
+    with protecting_inputs(outputs), ExitStack() as bar:
         fitting = bar.enter_context(progress_bar("Fitting the network")) if data else lambda share: None
 
         def show(label: str, test: dict[str, float]) -> None:
@@ -151,7 +151,7 @@ def et_irl(
         raise InputError(
             f"{checkpoint} is from an unfinished training. Go on with --from {shell_words(checkpoint)}, or delete it"
         )
-    with kept_apart(outputs):
+    with protecting_inputs(outputs):
         trained = qube_rt.train_et_irl(
             rig,
             start=start,

@@ -32,10 +32,10 @@ def replay(
     yes: options.Yes = False,
 ) -> None:
     """Feed a log through a controller, and report where its voltages differ. If they do, the status is 1."""
-    from qube_rt.rt_core.io.destinations import kept_apart
+    from qube_rt.rt_core.io.destinations import protecting_inputs
     from qube_rt.scripts.report import check_figure, labelled, write_figure
 
-    with kept_apart({"--out": out}, [log]):
+    with protecting_inputs({"--out": out}, [log]):
         check_figure(out, yes)
         result = qube_rt.replay(
             log,

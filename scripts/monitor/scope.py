@@ -6,7 +6,7 @@ from typing import Any
 import numpy as np
 from nicegui import ui
 
-from qube_rt.rt_core.log.decimation import thinned
+from qube_rt.rt_core.log.decimation import decimate
 from qube_rt.rt_core.plant import Array, Plant
 
 MAX_PLOTS, MAX_POINTS = 8, 600
@@ -51,7 +51,9 @@ class Scope:
         for axis in options["xAxis"]:
             axis.update(min=round(end - self.span, 3), max=round(end, 3))
         for series in options["series"]:
-            series["data"] = np.column_stack(thinned(t, window[series["name"]], MAX_POINTS)).round(7).tolist()
+            series["data"] = (
+                np.column_stack(decimate(t, window[series["name"]], MAX_POINTS)).round(7).tolist()
+            )
         self._chart.update()
 
     def _lay_out(self) -> None:

@@ -18,7 +18,7 @@ from starlette.responses import PlainTextResponse
 from starlette.types import ASGIApp, Message, Receive, Scope, Send
 
 from qube_rt.rt_core.errors import InputError, whole_number
-from qube_rt.rt_core.process.companion import receive, serve
+from qube_rt.rt_core.process.helper import receive, serve
 from qube_rt.scripts.monitor.page import SEARCH, Page
 from qube_rt.scripts.monitor.sources import Sources
 

@@ -14,7 +14,7 @@ from typing import TYPE_CHECKING, Annotated
 from typer import Exit, Option
 
 import qube_rt
-from qube_rt.rt_core.io.destinations import kept_apart
+from qube_rt.rt_core.io.destinations import protecting_inputs
 from qube_rt.rt_core.io.shell import shell_words
 from qube_rt.scripts import options
 from qube_rt.scripts.rig.run import INTERRUPTED, STOPPED
@@ -52,7 +52,7 @@ def doctor(
         )
         return
     try:
-        with kept_apart({"--out": out}):
+        with protecting_inputs({"--out": out}):
             chosen = qube_rt.make_rig(rig)
         found = qube_rt.doctor(
             chosen,

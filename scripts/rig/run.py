@@ -108,7 +108,7 @@ def report_run(
 @contextmanager
 def status_line(address: str) -> Iterator[None]:
     """Show a status line by running `qube watch` as a separate process, so the loop never touches the terminal."""
-    from qube_rt.rt_core.process.companion import python_command
+    from qube_rt.rt_core.process.helper import python_command
 
     logging.getLogger("qube_rt").info("Telemetry on %s. Ctrl-C stops.", address)
     if not sys.stderr.isatty():

@@ -73,7 +73,7 @@ def tune(
     yes: options.Yes = False,
 ) -> None:
     """Find a controller's best settings in few trials. Repeat the command to resume."""
-    from qube_rt.rt_core.io.destinations import check_apart, kept_apart
+    from qube_rt.rt_core.io.destinations import check_apart, protecting_inputs
     from qube_rt.scripts.report import check_figure, write_figure
 
     def check_plot(study: "qube_rt.Study") -> None:
@@ -84,7 +84,7 @@ def tune(
 
     check_apart({"--out": out, "--plot": plot})
     try:
-        with kept_apart({"--plot": plot}):
+        with protecting_inputs({"--plot": plot}):
             study = qube_rt.tune(
                 controller,
                 rig,

@@ -13,7 +13,7 @@ from qube_rt.rt_core.io.files import PathLike, as_path, check_writable, replacin
 from qube_rt.rt_core.plant import Plant
 from qube_rt.rt_core.registry import FIGURES
 from qube_rt.rt_core.safety.causes import Cause, Stop
-from qube_rt.sim.evaluation.trials import Figures
+from qube_rt.sim.evaluation.trials import Metrics
 
 if TYPE_CHECKING:
     from matplotlib.figure import Figure
@@ -23,7 +23,7 @@ MEDIANS = ("catch_time", "error", "effort", "steady_error", "steady_alpha", "ste
 REPORT_SUFFIXES = (".html", ".png", ".pdf", ".svg")
 
 
-class Trial(Figures, gc=False):
+class Trial(Metrics, gc=False):
     """One trial's results. `tick_time` is the p99 of the controller's step. `hard_stop` is None on a real rig.
 
     `looks_ahead` is whether the controller read the reference's future. `raised_by` names the law that brought a

@@ -8,7 +8,7 @@ import numpy as np
 from msgspec.structs import replace
 from numpy.typing import NDArray
 
-from qube_rt.rt_core.control.reference import Reference, lines_through, make_reference
+from qube_rt.rt_core.control.reference import Reference, make_reference, piecewise_linear
 from qube_rt.rt_core.errors import InputError, unknown
 from qube_rt.rt_core.log.run import Run
 from qube_rt.rt_core.log.summary import STEADY_TIME, UPRIGHT
@@ -29,7 +29,7 @@ TRACKED, FALLEN = 0.25, 0.8  # rad: the largest steady RMS error that succeeds; 
 RECOVER_BY, RECOVERED = 3.0, 0.05
 
 
-class Figures(msgspec.Struct, gc=False):
+class Metrics(msgspec.Struct, gc=False):
     """One trial's metrics, in SI units. Infinity: never reached, or the run stopped early. NaN: does not apply."""
 
     success: bool
@@ -45,7 +45,7 @@ class Figures(msgspec.Struct, gc=False):
 
 
 @dataclass(frozen=True)
-class Plan:
+class TrialPlan:
     """How to run one trial. Only what follows the first `lead` seconds is judged."""
 
     task: str
@@ -73,25 +73,25 @@ def tasks_for(rig: Rig, wanted: list[str] | None) -> list[str]:
     return tasks or [task for task in TASKS if not obstacles[task]]
 
 
-def plan_trial(task: str, rig: Rig, seed: int) -> Plan:
+def plan_trial(task: str, rig: Rig, seed: int) -> TrialPlan:
     x0, level = start_state(rig.plant, seed) if rig.simulated else None, make_reference(0.0)
     if task == "swingup":
-        return Plan(task, rig, x0, level, 0.0, SWING_UP_TIME)
+        return TrialPlan(task, rig, x0, level, 0.0, SWING_UP_TIME)
     if x0:
         x0[1:] = [0.0] * (len(x0) - 1)
     if task == "tracking":
         lead = LEAD if x0 or not PLANTS[rig.plant].has_pendulum else CATCH_BY
         times = np.repeat(lead + LEVEL_TIME * np.arange(len(LEVELS)), 2).tolist()
-        square = lines_through(times, np.repeat([0.0, *LEVELS], 2)[1:-1].tolist(), "the tracking trial")
-        return Plan(task, rig, x0, square, lead, lead + LEVEL_TIME * len(LEVELS))
+        square = piecewise_linear(times, np.repeat([0.0, *LEVELS], 2)[1:-1].tolist(), "the tracking trial")
+        return TrialPlan(task, rig, x0, square, lead, lead + LEVEL_TIME * len(LEVELS))
     generator = np.random.default_rng([seed, 2])
     strongest = PLANTS[rig.plant].default("push.strongest", rig.limits.voltage)
     push = Push(LEAD, float(generator.choice([-1, 1]) * generator.uniform(0.5, 1)) * strongest)
     pushed = replace(rig, simulation=replace(rig.simulation, pushes=(*rig.simulation.pushes, push)))
-    return Plan(task, pushed, x0, level, LEAD, LEAD + RECOVER_BY + STEADY_TIME)
+    return TrialPlan(task, pushed, x0, level, LEAD, LEAD + RECOVER_BY + STEADY_TIME)
 
 
-def judge(plan: Plan, run: Run) -> Figures:
+def judge(plan: TrialPlan, run: Run) -> Metrics:
     judged = (run["mode"] == Mode.CONTROL) & (run.t > plan.lead - 1e-9)
     t, u, error = run.t[judged] - plan.lead + 1e-9, run.u[judged], (run.x[:, 0] - run.reference)[judged]
     pendulum, finished = PLANTS[plan.rig.plant].has_pendulum, run.summary.cause is Cause.FINISHED
@@ -108,7 +108,7 @@ def judge(plan: Plan, run: Run) -> Figures:
             else math.inf
         )
         success = caught <= CATCH_BY if plan.task == "swingup" else stayed_up and caught <= RECOVER_BY
-    return Figures(
+    return Metrics(
         success=success,
         cause=run.summary.cause,
         detail=run.summary.detail,
@@ -122,7 +122,7 @@ def judge(plan: Plan, run: Run) -> Figures:
     )
 
 
-def was_raised(plan: Plan, run: Run) -> bool:
+def was_raised(plan: TrialPlan, run: Run) -> bool:
     """Whether a pendulum began hanging, and was brought upright."""
     if not PLANTS[plan.rig.plant].has_pendulum or not len(run.t):
         return False

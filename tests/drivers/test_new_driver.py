@@ -10,7 +10,7 @@ from parts import constant
 
 import qube_rt
 from qube_rt.drivers.kind import turn_off_motors_left_on
-from qube_rt.rt_core.io.files import note_path
+from qube_rt.rt_core.io.files import state_file
 from qube_rt.rt_core.registry import DRIVERS
 
 BOARD = """
@@ -97,7 +97,7 @@ def test_it_gets_its_own_checks_and_the_start_up():
 
 def test_a_motor_left_on_is_turned_off_by_its_own_driver():
     DRIVERS.register("guarded", "a_board:Guarded")
-    note = note_path("powered", "guarded 7")
+    note = state_file("powered", "guarded 7")
     note.write_text(
         json.dumps({"switch": "a_board:power_switch", "arguments": ["guarded", "7"], "keepers": []})
     )

@@ -36,7 +36,7 @@ def test_the_smoother_has_no_lag_and_its_input_filter_matches(period):
     rate = np.r_[0, np.cumsum(u * period)][:-1]
     angle = np.r_[0, np.cumsum(rate * period + u * period**2 / 2)][:-1]
     inner = slice(smoothing.margin(period), -smoothing.margin(period))
-    matched = smoothing.like_accelerations(u, period, held=True)
+    matched = smoothing.matching_filter(u, period, held=True)
     assert smoothing.accelerations(angle, period)[inner] == pytest.approx(matched[inner], abs=1e-8)
     t = np.arange(300) * period
     assert smoothing.rates(t**2, period)[inner] == pytest.approx(2 * t[inner])

@@ -53,8 +53,8 @@ def to_dataset(recording: Recording, options: ImportOptions, bridged: float = 0.
     notes = [*split.repairs, *recording.notes]
     data = combine([_without_contact(part, rows) for part, (_, rows) in zip(parts, contacts, strict=True)])
     if spans := [span for start, rows in contacts for span in _spans(rows, start, period)]:
-        part = "arm" if PLANTS[data.plant].has_pendulum else "disk"
-        what = f"the {part} is on a stop or held still against the motor"
+        joint = "arm" if PLANTS[data.plant].has_pendulum else "disk"
+        what = f"the {joint} is on a stop or held still against the motor"
         when = f"t = {', '.join(spans[:5])}{' and later' * (len(spans) > 5)}"
         if not len(data) or _travel(data) < (1 - LEAST_KEPT) * sum(map(_travel, parts)) - LEAST_MOTION:
             raise InputError(f"{name}: {what} ({when}), which leaves too little free motion to use")

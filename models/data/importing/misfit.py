@@ -159,7 +159,7 @@ def _accelerations(data: Dataset) -> Array:
 
 
 def _filtered(data: Dataset, values: Array) -> Array:
-    return smoothing.like_accelerations(values, data.period, reach=data.period)
+    return smoothing.matching_filter(values, data.period, reach=data.period)
 
 
 def window_rows(plant: str, period: float) -> int:

@@ -61,7 +61,9 @@ class ContactTest:
             self._standing_at, self._standing_for = r.theta, 0.0
         if self._standing_for < STANDING_TIME and r.has_pendulum:
             self._moving_load += r.step / USUAL_TIME * (r.load.value - self._moving_load)
-        held = max(r.most_held(side), side * self._moving_load + FRICTION) + PULL_ERROR * abs(r.pull.value)
+        held = max(r.max_static_load(side), side * self._moving_load + FRICTION) + PULL_ERROR * abs(
+            r.pull.value
+        )
         blocked = self._standing_for >= STANDING_TIME and side * r.rate < ADVANCING and not pushed
         pressing = blocked and side * r.load.value > held and side * r.u > 0
         self._pressing_for = self._pressing_for + r.step if pressing else 0.0

@@ -40,7 +40,7 @@ class Detector:
         self.arm_trusted = self.pendulum_trusted = True
 
     @property
-    def believes_rest(self) -> bool:
+    def readings_trusted(self) -> bool:
         """Whether readings that show the rig at rest can be believed."""
         return self.arm_trusted and self.pendulum_trusted and self.arm.probe is None
 
@@ -57,7 +57,7 @@ class Detector:
             self.arm.probe = None
         return fault
 
-    def prove_arm(self) -> None:
+    def probe_arm(self) -> None:
         """At a run's end, probe the arm's encoder if the arm has been driven and has given no count."""
         if "arm_encoder" not in self._off:
             self.arm.start_probe()

@@ -70,7 +70,10 @@ class ArmEncoderTest:
         if (
             abs(r.swing.value) > UNSEEN_SWING + GRAVITY_ERROR * abs(r.gravity.value)
             and min(abs(load), abs(r.load.value)) > UNSEEN_LOAD
-            and (r.arm_silent > PENDULUM_SILENCE or abs(r.load.value) > r.most_held(math.copysign(1.0, load)))
+            and (
+                r.arm_silent > PENDULUM_SILENCE
+                or abs(r.load.value) > r.max_static_load(math.copysign(1.0, load))
+            )
             and load * r.swing.value * r.cos > 0
             and not r.pendulum_silent
         ):
@@ -113,6 +116,6 @@ class PendulumEncoderTest:
         pulled = (
             r.peak_u > DRIVEN
             and abs(r.rate) > 1
-            and abs(load) > r.most_held(math.copysign(1.0, load)) + r.peak_u
+            and abs(load) > r.max_static_load(math.copysign(1.0, load)) + r.peak_u
         )
         return PENDULUM_GIVES_NO_COUNT if pulled or self._max_shaking - self._min_shaking > SHAKEN else None

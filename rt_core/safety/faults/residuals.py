@@ -80,7 +80,7 @@ class Residuals:
         self.rate, self.pendulum_rate, self.u = rate, pendulum_rate, u
         return usable
 
-    def most_held(self, side: float) -> float:
+    def max_static_load(self, side: float) -> float:
         """The largest load, in V, that friction and the cable could explain in the direction `side`."""
         if not self.has_pendulum:
             return self._disk_held

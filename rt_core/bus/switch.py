@@ -11,7 +11,7 @@ from qube_rt.rt_core.errors import InputError, unknown
 from qube_rt.rt_core.protocols import Controller, Observation
 
 
-class Panel:
+class ControllerSwitch:
     """Takes prepared controllers, of which the first starts active. The signals of inactive ones are NaN."""
 
     def __init__(self, offered: Mapping[str, Controller]) -> None:

@@ -27,7 +27,7 @@ def python_command(module: str) -> list[str]:
     return [sys.executable, "-P", "-m", module]
 
 
-class Companion:
+class HelperProcess:
     """Starts a helper process and talks to it from the loop. The helper's module must call `serve`."""
 
     def __init__(self, name: str, module: str, settings: dict[str, Any]) -> None:
