@@ -28,6 +28,14 @@ PAUSE = 0.5  # s: what moves during a longer gap was never recorded
 COARSER_PERIODS = (0.02, 0.03, 0.05, 0.1)
 
 
+class NeedsLongerPeriod(InputError):
+    """A refusal that advises `period`. `fault` is its message without that advice."""
+
+    def __init__(self, fault: str, period: float) -> None:
+        super().__init__(f"{fault}. A longer period spans the gaps. Use --resample {period:g}")
+        self.fault, self.period = fault, period
+
+
 def to_dataset(recording: Recording, options: ImportOptions, bridged: float = 0.0) -> Dataset:
     """Steps of up to `bridged` seconds are never gaps. Raises InputError rather than lose much of the motion."""
     name, step = recording.name, recording.sample_time
@@ -38,7 +46,7 @@ def to_dataset(recording: Recording, options: ImportOptions, bridged: float = 0.
         raise InputError(f"{name} is shorter than --skip")
     split = _Split(recording, options.skip, period, bridged)
     if split.fault and not (bridged and split.pieces and split.kept_share >= LEAST_KEPT):
-        raise InputError(_too_broken(recording, options.skip, period, split))
+        raise _too_broken(recording, options.skip, period, split)
     parts, contacts = [], []
     for rows in split.pieces:
         part = _resampled(
@@ -62,6 +70,11 @@ def to_dataset(recording: Recording, options: ImportOptions, bridged: float = 0.
     if not all(_on_grid(np.diff(split.t[rows]), period) for rows in split.pieces):
         notes.append(f"resampled from about {step * 1e3:.3g} ms to {period * 1e3:g} ms")
     return replace(data, sources=(name,), notes=tuple(f"{name}: {note}" for note in notes))
+
+
+def unknown_input(recording: Recording, bridged: float) -> float:
+    """The share of the input's power that is a guess, if steps of up to `bridged` seconds are spanned."""
+    return _Split(recording, 0.0, USUAL_PERIOD, bridged).unknown_input
 
 
 class _Split:
@@ -156,13 +169,13 @@ def _travel(data: Dataset) -> float:
     return sum(float(_motion(data.angles[rows, :1]).sum()) for rows in data.episodes)
 
 
-def _too_broken(recording: Recording, skip: float, period: float, split: _Split) -> str:
+def _too_broken(recording: Recording, skip: float, period: float, split: _Split) -> InputError:
     causes = f" ({'; '.join(split.repairs)})" if split.repairs else ""
     message = f"{recording.name}: {split.fault}{causes}"
     for coarser in (each for each in COARSER_PERIODS if each > period):
         if not (other := _Split(recording, skip, coarser)).fault and other.kept_share > (1 + LEAST_KEPT) / 2:
-            return f"{message}. A longer period spans the gaps. Use --resample {coarser:g}"
-    return message
+            return NeedsLongerPeriod(message, coarser)
+    return InputError(message)
 
 
 def _free(part: Dataset, contact: Mask) -> Dataset:

@@ -26,6 +26,8 @@ DEAD_BANDS = {0.12: 0.65, 0.3: 0.15, 0.7: 0.15}  # V, and the share of the input
 MAX_SPEED = 450.0  # rad/s, beyond the motor at any voltage
 USUAL_GRAVITY = (0.6, 1.5)  # times the default rig's pull on the pendulum
 WEAK = 0.3  # of a lively window's energy: one with less counts less, since friction and counts blur it
+SHARP = 0.15  # of the input's size: one that changes more from row to row shows its delay plainly
+SHARP_WINDOWS = 10
 OUTLIER = 0.1  # a window with a larger share, as when a hand touches the rig, counts less in the fit
 
 
@@ -89,25 +91,37 @@ class MotorEquation:
     def informative(self) -> bool:
         return bool(self._too_fast or len(self._starts))
 
-    def best_delay(self, sign: float, delays: Sequence[float]) -> tuple[float, float]:
-        """The least misfit, and its delay: one of these, or between two of them."""
-        misfit, delay = min((self.misfit(sign, delay), delay) for delay in delays)
-        for step in (0.005, 0.0025, 0.00125) if len(delays) > 1 and misfit < 0.5 else ():
-            misfit, delay = min(
-                (misfit, delay), *((self.misfit(sign, each), each) for each in (delay - step, delay + step))
-            )
-        return misfit, delay
+    @property
+    def sharp(self) -> bool:
+        """Whether the input changes so fast, and in so many windows, that nothing else can mimic a delay."""
+        u = self._data.u[around(self._starts, 0, _width(self._data) - 1)]
+        return len(u) >= SHARP_WINDOWS and bool(np.square(np.diff(u)).sum() > SHARP**2 * np.square(u).sum())
 
-    def misfit(self, sign: float, delay: float) -> float:
+    def best_delay(self, sign: float, delays: Sequence[float]) -> tuple[float, float]:
+        """The misfit at the best delay, and that delay: one of these, or between two of them."""
+        misfit, delay = min((self.misfit(sign, delay), delay) for delay in delays)
+        if len(delays) == 1 or misfit >= 0.5:
+            return misfit, delay
+        # In weak windows, sticking looks like a delay.
+        lively = self._power > WEAK * np.quantile(self._power, 0.9)
+        best = self.misfit(sign, delay, lively), delay
+        for step in (0.005, 0.0025, 0.00125):
+            nearby = best[1] - step, best[1] + step
+            best = min(best, *((self.misfit(sign, each, lively), each) for each in nearby))
+        return self.misfit(sign, best[1]), best[1]
+
+    def misfit(self, sign: float, delay: float, windows: Mask | slice = slice(None)) -> float:
         """With the input times `sign`, acting `delay` seconds later."""
         if self._too_fast:
             return 1.0
         bands = DEAD_BANDS if self._data.plant != "link" else {}
         inputs = [sign * self._input(delay, limit) for limit in (math.inf, *bands)]
         lost = [Term(values, 0.0, share) for values, share in zip(inputs[1:], bands.values(), strict=True)]
-        columns = _integrated(self._data, self._starts, inputs)
+        columns = _integrated(self._data, self._starts[windows], inputs)
         misfit, factors = _fit(
-            np.concatenate([columns, self._motion], axis=2), [*lost, *self._terms], self._power
+            np.concatenate([columns, self._motion[windows]], axis=2),
+            [*lost, *self._terms],
+            self._power[windows],
         )
         # Relative to the input that is left, or a dead band would explain any small input.
         left = np.square(columns @ np.r_[1, -factors[: len(lost)]]).sum() / (

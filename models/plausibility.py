@@ -14,7 +14,7 @@ import numpy as np
 
 from qube_rt.models.columns import reorderings
 from qube_rt.models.dataset import Dataset
-from qube_rt.models.episodes import GAP, SLOW_ROW, USUAL_PERIOD, to_dataset
+from qube_rt.models.episodes import GAP, SLOW_ROW, USUAL_PERIOD, NeedsLongerPeriod, to_dataset, unknown_input
 from qube_rt.models.importing import ANGLE_UNITS, ImportOptions, Recording, identify, read_recording
 from qube_rt.models.misfit import USUAL_GRAVITY, WINDOW, MotorEquation, pendulum_misfit
 from qube_rt.rt_core.errors import InputError
@@ -28,6 +28,7 @@ LEAST_SHARE = 0.25  # of the rows: a few of them can be fitted in any unit and o
 DELAYS = [0.01 * count for count in range(-7, 13)]  # s
 # A delay that is the rig's own latency, and stays in the data: in rows, but within these seconds.
 LATENCY_ROWS, LATENCY_RANGE = 0.75, (0.0075, 0.025)
+MAX_GUESSED = 0.1  # share of the input's power: with more of it in missing rows, its delay cannot be told
 WAY_OUT = "If you are sure of it as it is, pass --no-check"
 
 
@@ -39,6 +40,7 @@ class _Reading:
     options: ImportOptions
     misfits: tuple[float | None, float | None]  # of the pendulum's equation and the motor's
     data: Dataset = field(repr=False)
+    guessed: float  # share of the input's power in `data` that stands in for missing rows
 
     @property
     def known(self) -> list[float]:
@@ -60,6 +62,20 @@ class _Reading:
 
 def check_physics(tables: Sequence[Table], options: ImportOptions) -> None:
     """Raise InputError if the recording contradicts the physics. It names the options that mend it, if it can."""
+    try:
+        advice = _advice(tables, options)
+    except NeedsLongerPeriod as error:
+        try:
+            _advice(tables, replace(options, resample=error.period))
+        except InputError:  # no advice that leads only to another refusal
+            raise InputError(error.fault) from None
+        raise
+    if advice:
+        raise InputError(advice)
+
+
+def _advice(tables: Sequence[Table], options: ImportOptions) -> str | None:
+    """None if the recording fits as it is read. Raises InputError if no other reading is known to mend it."""
     name, plant, roles = identify(tables, options)
     sample, unskipped = _liveliest(tables, options), replace(options, skip=0.0)
     readings = list(_readings(sample, unskipped, frozenset()))
@@ -73,12 +89,17 @@ def check_physics(tables: Sequence[Table], options: ImportOptions) -> None:
     best = min((each for each in readings if each.known), key=lambda each: sum(each.known), default=None)
     rivals = [reading for reading in readings if best and reading.rivals(best)]
     good = best is not None and max(best.known) < GOOD
-    if good and (advice := _agreed(rivals)) and advice.changes:
+    guessed = best is not None and best.guessed > MAX_GUESSED
+    if good and not guessed and (advice := _agreed(rivals)) and advice.changes:
         mended = replace(advice.options, skip=options.skip)
         to_dataset(read_recording(tables, mended), mended)  # no advice for a file that is lost anyway
         faults, flags = zip(*_differences(unskipped, advice), strict=True)
-        raise InputError(f"{name}: {', and '.join(faults)}. Use {' '.join(flags)}. {WAY_OUT}")
+        return f"{name}: {', and '.join(faults)}. Use {' '.join(flags)}. {WAY_OUT}"
     to_dataset(read_recording(tables, options), options)  # which names any fault that is not in the physics
+    if guessed:
+        raise InputError(
+            f"{name}: rows are missing where its voltage changes fast, so its delay cannot be checked. {WAY_OUT}"
+        )
     if given and plant == "furuta":
         _check_time_base(name, given)
     if (
@@ -86,7 +107,7 @@ def check_physics(tables: Sequence[Table], options: ImportOptions) -> None:
         and max(given.known, default=0) < HOPELESS
         and (any(each is given for each in rivals) or not (given.known or good))
     ):
-        return
+        return None
     raise InputError(
         f"{name} does not move like a {plant} as it is read, and the motion does not single out the cause. "
         f"Compare its columns, units, signs and time between rows with the program that wrote it. {WAY_OUT}"
@@ -136,7 +157,7 @@ def _readings(
             if any(np.array_equal(recording.angles, other.angles, equal_nan=True) for other in seen):
                 continue
             seen.append(recording)
-            data = _evidence(recording, mended)
+            data, guessed = _evidence(recording, mended)
         except InputError:
             continue
         own = changes | ({("angles", str(unit))} if unit != options.angles else set())
@@ -144,18 +165,24 @@ def _readings(
             continue
         if own and len(data) * data.period < LEAST_SHARE * len(recording.t) * recording.sample_time:
             continue
-        for reading in _poses(_Reading(own, mended, (None, None), data)):
+        for reading in _poses(_Reading(own, mended, (None, None), data, guessed)):
             yield from _drives(reading, recording.sample_time)
 
 
-def _evidence(recording: Recording, options: ImportOptions) -> Dataset:
-    """At one period for all files. Lost rows are spanned only if too little is left between them."""
+def _evidence(recording: Recording, options: ImportOptions) -> tuple[Dataset, float]:
+    """At one period for all files, and the share of its input that is guessed.
+
+    Lost rows are spanned only if too few rows, or too few of the input's changes, are in the windows between them.
+    """
     usual, width = replace(options, resample=USUAL_PERIOD), round(WINDOW[recording.plant] / USUAL_PERIOD)
     with suppress(InputError):
         data = to_dataset(recording, usual)
-        if len(data.starts(1, width)) > len(data) / 4:
-            return data
-    return to_dataset(recording, usual, bridged=max(SLOW_ROW, GAP * (options.resample or 0)))
+        changes = [(len(u), np.square(np.diff(u)).sum()) for u in (data.u[rows] for rows in data.episodes)]
+        unseen = sum(change for rows, change in changes if rows <= width + 1)
+        if len(data.starts(1, width)) > len(data) / 4 and unseen <= sum(change for _, change in changes) / 2:
+            return data, 0.0
+    bridged = max(SLOW_ROW, GAP * (options.resample or 0))
+    return to_dataset(recording, usual, bridged), unknown_input(recording, bridged)
 
 
 def _whole_counts(recording: Recording) -> bool:
@@ -181,7 +208,7 @@ def _poses(reading: _Reading) -> Iterator[_Reading]:
         )
         misfit, _ = pendulum_misfit(data) or (None, None)
         if not changes or (misfit is not None and misfit < HOPELESS):
-            yield _Reading(frozenset(changes), options, (misfit, None), data)
+            yield _Reading(frozenset(changes), options, (misfit, None), data, reading.guessed)
 
 
 def _drives(reading: _Reading, step: float) -> Iterator[_Reading]:
@@ -200,15 +227,17 @@ def _drives(reading: _Reading, step: float) -> Iterator[_Reading]:
         # The link is too slow to show a delay of a few rows.
         misfit, delay = motor.best_delay(sign, [0.0] if reading.data.plant == "link" else DELAYS)
         delayed = replace(signed, misfits=(signed.misfits[0], misfit))
+        sure = motor.sharp and misfit < GOOD and DELAYS[0] < delay < DELAYS[-2]
         # In doubt, advise too little: a fit takes the rest as latency, which cannot be negative.
-        if delay > longest and motor.misfit(sign, delay - longest / 3) < ABOUT_AS_GOOD * misfit:
+        if not sure and delay > longest and motor.misfit(sign, delay - longest / 3) < ABOUT_AS_GOOD * misfit:
             delay -= longest / 3
-        if -longest / 2 < delay <= longest:
+        if -longest * (0.4 if sure else 0.5) < delay <= longest:
             yield delayed
             continue
-        yield replace(signed, misfits=(signed.misfits[0], motor.misfit(sign, longest / 3)))
+        if not sure:
+            yield replace(signed, misfits=(signed.misfits[0], motor.misfit(sign, longest / 3)))
         if DELAYS[0] < delay < DELAYS[-2]:
-            rows: float = math.floor((delay + longest / 3) / step)  # what is left is the latency
+            rows: float = math.floor((delay + longest / 3) / step - 0.01)  # what is left is the latency
             rows = rows if delay - rows * step <= longest else round(delay / step, 1)
             options = replace(signed.options, delay=signed.options.delay + rows)
             yield replace(delayed, changes=signed.changes | {("delay", "")}, options=options)

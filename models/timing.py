@@ -18,6 +18,7 @@ Mask = NDArray[np.bool_]
 
 BURST_ROWS = 8  # late stamps are taken to catch up within this many rows
 DRIFT_ROWS = 31  # a clock's rate is taken to hold for this many
+RHYTHM_ROWS = 1024  # the rate is looked for in the first so many
 PAUSE, PAUSE_STEPS = 0.25, 5  # s, and usual steps: across more than both, nothing is inferred
 EXACT = 0.02  # of a step
 WANDER = 0.35  # of a step: how far a steady clock's earliest stamps may stray
@@ -82,6 +83,22 @@ def _tick_counts(stamps: Array) -> Iterator[Array]:
             step = (stamps[-1] - stamps[0]) / (len(steps) + missing.sum())
         if missing.any():
             yield rows + np.r_[0, np.cumsum(missing)]
+    ticks = _beats(stamps)
+    if np.diff(ticks).min() > 0 and ticks[-1] > rows[-1]:
+        yield ticks
+
+
+def _beats(stamps: Array) -> Array:
+    """Each row's tick in the stamps' strongest rhythm, which shows missing rows where single steps cannot."""
+    from scipy.ndimage import uniform_filter1d
+
+    t = (stamps - stamps[0]) / usual_step(stamps)
+    counts, _ = np.histogram(t, 8 * RHYTHM_ROWS, (0, RHYTHM_ROWS))
+    rates, strengths = np.fft.rfftfreq(4 * len(counts), 1 / 8), np.abs(np.fft.rfft(counts, 4 * len(counts)))
+    beats = t * rates[np.argmax(strengths * (rates > 0.9) * (rates < 1.7))]
+    phase = np.unwrap(np.angle(uniform_filter1d(np.exp(2j * np.pi * beats), 2 * DRIFT_ROWS)))
+    ticks = np.round(beats - phase / (2 * np.pi))
+    return np.asarray(ticks - ticks[0])
 
 
 def _smoothed(stamps: Array, ticks: Array) -> tuple[Array, bool]:

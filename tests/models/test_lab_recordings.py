@@ -18,8 +18,16 @@ def assert_true_to(log, data):
     assert voltage < 0.05 + 0.25 * np.sqrt(np.mean(log.u**2))
 
 
-# The last four also fit in a wrong way: with the arm as α, an angle as the time, or a disk that seems held.
-@pytest.mark.parametrize("seed", [*range(60), 985, 1905, 870, 1814])
+HARD_SEEDS = [
+    *(985, 1905, 870, 1814),  # also fit with the arm as α, an angle as the time, or a disk that seems held
+    *(1375, 1406, 1658, 1679, 2016, 2320, 6581),  # a delay of one row, where sticking blurs the misfit
+    *(2530, 5888),  # the only step lies between lost rows
+    *(3311, 3573, 4772),  # noise, with jitter and a tenth of the rows lost
+    3344,  # --resample would span the gaps, and then the check would refuse
+]
+
+
+@pytest.mark.parametrize("seed", [*range(60), *HARD_SEEDS])
 def test_any_clock_loss_unit_sign_delay_and_order(seed):
     log, rows, done = spoiled(seed)
     data, refusals = follow_advice(log.write(rows), plant=done["plant"])
@@ -41,6 +49,12 @@ def test_stamps_that_jitter_lose_no_row_and_hide_no_unit(clock):
     assert len(data.episodes) == 1
     assert len(data) >= len(log.rows) - 1
     assert_true_to(log, data)
+
+
+def test_jitter_of_over_half_a_row_hides_no_lost_row():
+    log, rows, _ = spoiled(3143)
+    data, _ = follow_advice(log.write(rows))
+    assert log.errors(data)[1] < 0.01
 
 
 @pytest.mark.parametrize("clock", ["slow start", "uneven", "hiccups"])
