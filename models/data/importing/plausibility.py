@@ -14,8 +14,20 @@ import numpy as np
 
 from qube_rt.models.data.dataset import Dataset
 from qube_rt.models.data.importing.columns import reorderings
-from qube_rt.models.data.importing.episodes import GAP, SLOW_ROW, USUAL_PERIOD, to_dataset
-from qube_rt.models.data.importing.misfit import USUAL_GRAVITY, MotorEquation, pendulum_misfit, window_rows
+from qube_rt.models.data.importing.episodes import (
+    GAP,
+    SLOW_ROW,
+    USUAL_PERIOD,
+    NeedsLongerPeriod,
+    to_dataset,
+    unknown_input,
+)
+from qube_rt.models.data.importing.misfit import (
+    USUAL_GRAVITY,
+    MotorEquation,
+    pendulum_misfit,
+    window_rows,
+)
 from qube_rt.models.data.importing.recording import (
     ANGLE_UNITS,
     ImportOptions,
@@ -35,6 +47,7 @@ LEAST_SHARE = 0.25  # of the rows: a few of them can be fitted in any unit and o
 DELAYS = [0.01 * count for count in range(-7, 13)]  # s
 # The longest delay that is left in the data as the rig's own latency: in rows, but clipped to this range in s.
 LATENCY_ROWS, LATENCY_RANGE = 0.75, (0.0075, 0.025)
+MAX_GUESSED = 0.1  # share of the input's power: with more of it in missing rows, its delay cannot be told
 WAY_OUT = "If you are sure of it as it is, pass --no-check"
 
 
@@ -46,6 +59,7 @@ class _Interpretation:
     options: ImportOptions
     misfits: tuple[float | None, float | None]  # of the pendulum's equation and the motor's
     data: Dataset = field(repr=False)
+    guessed: float  # share of the input's power in `data` that stands in for missing rows
 
     @property
     def known(self) -> list[float]:
@@ -68,6 +82,20 @@ class _Interpretation:
 
 def check_physics(tables: Sequence[Table], options: ImportOptions) -> None:
     """Raise InputError if the recording contradicts the physics. It names the options that mend it, if it can."""
+    try:
+        advice = _advice(tables, options)
+    except NeedsLongerPeriod as error:
+        try:
+            _advice(tables, replace(options, resample=error.period))
+        except InputError:  # no advice that leads only to another refusal
+            raise InputError(error.fault) from None
+        raise
+    if advice:
+        raise InputError(advice)
+
+
+def _advice(tables: Sequence[Table], options: ImportOptions) -> str | None:
+    """None if the recording fits as it is read. Raises InputError if no other reading is known to mend it."""
     name, plant, roles = identify(tables, options)
     sample, unskipped = _liveliest(tables, options), replace(options, skip=0.0)
     candidates = list(_interpretations(sample, unskipped, frozenset()))
@@ -81,12 +109,17 @@ def check_physics(tables: Sequence[Table], options: ImportOptions) -> None:
     best = min((each for each in candidates if each.known), key=lambda each: sum(each.known), default=None)
     rivals = [candidate for candidate in candidates if best and candidate.rivals(best)]
     good = best is not None and max(best.known) < GOOD
-    if good and (advice := _agreed(rivals)) and advice.changes:
+    guessed = best is not None and best.guessed > MAX_GUESSED
+    if good and not guessed and (advice := _agreed(rivals)) and advice.changes:
         mended = replace(advice.options, skip=options.skip)
         to_dataset(read_recording(tables, mended), mended)  # no advice for a file that is lost anyway
         faults, flags = zip(*_differences(unskipped, advice), strict=True)
-        raise InputError(f"{name}: {', and '.join(faults)}. Use {' '.join(flags)}. {WAY_OUT}")
+        return f"{name}: {', and '.join(faults)}. Use {' '.join(flags)}. {WAY_OUT}"
     to_dataset(read_recording(tables, options), options)  # which names any fault that is not in the physics
+    if guessed:
+        raise InputError(
+            f"{name}: rows are missing where its voltage changes fast, so its delay cannot be checked. {WAY_OUT}"
+        )
     if given and PLANTS[plant].has_pendulum:
         _check_time_base(name, given)
     if (
@@ -94,7 +127,7 @@ def check_physics(tables: Sequence[Table], options: ImportOptions) -> None:
         and max(given.known, default=0) < HOPELESS
         and (any(each is given for each in rivals) or not (given.known or good))
     ):
-        return
+        return None
     raise InputError(
         f"{name} does not move like a {plant} as it is read, and the motion does not single out the cause. "
         f"Compare its columns, units, signs and time between rows with the program that wrote it. {WAY_OUT}"
@@ -144,7 +177,7 @@ def _interpretations(
             if any(np.array_equal(recording.angles, other.angles, equal_nan=True) for other in seen):
                 continue
             seen.append(recording)
-            data = _data_to_judge(recording, mended)
+            data, guessed = _data_to_judge(recording, mended)
         except InputError:
             continue
         own = changes | ({("angles", str(unit))} if unit != options.angles else set())
@@ -152,18 +185,24 @@ def _interpretations(
             continue
         if own and len(data) * data.period < LEAST_SHARE * len(recording.t) * recording.sample_time:
             continue
-        for candidate in _alpha_variants(_Interpretation(own, mended, (None, None), data)):
+        for candidate in _alpha_variants(_Interpretation(own, mended, (None, None), data, guessed)):
             yield from _input_variants(candidate, recording.sample_time)
 
 
-def _data_to_judge(recording: Recording, options: ImportOptions) -> Dataset:
-    """The data to judge, at the usual period. Gaps are bridged only if too little is left between them."""
+def _data_to_judge(recording: Recording, options: ImportOptions) -> tuple[Dataset, float]:
+    """At one period for all files, and the share of its input that is guessed.
+
+    Lost rows are spanned only if too few rows, or too few of the input's changes, are in the windows between them.
+    """
     usual, width = replace(options, resample=USUAL_PERIOD), window_rows(recording.plant, USUAL_PERIOD)
     with suppress(InputError):
         data = to_dataset(recording, usual)
-        if len(data.starts(1, width)) > len(data) / 4:
-            return data
-    return to_dataset(recording, usual, bridged=max(SLOW_ROW, GAP * (options.resample or 0)))
+        changes = [(len(u), np.square(np.diff(u)).sum()) for u in (data.u[rows] for rows in data.episodes)]
+        unseen = sum(change for rows, change in changes if rows <= width + 1)
+        if len(data.starts(1, width)) > len(data) / 4 and unseen <= sum(change for _, change in changes) / 2:
+            return data, 0.0
+    bridged = max(SLOW_ROW, GAP * (options.resample or 0))
+    return to_dataset(recording, usual, bridged), unknown_input(recording, bridged)
 
 
 def _whole_counts(recording: Recording) -> bool:
@@ -189,7 +228,7 @@ def _alpha_variants(candidate: _Interpretation) -> Iterator[_Interpretation]:
         )
         misfit, _ = pendulum_misfit(data) or (None, None)
         if not changes or (misfit is not None and misfit < HOPELESS):
-            yield _Interpretation(frozenset(changes), options, (misfit, None), data)
+            yield _Interpretation(frozenset(changes), options, (misfit, None), data, candidate.guessed)
 
 
 def _input_variants(candidate: _Interpretation, step: float) -> Iterator[_Interpretation]:
@@ -210,15 +249,17 @@ def _input_variants(candidate: _Interpretation, step: float) -> Iterator[_Interp
             sign, [0.0] if not PLANTS[candidate.data.plant].has_motor else DELAYS
         )
         delayed = replace(signed, misfits=(signed.misfits[0], misfit))
+        sure = motor.sharp and misfit < GOOD and DELAYS[0] < delay < DELAYS[-2]
         # In doubt, advise too little: a fit takes the rest as latency, which cannot be negative.
-        if delay > longest and motor.misfit(sign, delay - longest / 3) < ABOUT_AS_GOOD * misfit:
+        if not sure and delay > longest and motor.misfit(sign, delay - longest / 3) < ABOUT_AS_GOOD * misfit:
             delay -= longest / 3
-        if -longest / 2 < delay <= longest:
+        if -longest * (0.4 if sure else 0.5) < delay <= longest:
             yield delayed
             continue
-        yield replace(signed, misfits=(signed.misfits[0], motor.misfit(sign, longest / 3)))
+        if not sure:
+            yield replace(signed, misfits=(signed.misfits[0], motor.misfit(sign, longest / 3)))
         if DELAYS[0] < delay < DELAYS[-2]:
-            rows: float = math.floor((delay + longest / 3) / step)  # what is left is the latency
+            rows: float = math.floor((delay + longest / 3) / step - 0.01)  # what is left is the latency
             rows = rows if delay - rows * step <= longest else round(delay / step, 1)
             options = replace(signed.options, delay=signed.options.delay + rows)
             yield replace(delayed, changes=signed.changes | {("delay", "")}, options=options)
