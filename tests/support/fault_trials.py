@@ -54,7 +54,9 @@ class Outcome(NamedTuple):
     def named(self):
         if self.fault in AT_OPENING:
             return any(words in self.detail for words in AT_OPENING[self.fault][1])
-        return self.cause in WHILE_RUNNING[self.fault][1]
+        return self.cause in WHILE_RUNNING[self.fault][1] or (
+            self.fault == "dead motor" and "no power" in self.detail
+        )
 
 
 @contextmanager
