@@ -58,7 +58,7 @@ def test_the_exported_policy_is_torchs():
 
 
 def test_returns_stop_at_an_episodes_end():
-    memory = replay.Replay(4, 1)
+    memory = replay.ReplayBuffer(4, 1)
     for tick, (stopped, ended) in enumerate([(0, 0), (0, 0), (0, 0), (0, 1), (1, 1), (0, 0)]):
         seen = np.full((1, policy.FEATURES), tick)
         memory.add(seen, [0.5], seen + 1, [10.0**tick], [stopped], [ended])

@@ -6,8 +6,8 @@ import pytest
 from parts import constant, public, qube
 
 import qube_rt
-from qube_rt.models.physics.fitting import ALWAYS_HELD
 from qube_rt.models.prediction import Model
+from qube_rt.rt_core.registry import PLANTS
 
 
 @pytest.mark.parametrize("seed", [100, 101, 102])
@@ -62,7 +62,9 @@ def test_the_truth_is_within_two_standard_errors(plant, signal, rigs):
     for seed in range(rigs):
         rig = qube_rt.make_rig(f"sim:{plant}", vary=seed)
         true = {**rig.true_parameters, "latency": rig.true_latency}
-        start = qube_rt.make_rig(f"sim:{plant}", parameters={name: true[name] for name in ALWAYS_HELD[plant]})
+        start = qube_rt.make_rig(
+            f"sim:{plant}", parameters={name: true[name] for name in PLANTS[plant].default("fit.held")}
+        )
         fit = qube_rt.fit_physics(qube_rt.collect(rig, signal, duration=10, fast=True, seed=seed), start)
         misses += [abs(fit.values[name] - true[name]) / error for name, error in fit.errors.items()]
     assert len(misses) > 90
