@@ -55,7 +55,7 @@ def rig_names() -> list[str]:
 
 
 def _driver_of(name: str) -> DriverKind | None:
-    """The driver that has this rig name. Only those whose own name begins it are imported."""
+    """The driver that has this rig name. Only drivers whose name is a prefix of it are imported."""
     kinds = (driver_kind(driver) for driver in DRIVERS if name.lower().startswith(driver))
     return next((kind for kind in kinds if name.lower() in kind.rig_names()), None)
 
@@ -81,7 +81,7 @@ def _resolve(spec: PathLike) -> Rig:
 
 
 def _on_port(driver: str, text: str) -> Rig:
-    """From PORT, PORT:FILE or FILE. Either may hold colons of its own."""
+    """The rig for a `text` of PORT, PORT:FILE or FILE. Both a port and a file name may contain colons."""
     if not text.lower().endswith(".toml"):
         return _built_in(f"{driver}:{text}", None)
     splits = [("", text), *((text[:at], text[at + 1 :]) for at, letter in enumerate(text) if letter == ":")]
@@ -125,7 +125,7 @@ def _from_file(path: Path, driver: str | None) -> Rig:
     try:
         rig = _built_in(own_driver, plant)
         if driver and (moved := _built_in(driver, rig.plant)).driver != rig.driver:
-            # Hardware has defaults of its own. A twin keeps those of the hardware that it stands in for.
+            # Hardware has defaults of its own. A simulation keeps those of the hardware in the file.
             rig = amend(rig, {"driver": "sim", "card": "0"}) if moved.simulated else moved
             # A fitted file names no driver, and keeps the card of the rig that its data came from.
             if "driver" in named or not driver_kind(rig.driver).accepts_card(str(settings.get("card", ""))):
@@ -162,13 +162,13 @@ def _check(rig: Rig) -> None:
         for name in changed.keys() - rig.parameters.keys():
             raise unknown("parameter in a change:", name, rig.parameters)
         check_parameters(rig.plant, changed)
-    alike = [
+    compatible = [
         name
         for name in PLANTS
         if PLANTS[name].joints == plant.joints and PLANTS[name].input_unit == plant.input_unit
     ]
-    if rig.simulation.equations not in ("own", *alike):
-        raise unknown(f"equations for the {rig.plant}:", rig.simulation.equations, ["own", *alike])
+    if rig.simulation.equations not in ("own", *compatible):
+        raise unknown(f"equations for the {rig.plant}:", rig.simulation.equations, ["own", *compatible])
     for fault in rig.simulation.faults:
         if not plant.has_pendulum and fault.kind in ("frozen_pendulum", "reversed_pendulum", "off_centre"):
             raise InputError(f"the fault {fault.kind} is for the pendulum, not the {rig.plant}")

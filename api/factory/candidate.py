@@ -29,14 +29,14 @@ from qube_rt.rt_core.protocols import Setup
 
 @dataclass(frozen=True)
 class Candidate:
-    """The controller, whatever its tuned values. Its files are read once, so an edit cannot change a study."""
+    """The controller being tuned. Its files are read once, so editing them cannot change a running study."""
 
     spec: ControllerSpec
     balance: ControllerSpec | None
     parts: tuple[Part, Part | None]
     settings: dict[str, Any]
     setup: Setup
-    of_balancer: bool  # whether the balancer is what the user named
+    of_balancer: bool  # whether the wrapped balance controller is tuned, and not its wrapper
 
     @classmethod
     def of(
@@ -52,8 +52,8 @@ class Candidate:
         for name, subject in request.studies.items():
             check_fits(name, (subject.plant, subject.period), plant, setup.period)
         (spec, part), balance = load_once(request.spec), request.balance
-        waits = balances_only(spec) and balance is None and not is_upright(x0)  # to be lifted by hand
-        if waits and (raiser := raising_controller(setup.plant)):
+        needs_raising = balances_only(spec) and balance is None and not is_upright(x0)
+        if needs_raising and (raiser := raising_controller(setup.plant)):
             (spec, part), balance = load_once(raiser), spec
         balance, inner = (None, None) if balance is None else load_once(balance)
         return cls(spec, balance, (part, inner), request.settings, setup, inner is not None)
@@ -77,10 +77,10 @@ class Candidate:
         }
 
     def prepared(self, settings: Mapping[str, Any]) -> Prepared:
-        law = borrow_controller(ExitStack(), own_copy(self.spec), settings, own_copy(self.balance))
-        signals = prepare(law, self.setup)
-        check_settings_held(law, settings)
-        return Prepared(law, signals, record_of(law, settings), trained_files(law))
+        controller = borrow_controller(ExitStack(), own_copy(self.spec), settings, own_copy(self.balance))
+        signals = prepare(controller, self.setup)
+        check_settings_held(controller, settings)
+        return Prepared(controller, signals, record_of(controller, settings), trained_files(controller))
 
     def parameters(self, wanted: Mapping[str, Any]) -> Parameters:
         placeholders = Parameters.placeholders(self.balance or self.spec, wanted, self.settings)
@@ -107,15 +107,14 @@ class Candidate:
             return value.tolist()
 
         try:
-            saved = msgspec.json.decode(msgspec.json.encode(fixed, enc_hook=plain))
+            stored = msgspec.json.decode(msgspec.json.encode(fixed, enc_hook=plain))
         except TypeError as error:
-            raise InputError(
-                f"a study cannot keep these settings: {error}. Give an instance instead"
-            ) from None
+            message = f"a study cannot keep these settings: {error}. Give an instance instead"
+            raise InputError(message) from None
         for name, value in fixed.items():
-            if isinstance(value, float) and saved[name] is None:
+            if isinstance(value, float) and stored[name] is None:
                 number(f"in a study, {name}", value)
-        return Subject(*self.parts, self.setup.plant.name, self.setup.period, saved)
+        return Subject(*self.parts, self.setup.plant.name, self.setup.period, stored)
 
     def at(self, study: Study, values: Values) -> Prepared:
         assert study.record.subject

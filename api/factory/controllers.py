@@ -49,23 +49,23 @@ def borrow_controller(
     settings: Mapping[str, Any] | None = None,
     balance: ControllerSpec | None = None,
 ) -> Controller:
-    """As `make_controller`, but a caller's instance is used itself, and has the settings until `job` closes.
+    """As `make_controller`, but an instance is changed in place, and restored when `job` closes.
 
-    With no `job` to restore it, an instance that gets settings is copied.
+    With no `job`, an instance that gets settings is copied.
     """
     request = unpack(spec, settings, balance)
     controller = _assemble(job, request.spec, dict(request.settings), request.balance)
-    earlier = getattr(controller, "prepare", None)
+    old_prepare = getattr(controller, "prepare", None)
     if request.studies:
         if not hasattr(controller, "__dict__"):
             raise InputError("a class with __slots__ cannot take a study. Give it the values with --set")
-    elif isinstance(earlier, TunedPrepare):  # an instance that was made from a study
-        request = earlier.request._replace(settings=earlier.request.settings | request.settings)
+    elif isinstance(old_prepare, TunedPrepare):  # an instance that was made from a study
+        request = old_prepare.request._replace(settings=old_prepare.request.settings | request.settings)
     else:
         return controller
     attributes = vars(controller)
     if job and "prepare" in attributes:
-        job.callback(attributes.update, prepare=earlier)
+        job.callback(attributes.update, prepare=old_prepare)
     elif job:
         job.callback(attributes.pop, "prepare")
     attributes["prepare"] = TunedPrepare(controller, request)
@@ -87,7 +87,7 @@ def _assemble(
     balance: ControllerSpec | None = None,
     also_valid: Iterable[str] = (),
 ) -> Controller:
-    """`also_valid` are the settings of the wrappers around it, which a message about an unknown one lists too."""
+    """Make a controller and any that it wraps. `also_valid` are outer wrappers' settings, for error messages."""
     if isinstance(settings.get("trained"), str):
         raise InputError("give a trained file in place of the controller's name, as in: qube run FILE")
     found, arguments = find_controller(spec)

@@ -36,7 +36,7 @@ def is_name(text: str) -> bool:
 
 
 def registered_name(kind: type) -> str | None:
-    """Of this very class, and not of its subclasses. It imports nothing."""
+    """The name registered for exactly this class, not for a base class. It imports nothing."""
     return next((name for name, home in CONTROLLERS.homes.items() if home == import_path(kind)), None)
 
 
@@ -45,7 +45,7 @@ def import_path(kind: type) -> str:
 
 
 def find_controller(spec: ControllerSpec) -> tuple[Any, dict[str, Any]]:
-    """A class or an instance, and the arguments that come with it."""
+    """The controller's class or instance, and the constructor arguments that `spec` implies, such as `trained`."""
     if not isinstance(spec, str | os.PathLike):
         kind = spec.stored().about.kind if isinstance(spec, Storable) and not hasattr(spec, "step") else ""
         return (CONTROLLERS[kind], {"trained": spec}) if kind in CONTROLLERS else (spec, {})

@@ -1,4 +1,4 @@
-"""What a live run offers to whoever steers it: other controllers, and the monitor page."""
+"""The controllers to which a live run can be switched, and its monitor page."""
 
 import itertools
 import logging
@@ -53,7 +53,7 @@ def controllers_on_offer(offer: OfferSpec, first: str, setup: Setup) -> dict[str
 
 
 def offer_name(spec: ControllerSpec, controller: Controller) -> str:
-    """A trained or tuned file goes by its stem, and any other by its own name."""
+    """The name to switch by: the stem of a trained or tuned file, or else the controller's own name."""
     if isinstance(spec, str | os.PathLike) and not is_name(os.fspath(spec)):
         return as_path(spec).stem[:90]
     return str(record_of(controller)["name"])[:90]

@@ -28,12 +28,12 @@ def record_of(thing: object, given: Mapping[str, Any] | None = None) -> dict[str
         if key[0] != "_" and key not in ("signals", "is_balancing", *NOT_SETTINGS)
     }
     settings = {key: value for key, value in plain.items() if value is not None}
-    asked = {
+    given_values = {
         key: repr(value) if _plain(value) is None else _plain(value)
         for key, value in given_settings(thing, given).items()
     }
     name, source = (registered, None) if registered else (type(thing).__name__, source_of(thing))
-    record = {"name": name, "given": asked, "settings": settings, "source": source}
+    record = {"name": name, "given": given_values, "settings": settings, "source": source}
     return record if (inner := wrapped(thing)) is None else record | {"balance": record_of(inner)}
 
 

@@ -1,4 +1,4 @@
-"""What a tuning study stands for, when it is given as a controller."""
+"""Using a tuning study as a controller: it is replaced by the controller that it tuned, with the best settings."""
 
 import os
 import zlib
@@ -86,7 +86,7 @@ def unpack(
 
 
 def load_once(spec: ControllerSpec) -> tuple[ControllerSpec, Part]:
-    """A spec that no longer depends on any file, and how a study names it."""
+    """Read any file that `spec` names. Returns what was loaded, and its description for a study's file."""
     found, arguments = find_controller(spec)
     if not (name := isinstance(found, type) and registered_name(found)):
         return found, Part(class_of(found).__name__, own=True)

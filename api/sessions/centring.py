@@ -7,7 +7,7 @@ from qube_rt.controllers.pid import Pid
 from qube_rt.models.physics.friction import Friction
 from qube_rt.rt_core.protocols import Observation, Setup
 
-CENTRING_SPEED, CENTRING_TIME = 15.0, 1.0  # rad/s on average, and s more to move and again to settle
+CENTRING_SPEED, CENTRING_TIME = 15.0, 1.0  # mean rad/s; s added to the move, and again to settle
 
 
 class Centring(Pid):
@@ -23,6 +23,6 @@ class Centring(Pid):
         self._friction = Friction.of(setup.parameters)
 
     def step(self, obs: Observation) -> float:
-        left = (1 + math.cos(math.pi * min(obs.t / self._move_time, 1.0))) / 2
-        u = super().step(replace(obs, reference=self._angle * left))
+        remaining = (1 + math.cos(math.pi * min(obs.t / self._move_time, 1.0))) / 2
+        u = super().step(replace(obs, reference=self._angle * remaining))
         return self._friction.compensate(u, obs.x[len(obs.x) // 2])

@@ -1,4 +1,4 @@
-"""Opening a rig, real or simulated, and letting go of it safely."""
+"""Opening a rig, real or simulated, and closing it safely."""
 
 import logging
 from collections.abc import Callable, Iterator, Mapping, Sequence
@@ -33,7 +33,7 @@ LONGEST_PERIOD = 0.02  # s, on hardware
 
 
 def check_timing(rig: Rig, period: float, fast: bool) -> float:
-    """The period, if this rig can run at it, and in virtual time if `fast`."""
+    """Return the period, or raise InputError if this rig cannot run at it. `fast` means virtual time."""
     if rig.simulated:
         return number("the period, in seconds,", period, 1e-4 if fast else 1e-3, 0.5)
     if fast:
@@ -42,7 +42,7 @@ def check_timing(rig: Rig, period: float, fast: bool) -> float:
 
 
 def check_start(rig: Rig, x0: Sequence[float] | None) -> list[float] | None:
-    """`x0` as a list, if this rig can start there."""
+    """Return `x0` as a list, or raise InputError if this rig cannot start there."""
     if x0 is None:
         return None
     if not rig.simulated:
@@ -62,8 +62,8 @@ def connect(rig: Rig, period: float, fast: bool, x0: Sequence[float] | None = No
     kind, setup = driver_kind(rig.driver), Setup.of(rig, period)
     brake = ModelBrake(setup)
     turn_off_motors_left_on()
-    by_hand = ", with the arm centred" * (setup.plant.has_pendulum and not is_homed(rig))
-    logger.info("Zeroing: the rig should be still%s.", by_hand)
+    hint = ", with the arm centred" * (setup.plant.has_pendulum and not is_homed(rig))
+    logger.info("Zeroing: the rig should be still%s.", hint)
     with ExitStack() as stack:
         with withheld_from_children():
             driver, pacer = kind.open(rig, period)
@@ -86,7 +86,7 @@ def connect(rig: Rig, period: float, fast: bool, x0: Sequence[float] | None = No
 
 
 def connect_simulated(rig: Rig, period: float, fast: bool, x0: Sequence[float] | None) -> Connection:
-    """It needs no closing, and no start-up unless it is given a fault that is there from the opening."""
+    """A simulated rig needs no closing. It gets a start-up only if it has a fault with no time `at`."""
     setup, simulation, driver = Setup.of(rig, period), rig.simulation, SimulatedDriver(rig, period, x0)
     pacer = VirtualPacer() if fast else DeadlinePacer(period)
     driver.clock = None if fast else pacer.now
@@ -94,7 +94,7 @@ def connect_simulated(rig: Rig, period: float, fast: bool, x0: Sequence[float] |
     if _detector_applies(rig, period):
         connection.tests_off = rig.tests_off
     if at_opening := tuple(fault for fault in simulation.faults if fault.at is None):
-        # On a twin at rest, so that the run starts from its own state and at its own time.
+        # Check a copy of the rig at rest, so that the start-up leaves the run's state and time alone.
         twin = replace(rig, simulation=replace(simulation, faults=at_opening, pushes=(), changes=()))
         twin_period = min(period, LONGEST_PERIOD)
         checked = Connection(
@@ -110,7 +110,7 @@ def input_gain(plant: str, parameters: Mapping[str, float]) -> float:
 
 
 def _detector_applies(rig: Rig, period: float) -> bool:
-    """The fault detector is for a Qube. It would take coarse counts, or a long delay, for a fault."""
+    """The fault detector is for a Qube. It would mistake coarse encoders, or a long delay, for a fault."""
     simulation = rig.simulation
     coarse = (
         0 < simulation.counts_per_turn < COUNTS_PER_TURN or max(period, rig.true_latency) > LONGEST_PERIOD
@@ -139,9 +139,11 @@ def _start_up(
     if checked is connection or connection.setup.plant.has_pendulum:
         cast(Checkable, connection.driver).move_zero(centre.angle)
     if (limits := rig.limits.within(centre.reach)) != rig.limits:
-        again = "If something was in its way, clear that and run `qube doctor`. The next run then homes again"
+        remedy = (
+            "If something was in its way, clear that and run `qube doctor`. The next run then homes again"
+        )
         logger.warning(
-            "The arm has %.2f rad each way, so its limit is ±%g. %s.", centre.reach, limits.arm, again
+            "The arm has %.2f rad each way, so its limit is ±%g. %s.", centre.reach, limits.arm, remedy
         )
         connection.setup = Setup.of(replace(rig, limits=limits), connection.setup.period)
         connection.brake = ModelBrake(connection.setup)

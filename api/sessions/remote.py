@@ -53,7 +53,7 @@ class RemoteStepper:
         try:
             result = StepResult(*json.loads(self._process.ask(json.dumps(u).encode())))
         except BaseException:
-            self.close()  # or a late answer would be taken for the next one's
+            self.close()  # or a late answer would be mistaken for the answer to the next request
             raise
         if result.fatal:
             self._off_after = f"{result.cause} ({result.detail})"

@@ -48,7 +48,7 @@ class Session(ExitStack):
     Leaving it closes the rig, the bus and whatever else the job has entered in it, in reverse order.
 
     Args:
-        rig, period, fast: As `check_timing` has passed them.
+        rig, period, fast: Already checked by `check_timing`.
         estimator: For every episode: a name, or an object with `reset` and `update`.
     """
 
@@ -134,7 +134,7 @@ class Session(ExitStack):
         files: Mapping[str, bytes] | None = None,
         **details: Any,
     ) -> Episode:
-        """An episode that has not begun. With no `details`, its header leaves out the description, to save time."""
+        """An episode that has not begun. With no `details`, its header has only what the loop needs, to save time."""
         rig, header = self._rig, self._header(duration, signals)
         if details:
             model = rig.simulated and rig.simulation.model
@@ -157,9 +157,8 @@ class Session(ExitStack):
         if self._rig.simulated:  # with no outputs to open, and no signals to catch
             recorder = Recorder(self._header(duration), keep=False)
             return nullcontext(Loop(self.connection, self._estimator, reference, duration, recorder))
-        return self.episode(
-            duration, reference, Outputs(log=True, keep=False), controller={"name": "gymnasium"}
-        )
+        outputs = Outputs(log=True, keep=False)
+        return self.episode(duration, reference, outputs, controller={"name": "gymnasium"})
 
     def _centre(self, angle: float, logs: Path | None) -> Stop | None:
         controller = Centring(angle)
@@ -172,7 +171,7 @@ class Session(ExitStack):
         return Stop(run.summary.cause, detail)
 
     def _header(self, duration: float, signals: Sequence[str] = ()) -> Header:
-        """All that the loop itself needs."""
+        """The minimal header: only the fields that the loop itself needs."""
         return Header(
             plant=self._rig.plant,
             period=self._period,

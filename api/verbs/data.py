@@ -121,10 +121,10 @@ def _from_run(result: Run, name: str) -> Dataset:
 
 
 def _imported(paths: Sequence[Path], options: ImportOptions, check: bool) -> Dataset:
-    ours = {path: _load(path) for path in paths if is_stored(path) or is_log(path)}
-    tables = [ours[path].as_table() if path in ours else read_source(path) for path in paths]
-    plant = options.plant or next((data.plant for data in ours.values()), None)
-    rigs = tuple(rig for data in ours.values() for rig in data.rigs)
+    own_files = {path: _load(path) for path in paths if is_stored(path) or is_log(path)}
+    tables = [own_files[path].as_table() if path in own_files else read_source(path) for path in paths]
+    plant = options.plant or next((data.plant for data in own_files.values()), None)
+    rigs = tuple(rig for data in own_files.values() for rig in data.rigs)
     return replace(_converted(tables, replace(options, plant=plant), check), rigs=rigs)
 
 

@@ -1,4 +1,4 @@
-"""`qube_rt.doctor`: first contact with a rig."""
+"""`qube_rt.doctor`: checking and measuring a rig before its first run."""
 
 import logging
 from collections import Counter
@@ -81,7 +81,7 @@ def doctor(
         yes: The motor moves only if this is True, or a function that returns True after the warning.
         out: A rig file for the measurements. It is written if the checks get to their end.
         overwrite: Let `out` replace a file.
-        show: It is given each check as it is made.
+        show: Called with each check as it is made.
 
     Returns:
         The checks and the measurements. A failed check returns normally: see `Diagnosis.ok`.

@@ -37,7 +37,7 @@ from qube_rt.verbs.run_trials import ControllerUnderTest, SimulatedTrials
 SIMULATED_TRIALS, REAL_TRIALS, MAX_TRIALS = 200, 5, 1_000_000
 BATCH = 10  # trials in a job. It is fixed, so that no result depends on the number of workers
 TRIALS_PER_WORKER = 30  # the fewest that pay for starting a process
-HANDS_OVER = "swingup+"
+SWINGUP_PREFIX = "swingup+"
 
 
 def evaluate(
@@ -60,8 +60,8 @@ def evaluate(
     """Give each controller the same seeded trials. docs/eval.md defines them.
 
     Args:
-        controllers: One or several, each as for `run`. A dict names them. On the pendulum, `swingup` raises it for
-            one that only balances.
+        controllers: One or several, each as for `run`. A dict names them. `swingup` raises the pendulum for
+            a controller that only balances.
         rig: A name, a rig file or a `Rig`.
         task: Any of "swingup", "tracking" and "push". By default, all that the rig allows.
         trials: For each task: by default 200, or 5 on hardware.
@@ -72,7 +72,7 @@ def evaluate(
         preview: Whether the controllers may see the reference's future.
         logs: A folder for a log of each trial.
         workers, scheduler: How many local processes to use, or a Dask cluster's address.
-        progress: It is called with the share of the trials that is done.
+        progress: Called with the share of the trials that is done.
 
     Returns:
         A row for each task, controller, period and latency. `stopped` says why a real rig's trials ended early.
@@ -99,29 +99,19 @@ def evaluate(
         with seeded(0):
             specs = default_controller(rig.plant) if controllers is None else controllers
             laws = _named(job, specs, rig, settings)
-        conditions = [
-            Condition(name, each_task, each_period, each_latency)
-            for each_task, name, each_period, each_latency in itertools.product(
-                tasks, laws, periods, latencies
-            )
-        ]
-        if not 0 < len(conditions) * len(seeds) <= MAX_TRIALS:
-            raise InputError(
-                f"that makes {len(conditions) * len(seeds):,} trials. The limits are 1 and {MAX_TRIALS:,}"
-            )
+        combinations = itertools.product(tasks, laws, periods, latencies)
+        conditions = [Condition(name, kind, dt, delay) for kind, name, dt, delay in combinations]
+        total = len(conditions) * len(seeds)
+        if not 0 < total <= MAX_TRIALS:
+            raise InputError(f"that makes {total:,} trials. The limits are 1 and {MAX_TRIALS:,}")
         if vary:
-            varied(rig, first)
-        processes = (
-            count_workers(workers, scheduler, len(conditions) * len(seeds) // TRIALS_PER_WORKER)
-            if rig.simulated
-            else 1
-        )
+            varied(rig, first)  # raises now if this rig cannot be varied
+        processes = count_workers(workers, scheduler, total // TRIALS_PER_WORKER) if rig.simulated else 1
         # Packed before `prepare` fills it with solvers. Each job then starts from the same controller.
         packed = {name: pack(law, name) for name, law in laws.items()} if processes > 1 else {}
         where = f"{'varied ' if vary else ''}{rig.driver} ({rig.plant})"
-        title = (
-            f"{len(seeds)} trials each on {where}, from seed {first}{'' if preview else ', without preview'}"
-        )
+        caveat = "" if preview else ", without preview"
+        title = f"{len(seeds)} trials each on {where}, from seed {first}{caveat}"
         evaluation = Evaluation(title, PLANTS[rig.plant])
         allowed = {
             name: _periods_allowed(name, law, settings, rig, periods, evaluation.skipped)
@@ -167,21 +157,21 @@ def _listed(given: Any) -> list[Any]:
 
 
 def _named(job: ExitStack, specs: Any, rig: Rig, settings: Mapping[str, Any] | None) -> dict[str, Controller]:
-    """Text goes by what was typed. `swingup+X` hands over to X."""
+    """The controllers, by their names in the results. `swingup+X` is a swing-up that hands over to X."""
     pairs = specs.items() if isinstance(specs, Mapping) else [(None, spec) for spec in _listed(specs)]
     laws: dict[str, Controller] = {}
     raiser = raising_controller(PLANTS[rig.plant])
     for name, spec in pairs:
         text = os.fspath(spec) if isinstance(spec, str | os.PathLike) else ""
-        if handed_over := text.lower().startswith(HANDS_OVER):
-            spec = text = text[len(HANDS_OVER) :]
+        if wrap := text.lower().startswith(SWINGUP_PREFIX):
+            spec = text = text[len(SWINGUP_PREFIX) :]
         elif raiser:
-            recipe = unpack(spec, None, None)
-            loaded = load_once(recipe.spec)[0]
-            spec, handed_over = spec if recipe.studies else loaded, balances_only(loaded)
-        if handed_over:
-            law = borrow_controller(job, raiser or HANDS_OVER.rstrip("+"), settings, spec)
-            name = name or HANDS_OVER + (text or record_of(law)["balance"]["name"])
+            request = unpack(spec, None, None)
+            loaded = load_once(request.spec)[0]
+            spec, wrap = spec if request.studies else loaded, balances_only(loaded)
+        if wrap:
+            law = borrow_controller(job, raiser or SWINGUP_PREFIX.rstrip("+"), settings, spec)
+            name = name or SWINGUP_PREFIX + (text or record_of(law)["balance"]["name"])
         else:
             law = borrow_controller(job, spec, settings)
         name = str(name or text or record_of(law)["name"])
@@ -199,7 +189,7 @@ def _periods_allowed(
     periods: list[float],
     notes: list[str],
 ) -> list[float]:
-    """This also compiles the controller once, before any worker or motor needs it."""
+    """The periods that the controller accepts. Refusals go to `notes`. This also compiles it, ahead of the trials."""
     allowed, refusals = [], []
     for period in periods:
         try:

@@ -49,9 +49,9 @@ ModelSpec: TypeAlias = RigSpec | Model | PhysicsFit
 MIN_NETWORK_TIME, MIN_KOOPMAN_TIME = 20.0, 5.0  # s
 MAX_LAYERS, MAX_WIDTH, MAX_MEMBERS, MAX_HORIZON = 6, 1024, 16, 10_000
 HELD_OUT = 0.1
-CHECK_TIME, CHECK_ROWS = 0.25, 20_000  # of the held-out check; longer would mostly measure an upright fall
-CHOICE_TIME = 1.0  # s, for data that mostly hangs
-USUAL_ROWS = 60_000  # more data than this earns more training
+CHECK_TIME, CHECK_ROWS = 0.25, 20_000  # s and rows of the held-out check. Longer would mostly measure a fall
+CHOICE_TIME = 1.0  # s: the horizon for choosing a Koopman model, if the pendulum mostly hangs
+USUAL_ROWS = 60_000  # with more data than this, the network trains for longer
 
 
 def require_torch() -> None:
@@ -91,7 +91,7 @@ def _judged_fit(data: Dataset, rig: RigSpec | None, hold: Collection[str] = ()) 
 
 
 def _equations(data: Dataset, rig: RigSpec | None = None) -> Rig:
-    """To go with a learned model, which may well describe what they cannot."""
+    """The physics fit that is stored with a learned model. A poor fit only warns, as the model may still be good."""
     fit, faults = _judged_fit(data, rig)
     if faults:
         logger.warning("The equations that go with this model fit badly: %s. Check the data.", faults)
@@ -209,6 +209,5 @@ def score(
     data = load_data(data)
     for name, model in named.items():
         check_fits(name, (model.plant, model.period), data.plant, data.period)
-    return Scores(
-        [row for name, model in named.items() for row in scoring.score(name, model, data, ticks)], named, data
-    )
+    rows = [row for name, model in named.items() for row in scoring.score(name, model, data, ticks)]
+    return Scores(rows, named, data)

@@ -36,7 +36,7 @@ def make_env(
     """
     arguments: dict[str, Any] = {"rig": rig, "duration": duration, "period": period, "vary": vary}
     chosen = make_rig(rig)
-    make_rig(chosen, vary=0 if vary else None)
+    make_rig(chosen, vary=0 if vary else None)  # raises now if this rig cannot be varied
     setup = Setup.of(chosen, check_timing(chosen, period, fast=chosen.simulated))
     duration = number("the duration, in seconds,", duration, period)
 
@@ -86,9 +86,8 @@ def make_vector_env(
     seeds = range(first, first + whole_number("the count", count, 1, MAX_ENVS))
     rigs = [make_rig(chosen, vary=seed) if vary else chosen for seed in seeds]
     period = check_timing(chosen, period, fast=True)
-    return BatchEnv(
-        rigs, period, number("the duration, in seconds,", duration, period), partial(check_start, chosen)
-    )
+    duration = number("the duration, in seconds,", duration, period)
+    return BatchEnv(rigs, period, duration, partial(check_start, chosen))
 
 
 def _make_vector(num_envs: int, **arguments: Any) -> BatchEnv:

@@ -68,17 +68,17 @@ def replay(
     if not run.summary.ticks:
         raise InputError("no controller had authority in this run, so there is nothing to replay")
     setup = homed = Setup.of(logged_rig(header.rig), header.period)
-    if asked := header.narrowed_from:
-        setup = replace(homed, limits=msgspec.structs.replace(homed.limits, arm=asked[0], hard_stop=asked[1]))
+    if original_limits := header.narrowed_from:  # homing narrowed them after the first `prepare`
+        arm, hard_stop = original_limits
+        setup = replace(homed, limits=msgspec.structs.replace(homed.limits, arm=arm, hard_stop=hard_stop))
     trajectory = (
         recorded_reference(header.reference, ticks["t"], ticks["reference"])
         if reference is None
         else make_reference(reference)
     )
     with seeded(header.seed), tempfile.TemporaryDirectory() as folder, ExitStack() as job:
-        law = _LoggedController(header.controller, header.files.get("controller"), Path(folder), job).build(
-            controller, dict(settings or {}), balance
-        )
+        logged = _LoggedController(header.controller, header.files.get("controller"), Path(folder), job)
+        law = logged.build(controller, dict(settings or {}), balance)
         prepare(law, setup)
         check_settings_held(law, settings)
         if not header.reference.get("preview", True):
@@ -87,9 +87,8 @@ def replay(
         for event in run.events:
             name = (event.command or {}).get("controller", first)
             if name not in offered and name in header.offered:
-                logged = _LoggedController(
-                    header.offered[name], header.files.get(f"offered {name}"), Path(folder), job
-                )
+                trained = header.files.get(f"offered {name}")
+                logged = _LoggedController(header.offered[name], trained, Path(folder), job)
                 offered[name] = logged.build(None, {}, None, remedy="--offer FILE.py:{}")
                 prepare(offered[name], setup)
         if header.clock != "virtual":  # as the run did, in case it drew random numbers
@@ -98,10 +97,10 @@ def replay(
                     warm_up(each, setup, trajectory)
             except Exception as error:
                 raise InputError(f"the controller failed in its warm-up: {describe(error)}") from error
-        for each in offered.values() if asked else ():
+        for each in offered.values() if original_limits else ():
             prepare(each, homed)
-        with closing(ControllerSwitch(offered)) as panel:
-            return core.replay(run, panel, homed, trajectory)
+        with closing(ControllerSwitch(offered)) as switch:
+            return core.replay(run, switch, homed, trajectory)
 
 
 class _LoggedController:
@@ -178,7 +177,7 @@ def _is_users(spec: ControllerSpec, record: dict[str, Any]) -> bool:
 
 
 def _excitation_arguments(logged: dict[str, Any]) -> dict[str, Any]:
-    """An amplitude that was asked for also caps the voltage, and the signal's usual one does not."""
+    """The logged arguments of `collect`. A user's amplitude also caps the voltage, and a default one does not."""
     capped = logged.get("capped", logged["amplitude"] != AMPLITUDES.get(logged["signal"]))
     amplitude = logged["amplitude"] if capped else None
     return {"signal": logged["signal"], "amplitude": amplitude, "seed": logged["seed"]}

@@ -81,7 +81,7 @@ def run(
         monitor: Start the monitor beside the run.
         keep: Keep the ticks in memory. Without it, the result has only its summary and events.
         resume: After a limit trip, let the rig rest and go on.
-        watcher: It is given the bus's address, and returns a context that is held open during the run.
+        watcher: Called with the bus's address. It returns a context that is held open during the run.
 
     Returns:
         The run. A safety stop returns normally too: see `Run.ok` and `Run.summary`.
@@ -125,7 +125,7 @@ def run(
         # First of all, so that a run can be stopped while its controllers are still being built.
         publisher = session.open_bus(_typed_name(spec), address, secret) if address else None
         law = borrow_controller(stack, spec, settings, balance)
-        if isinstance(path, Path):  # only now, so that --yes is not advised for an input
+        if isinstance(path, Path):  # once all inputs are known, so that --yes is never advised for one
             check_writable(path, overwrite)
         setup = Setup.of(rig, period)
         signals = prepare(law, setup)
@@ -135,8 +135,8 @@ def run(
         for name, other in others.items():
             files |= {f"offered {name}": content for content in trained_files(other).values()}
         if publisher:
-            law = panel = stack.enter_context(closing(ControllerSwitch({record["name"]: law, **others})))
-            signals = tuple(panel.signals)
+            law = switch = stack.enter_context(closing(ControllerSwitch({record["name"]: law, **others})))
+            signals = tuple(switch.signals)
             if monitor:
                 stack.enter_context(monitor_beside(publisher.address))
         session.connect(start)

@@ -28,7 +28,7 @@ from qube_rt.sim.evaluation.results import Condition, Trial
 from qube_rt.sim.evaluation.trials import TrialPlan, judge, plan_trial, was_raised
 from qube_rt.sim.variation import varied
 
-COAST = 1.0  # s watched after the motor is off, when the arm may still drift into a stop
+COAST = 1.0  # s simulated after the motor is off, when the arm may still drift into a stop
 
 
 class ControllerUnderTest:
@@ -38,11 +38,11 @@ class ControllerUnderTest:
         self, law: Controller, settings: Mapping[str, Any] | None, rig: Rig, period: float, preview: bool
     ) -> None:
         with seeded(0):
-            untouched = _next_draws()
+            first_draws = _next_draws()
         with seeded(0):
             self._law, self._signals = law, prepare(law, Setup.of(rig, period))
             # If `prepare` draws random numbers, each trial calls it again, as that seed's own run would.
-            self._draws = _next_draws() != untouched
+            self._draws = _next_draws() != first_draws
         self.fault: Stop | None = None  # of the last trial
         self._record, self._files = record_of(law, settings), trained_files(law)
         self._has_preview, self._raised_by = preview, raised_by(law)
@@ -80,12 +80,12 @@ class ControllerUnderTest:
                 self._law.reset()
             if log:
                 prepared = Prepared(self, self._signals, self._record, self._files)
-                shown = plan.reference.record | ({} if self._has_preview else {"preview": False})
+                described = plan.reference.record | ({} if self._has_preview else {"preview": False})
                 outputs = Outputs(log, overwrite=True)
                 run = session.run(
-                    prepared, plan.duration, plan.reference, outputs, seed=seed, reference=shown
+                    prepared, plan.duration, plan.reference, outputs, seed=seed, reference=described
                 )
-            else:  # nobody sees the signals or the description
+            else:  # with no log, the signals and the full header are not needed
                 run = session.episode(plan.duration, plan.reference, Outputs()).run(self)
         self.fault = run.fault()
         tick_time = float(np.quantile(self._times, 0.99)) if self._times else math.inf

@@ -116,8 +116,8 @@ def train_et_irl(
     if path:  # going on from a checkpoint may replace it
         check_writable(path, bool(start and start.file and start.file.resolve() == path.resolve()))
     probe = tuning.probe * min(1.0, rig.limits.voltage / PLANTS[rig.plant].input_limit)
-    usual = {"probe": probe, "seed": seed, "remember": True} | ({} if start else {"K": tuning.start})
-    learner = make_controller(start or EtIrl, usual | dict(settings or {}))
+    defaults = {"probe": probe, "seed": seed, "remember": True} | ({} if start else {"K": tuning.start})
+    learner = make_controller(start or EtIrl, defaults | dict(settings or {}))
     assert isinstance(learner, EtIrl)
     if not start and learner.K is None:
         raise InputError(
@@ -190,7 +190,7 @@ def train_ddpg(
         The best round's policy, which can be saved or given to `run` as the controller.
     """
     check_ddpg_settings(settings)
-    plan, source = DdpgSettings(**settings), _source(data, model)
+    config, source = DdpgSettings(**settings), _source(data, model)
     period = (source.period or 0.01) if period is None else number("the period", period)
     check_fits("the model" if model else "the data", (source.plant, source.period), source.plant, period)
     limits = None
@@ -198,21 +198,21 @@ def train_ddpg(
         rig = make_rig(rig)
         check_fits("--rig", (rig.plant, None), source.plant, period)
         limits = rig.limits
-    job = zlib.crc32(repr((plan, period, limits, _fingerprint(source))).encode())
+    checksum = zlib.crc32(repr((config, period, limits, _fingerprint(source))).encode())
     path = None if checkpoint is None else as_path(checkpoint)
-    saved = _unfinished(path, job)
+    saved = _unfinished(path, checksum)
     require_torch()
     from qube_rt.controllers.ddpg.training import Training
 
     fitted = None
     if isinstance(source, Dataset):
         source = fitted = (
-            _saved_model(saved) if saved else fit_dnn(source, rig=rig, seed=plan.seed, progress=fitting)
+            _saved_model(saved) if saved else fit_dnn(source, rig=rig, seed=config.seed, progress=fitting)
         )
     world = amend(source.rig, {"limits": msgspec.to_builtins(limits)} if limits else {})
     number("the arm's limit", world.limits.arm)
     learned = source if isinstance(source, LearnedModel) else None
-    training = Training(world, learned, check_timing(world, period, fast=True), plan)
+    training = Training(world, learned, check_timing(world, period, fast=True), config)
     if saved:
         training.restore(saved)
         logger.warning("Going on from round %d, as saved in %s", len(training.curve), path)
@@ -220,7 +220,7 @@ def train_ddpg(
         policy = training.run(report)
     except KeyboardInterrupt:
         if path:
-            _with_job(training.checkpoint, job, fitted).save(path, overwrite=True)
+            _with_job(training.checkpoint, checksum, fitted).save(path, overwrite=True)
             logger.warning("Saved %s. The same command goes on from there.", path)
         raise
     if path:
@@ -295,6 +295,7 @@ def _fingerprint(source: Dataset | PhysicsModel | LearnedModel) -> object:
 
 
 def _unfinished(path: Path | None, job: int) -> Stored | None:
+    """The checkpoint at `path`, if there is one. `job` is a checksum of the training's data and settings."""
     if path is None or not path.exists():
         if path:
             check_writable(path, overwrite=False)

@@ -77,7 +77,7 @@ def tune(
         out: The study's file. If it holds this same study, that goes on. With `fast`, there is none by default.
         overwrite: Let a different study replace `out`, of which a backup is kept.
         log: Whether each trial is logged. By default, unless `fast`.
-        check: It is given the study, new or resumed, before anything is run or written.
+        check: Called with the study, new or resumed, before anything is run or written.
 
     Returns:
         The study. Its `best` is the result.
@@ -98,19 +98,19 @@ def tune(
             study, label = _bare_study(wanted, dict(settings or {}), careful, search), ""
         else:
             candidate = Candidate.of(controller, settings, balance, Setup.of(rig, period), start)
-            found, label = candidate.parameters(wanted), candidate.label
-            raising = found.tunes_raising
+            parameters, label = candidate.parameters(wanted), candidate.label
+            raising = parameters.tunes_raising
             task = Task.of(rig, period, start, cost, reference, duration, raising)
             balances = candidate.balances or is_upright(start) or "catch" in task.cost.weights
-            if operator and wanted and not found.chosen:
-                found.working.clear()  # their rig need not be the one that our designs know
+            if operator and wanted and not parameters.chosen:
+                parameters.working.clear()  # default gains are designed for our model, not the operator's rig
             if careful is None and operator:
-                careful = len(found.working) == len(found.ranges)
+                careful = len(parameters.working) == len(parameters.ranges)
             elif careful is None:  # most values that are far from working ones drop the pendulum
-                careful = not rig.simulated or (balances and not raising and found.works_in_range)
-            study = Study(found.ranges, start=found.start(careful), careful=careful, **search)
+                careful = not rig.simulated or (balances and not raising and parameters.works_in_range)
+            study = Study(parameters.ranges, start=parameters.start(careful), careful=careful, **search)
             record = study.record
-            record.subject = candidate.subject(found.fixed)
+            record.subject = candidate.subject(parameters.fixed)
             if not operator:
                 record.conditions, record.balances = task.conditions(), balances
                 record.repeatable = rig.simulated and not task.varies_start
@@ -146,7 +146,7 @@ def tune(
 
 
 def _bare_study(wanted: dict[str, Any], start: Values, careful: bool | None, search: dict[str, Any]) -> Study:
-    """For an operator who runs a controller that this program does not have."""
+    """A study with ranges and no controller, for an operator who runs the trials outside this program."""
     ranges = {name: make_range(name, "" if spec is None else spec) for name, spec in wanted.items()}
     return Study(ranges, start=start or None, careful=bool(start) if careful is None else careful, **search)
 
