@@ -17,7 +17,7 @@ SIGNALS = ("mix", "sine", "chirp", "noise", "free")
 AMPLITUDES = {"mix": 5.0, "sine": 5.0, "chirp": 3.0, "noise": 4.0, "free": 5.0}
 FULL_SCALE = 8.0  # the input limit that those are for. They are scaled to any other
 SINE_HERTZ, SINE_ARM = 0.5, math.radians(70)
-LOOK_AHEAD = 0.12  # s: a return that waits for the arm itself to pass 70° throws it into the stops
+LOOK_AHEAD = 0.12  # s by which the arm's angle is predicted. Reversing only at 70° would hit the stops
 CHIRP_HERTZ = (0.3, 12.0)
 HOT, COOLED = 0.8, 0.55  # shares of the heat limit
 CLEARANCE = 0.17  # share of the arm's limit: these signals whirl the pendulum, and the rig is not yet known
@@ -29,7 +29,7 @@ Law = Callable[[Observation, float], float]  # of the observation, and the time 
 
 
 def _restraint(setup: Setup, amplitude: float) -> tuple[float, float]:
-    """The gains of a critically damped spring for a first joint that has no damping, and so would run away."""
+    """Critically damped PD gains for a first joint that has no damping and would run away, or else zeros."""
     plant, model = setup.plant, SmoothModel(setup.plant.name, setup.parameters)
     joints, (drift, gain) = len(plant.joints), model.drift_and_gain(plant.rest)
     moving = [*plant.rest[:joints], 1e-3, *plant.rest[joints + 1 :]]
@@ -105,9 +105,9 @@ class Excitation:
 
     def _sine(self, size: float, hertz: float) -> Law:
         def law(obs: Observation, t: float) -> float:
-            heading = obs.x[0] + LOOK_AHEAD * obs.x[2] if self._pendulum else 0.0
-            if abs(heading) > SINE_ARM:
-                return -math.copysign(size, heading)
+            predicted = obs.x[0] + LOOK_AHEAD * obs.x[2] if self._pendulum else 0.0
+            if abs(predicted) > SINE_ARM:
+                return -math.copysign(size, predicted)
             return size * math.sin(math.tau * hertz * t)
 
         return law
@@ -136,7 +136,7 @@ class Excitation:
         return lambda obs, t: self._centred(obs, levels(t))
 
     def _servo_with_dither(self, size: float) -> Law:
-        """Without dither the input would be a function of the state, and its own effect could not be told."""
+        """Without dither the input would be a function of the state, and its effect could not be identified."""
         dither, targets = self._levels(size, 0.04), self._levels(0.8, 3.0)
         self._servo.reset()
         return lambda obs, t: self._servo.step(replace(obs, reference=targets(t))) + dither(t)

@@ -30,11 +30,8 @@ REDESIGNED = {
 def default_weights(plant: Plant) -> Sequence[float]:
     """The diagonal of Q, for R = 1."""
     joints = len(plant.joints)
-    errors = [
-        min(FIRST_JOINT_ERROR, plant.travel / 2),
-        *[OTHER_JOINT_ERROR] * (joints - 1),
-        *[RATE_ERROR] * joints,
-    ]
+    first_error = min(FIRST_JOINT_ERROR, plant.travel / 2)
+    errors = [first_error, *[OTHER_JOINT_ERROR] * (joints - 1), *[RATE_ERROR] * joints]
     return tuple(plant.default("lqr.Q", [(INPUT_SHARE * plant.input_limit / error) ** 2 for error in errors]))
 
 
@@ -50,7 +47,7 @@ def riccati_gain(a: Array, b: Array, q: Array, r: float) -> Array:
 
 
 def design(setup: Setup, Q: list[float], R: float) -> dict[str, list[float]]:
-    """The gains on the state, and on the inputs that the rig's latency still holds back."""
+    """The gains `K` on the state, and `pending` on the past inputs that latency has kept from acting yet."""
     states, model = len(Q), SmoothModel(setup.plant.name, setup.parameters)
     a, b = with_latency(model.linearize(setup.plant.target), setup.period, setup.latency)
     gain = riccati_gain(a, b, np.diag(Q + [0.0] * (len(a) - states)), R).tolist()
@@ -91,19 +88,19 @@ class Lqr:
 
     def prepare(self, setup: Setup) -> None:
         self._check_settings()  # again, since a wrapper passes its settings on as attributes
-        states, usual = setup.plant.states, default_weights(setup.plant)
+        states, default_q = setup.plant.states, default_weights(setup.plant)
         self._target = setup.plant.target[1:]
         self._engaged = Engagement(setup, self.engage, self.release)
         self._model: SmoothModel | None = None
         if self.K is not None:
             self._tuned = SimpleNamespace(live=("K",), K=vector("K", self.K, states), pending=[])
         else:
-            weights = vector("Q", usual if self.Q is None else self.Q, states, low=0)
+            weights = vector("Q", default_q if self.Q is None else self.Q, states, low=0)
             self._model = SmoothModel(setup.plant.name, setup.parameters)
             self._friction = Friction.of(setup.parameters)
             self._tuned = SimpleNamespace(Q=weights, R=self.R, **design(setup, weights, self.R), **REDESIGNED)
         self.gain = self._tuned.K + self._tuned.pending
-        self.tunable, self.designed = ("Q" if self.K is None else "K",), {"Q": usual, "K": self._tuned.K}
+        self.tunable, self.designed = ("Q" if self.K is None else "K",), {"Q": default_q, "K": self._tuned.K}
 
     def reset(self) -> None:
         pending = len(self._tuned.pending)
@@ -120,7 +117,7 @@ class Lqr:
         gain = self._tuned.K + self._tuned.pending
         if not self._model:
             return -float(sum(map(mul, gain, error)))
-        holding = self._model.input_for([obs.reference, *self._target])
+        feedforward = self._model.input_for([obs.reference, *self._target])
         rate = error[len(error) // 2]
-        error += [u - holding for u in self._inputs]
-        return self._friction.compensate(holding - sum(map(mul, gain, error)), rate)
+        error += [u - feedforward for u in self._inputs]
+        return self._friction.compensate(feedforward - sum(map(mul, gain, error)), rate)

@@ -9,7 +9,7 @@ from qube_rt.rt_core.bus.live_parameters import ANY, POSITIVE
 from qube_rt.rt_core.errors import number
 from qube_rt.rt_core.protocols import Observation, Setup
 
-SATURATING_ERROR = 1.0  # at which the default kp saturates the input, unless the plant declares another
+SATURATING_ERROR = 1.0  # rad at which the default kp saturates the input, unless the plant declares another
 MAX_PHASE_LAG = 0.25  # rad that delay may cost at the default bandwidth
 LIVE = {"kp": ANY, "ki": ANY, "kd": ANY, "tf": POSITIVE}
 

@@ -15,7 +15,7 @@ from qube_rt.controllers.ddpg.settings import DdpgSettings
 
 CRITIC_WIDTH = 128
 VALUE_SCALE = 20.0  # so that the critic's outputs are near 1
-SATURATION = 1e-3  # a penalty on the actor's output before its tanh, which would otherwise lose its slope
+SATURATION = 1e-3  # a penalty on the actor's output before its tanh, which would otherwise saturate
 MIRROR = torch.tensor([-1.0] * ODD + [1.0] * (FEATURES - ODD))
 
 
@@ -53,7 +53,7 @@ class Critic(nn.Module):
 
 
 def _adam(network: nn.Module) -> torch.optim.Adam:
-    """With its state made at once, so that a checkpoint can be restored into it."""
+    """An Adam optimiser whose state exists before its first step, so that a checkpoint can be restored into it."""
     optimiser = torch.optim.Adam(network.parameters(), fused=True)
     for weight in network.parameters():
         means = {name: torch.zeros_like(weight) for name in ("exp_avg", "exp_avg_sq")}

@@ -44,7 +44,6 @@ def _fill_features(x: Array, reference: float, last_action: float, out: Singles)
 
 @compiled
 def batch_features(x: Array, references: Array, last_actions: Array) -> Singles:
-    """The features of a batch."""
     features = np.empty((len(x), FEATURES), np.float32)
     for row in range(len(x)):
         _fill_features(x[row], references[row], last_actions[row], features[row])
@@ -56,24 +55,24 @@ def act(layers: Singles, x: Array, reference: float, last_action: float) -> floa
     """tanh(f(s) − f(mirrored s)), so that it treats both sides alike. `layers` is all of SHAPES, end to end."""
     work = np.zeros(FEATURES + 4 * WIDTH, np.float32)
     _fill_features(x, reference, last_action, work)
-    one, other = work[FEATURES : FEATURES + WIDTH], work[FEATURES + WIDTH : FEATURES + 2 * WIDTH]
-    deep_one, deep_other = work[FEATURES + 2 * WIDTH : FEATURES + 3 * WIDTH], work[FEATURES + 3 * WIDTH :]
+    hidden1, mirrored1 = work[FEATURES : FEATURES + WIDTH], work[FEATURES + WIDTH : FEATURES + 2 * WIDTH]
+    hidden2, mirrored2 = work[FEATURES + 2 * WIDTH : FEATURES + 3 * WIDTH], work[FEATURES + 3 * WIDTH :]
     for i in range(FEATURES):
         weights, value = layers[i * WIDTH : (i + 1) * WIDTH], work[i]
         mirrored = -value if i < ODD else value
         for j in range(WIDTH):
-            one[j] += weights[j] * value
-            other[j] += weights[j] * mirrored
+            hidden1[j] += weights[j] * value
+            mirrored1[j] += weights[j] * mirrored
     zero, rest = np.float32(0), layers[FEATURES * WIDTH :]
     for i in range(WIDTH):
         weights = rest[(i + 1) * WIDTH : (i + 2) * WIDTH]
-        value, mirrored = max(one[i] + rest[i], zero), max(other[i] + rest[i], zero)
+        value, mirrored = max(hidden1[i] + rest[i], zero), max(mirrored1[i] + rest[i], zero)
         for j in range(WIDTH):
-            deep_one[j] += weights[j] * value
-            deep_other[j] += weights[j] * mirrored
+            hidden2[j] += weights[j] * value
+            mirrored2[j] += weights[j] * mirrored
     total, rest = 0.0, rest[(WIDTH + 1) * WIDTH :]
     for j in range(WIDTH):
-        total += rest[WIDTH + j] * (max(deep_one[j] + rest[j], zero) - max(deep_other[j] + rest[j], zero))
+        total += rest[WIDTH + j] * (max(hidden2[j] + rest[j], zero) - max(mirrored2[j] + rest[j], zero))
     return math.tanh(total)
 
 
@@ -84,7 +83,7 @@ def merit(test: dict[str, float]) -> float:
 
 @dataclass(frozen=True)
 class TrainedPolicy(Storable):
-    """`curve` has a dict for each round of its training. `file` is where it was read from."""
+    """A trained actor. `voltage` and `arm` are the limits in its training, and `curve` has each round's test scores."""
 
     plant: str
     period: float
@@ -112,16 +111,8 @@ class TrainedPolicy(Storable):
         voltage, arm = (
             number(f"{name} in {path}", about.details.get(name), 0.01) for name in ("voltage", "arm")
         )
-        return cls(
-            about.plant,
-            about.period,
-            voltage,
-            arm,
-            layers,
-            about.origin,
-            about.details.get("curve", []),
-            path,
-        )
+        curve = about.details.get("curve", [])
+        return cls(about.plant, about.period, voltage, arm, layers, about.origin, curve, path)
 
     def plot(self) -> "Figure":
         """The learning curve, as tested inside the model."""

@@ -1,4 +1,4 @@
-"""The replay memory: a ring of ticks for each parallel rig, sampled as n-step returns."""
+"""The replay buffer: a ring buffer of transitions for each parallel rig, sampled as n-step returns."""
 
 from typing import NamedTuple
 
@@ -30,9 +30,8 @@ class ReplayBuffer:
     def sample(self, generator: np.random.Generator, size: int, steps: int, discount: float) -> Sample:
         """Half of it is mirrored, since the task is symmetric."""
         ticks = generator.integers(max(0, self.ticks - len(self.rows)), self.ticks - steps + 1, size)
-        return Sample(
-            *_gather(self.rows, ticks, generator.integers(self.rows.shape[1], size=size), steps, discount)
-        )
+        rigs = generator.integers(self.rows.shape[1], size=size)
+        return Sample(*_gather(self.rows, ticks, rigs, steps, discount))
 
 
 @compiled
@@ -40,7 +39,7 @@ def _gather(
     rows: Singles, ticks: NDArray[np.int64], rigs: NDArray[np.int64], steps: int, discount: float
 ) -> tuple[Singles, Singles, Singles, Singles]:
     size = len(ticks)
-    first, next_features = np.empty((size, FEATURES + 1), np.float32), np.empty((size, FEATURES), np.float32)
+    inputs, next_features = np.empty((size, FEATURES + 1), np.float32), np.empty((size, FEATURES), np.float32)
     returns, discounts = np.zeros((size, 1), np.float32), np.ones((size, 1), np.float32)
     for i in range(size):
         start = last = rows[ticks[i] % len(rows), rigs[i]]
@@ -53,6 +52,6 @@ def _gather(
         mirror = 1 - 2 * (i % 2)
         for j in range(FEATURES):
             sign = mirror if j < ODD else 1
-            first[i, j], next_features[i, j] = sign * start[j], sign * last[NEXT + j]
-        first[i, ACTION] = mirror * start[ACTION]
-    return first, returns, discounts, next_features
+            inputs[i, j], next_features[i, j] = sign * start[j], sign * last[NEXT + j]
+        inputs[i, ACTION] = mirror * start[ACTION]
+    return inputs, returns, discounts, next_features

@@ -18,7 +18,7 @@ class DdpgSettings:
     actor_rate: float = 1e-3
     critic_rate: float = 2e-3
     target_rate: float = 0.02
-    uncertainty: float = 1.0  # how far rigs differ from the model; 1 is about the trial's varied rigs
+    uncertainty: float = 1.0  # how far rigs differ from the model; 1 is about as far as in `qube eval --vary`
     # TD3's three additions. The defaults take only the delay.
     actor_delay: int = 2
     twin_critics: bool = False

@@ -19,7 +19,7 @@ from qube_rt.rt_core.log.summary import UPRIGHT
 from qube_rt.rt_core.plant import Array, wrap
 from qube_rt.rt_core.rig import Rig
 
-NOISES = (0.02, 0.6)  # each rig explores with its own size of noise, between these
+NOISES = (0.02, 0.6)  # the range of the exploration noise's standard deviation, over the rigs
 NOISE_CORRELATION = 0.7  # from one tick to the next
 WARM_UP_TICKS = 15
 TEST_RIGS, TEST_TIME, STEADY_TIME = 128, 3.0, 0.7
@@ -83,11 +83,8 @@ class Training:
 
     def _snapshot(self) -> Stored:
         details = {"curve": list(self.curve), "ticks": self._replay.ticks}
-        arrays: dict[str, Any] = {
-            **self._agent.snapshot(),
-            "best": self._best,
-            "replay": self._replay.rows.copy(),
-        }
+        arrays: dict[str, Any] = self._agent.snapshot()
+        arrays |= {"best": self._best, "replay": self._replay.rows.copy()}
         return Stored(About("unfinished training", self._plant, self._period, details=details), arrays)
 
     def restore(self, checkpoint: Stored) -> None:
@@ -103,7 +100,7 @@ def score_actor(world: World, actor: Callable[[Singles], Array], period: float) 
     features = world.begin(np.random.default_rng(0), testing=True)
     ticks, steady = round(TEST_TIME / period), round(STEADY_TIME / period)
     safe, upright = np.ones(world.count, bool), np.ones(world.count, bool)
-    reward, power = 0.0, np.zeros(world.count)
+    reward, mean_square_u = 0.0, np.zeros(world.count)
     for tick in range(ticks):
         actions = actor(features)
         features, rewards, stopped, _, _ = world.step(actions)
@@ -111,9 +108,9 @@ def score_actor(world: World, actor: Callable[[Singles], Array], period: float) 
         reward += float(np.mean(rewards * safe)) / ticks
         if tick >= ticks - steady:
             upright &= np.abs(wrap(world.batch.state[:, 1])) < UPRIGHT
-            power += (actions * world.batch.setup.limits.voltage) ** 2 / steady
+            mean_square_u += (actions * world.batch.setup.limits.voltage) ** 2 / steady
     return {
         "reward": reward,
         "success": float(np.mean(safe & upright)),
-        "steady_u": float(np.median(power) ** 0.5),
+        "steady_u": float(np.median(mean_square_u) ** 0.5),
     }

@@ -19,7 +19,7 @@ EPISODE_TIME = 2.5  # s
 # The cost's weights, in SI units.
 ALPHA, ARM, WALL, RATES, VOLTS, VOLT_CHANGE = 100.0, 20.0, 300.0, 0.05, 0.1, 0.15
 SMALL_COST, MAX_COST = 0.7, 2500.0  # the reward is linear below the first, and 0 from the second
-SOFT_SHARE = 0.7  # of the arm's limit
+SOFT_SHARE = 0.7  # of the arm's limit, beyond which the WALL penalty applies
 
 
 class World:
@@ -55,7 +55,7 @@ class World:
         return next_features, rewards, stopped, ended, restarted
 
     def _reward(self, u: Array, change: Array) -> Array:
-        """The logarithm of a quadratic cost: halving the sway counts as much as halving the height that is left."""
+        """It falls with the log of a quadratic cost, so halving an error gains as much near upright as far off."""
         theta, alpha, theta_rate, alpha_rate = self.batch.state.T
         beyond = np.maximum(np.abs(theta) - SOFT_SHARE * self._limits.arm, 0)
         cost = ALPHA * wrap(alpha) ** 2 + ARM * (theta - self.references) ** 2 + WALL * beyond**2
@@ -69,9 +69,8 @@ class World:
         spreads = np.array([[START_SPREAD, 0, 0, 0], [0.8, 0.25, 1.5, 1.5], [1.0, math.pi, 5, 12]])[kinds]
         spreads[kinds == 1] *= random.random((np.count_nonzero(kinds == 1), 1))
         starts = spreads * random.uniform(-1, 1, (count, 4)) + np.outer(kinds == 0, self._rest)
-        self.references[which] = random.uniform(-MAX_REFERENCE, MAX_REFERENCE, count) * (
-            random.random(count) < 0.5
-        )
+        references = random.uniform(-MAX_REFERENCE, MAX_REFERENCE, count)
+        self.references[which] = references * (random.random(count) < 0.5)
         starts[:, 0] += (kinds == 1) * self.references[which] / 2
         self.batch.redraw(which, random)
         self._x[which], self._actions[which] = self.batch.restart(which, starts), 0.0

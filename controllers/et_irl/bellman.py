@@ -4,9 +4,9 @@ Over an interval, whatever input u was applied, the value V = Wᵀψ of a policy
 
     e^(−ρΔ) V(end) − V(start) − ∫ e^(−ρτ) ∇V G (u − μ) + ∫ e^(−ρτ) (zᵀQz + R μ²) = 0
 
-A *row* keeps the discounted integrals of ψ' − h u, of ψ and of h hᵀ, one to a line. They hold no policy and
-no cost, so the interval can be replayed for any. Least squares weighs each interval's equation by its own
-∫ψ, which encoder noise does not bias as it would the squared residual. Those *sums* are rows too.
+A `row` is one interval's data: the discounted integrals of ψ' − h u, of ψ and of h hᵀ, stacked in a matrix. It depends
+on no policy or cost, so it can be reused for any. Least squares uses each interval's ∫ψ as an instrumental variable,
+since encoder noise would bias the squared residual. `sums[a]` is the sum of the rows, each weighted by its ∫ψ[a].
 """
 
 import math
@@ -17,34 +17,34 @@ from qube_rt.controllers.et_irl.critic import features_at
 from qube_rt.models.compiled import compiled
 from qube_rt.rt_core.plant import Array
 
-DRIFT, FEATURES, PRODUCTS = 0, 1, 2  # a row's lines; h hᵀ takes all from the third
+DRIFT, FEATURES, PRODUCTS = 0, 1, 2  # where ψ' − h u, ψ and h hᵀ begin along a row's first axis
 RIDGE = 1e-3  # 1/s, on the features that are not quadratic
 
 
 @compiled
 def extend(
-    row: Array, shape: Array, powers: Array, start: Array, end: Array, u: float, dt: float, fade: float
+    row: Array, shape: Array, powers: Array, start: Array, end: Array, u: float, dt: float, discount: float
 ) -> None:
-    """Add the tick between two samples, which begin with the state and g, by the midpoint rule."""
+    """Integrate one tick into `row`, by the midpoint rule. The samples `start` and `end` begin with the state and g."""
     n, size = shape.shape[1], len(powers)
     origin, z, psi, h = np.zeros(n), np.empty(n), np.empty(size), np.empty(size)
     for sample, sign in ((start, -1.0), (end, 1.0), ((start + end) / 2, 0.0)):
         features_at(shape, powers, sample[:n], origin, sample[n:], z, psi, h)
         for i in range(size):
-            row[DRIFT, i] += fade * sign * psi[i]
+            row[DRIFT, i] += discount * sign * psi[i]
     for i in range(size):
-        row[DRIFT, i] -= fade * h[i] * u * dt
-        row[FEATURES, i] += fade * psi[i] * dt
+        row[DRIFT, i] -= discount * h[i] * u * dt
+        row[FEATURES, i] += discount * psi[i] * dt
         for j in range(size):
-            row[PRODUCTS + i, j] += fade * h[i] * h[j] * dt
+            row[PRODUCTS + i, j] += discount * h[i] * h[j] * dt
 
 
 @compiled
-def remember(sums: Array, row: Array, keep: float, weight: float) -> None:
+def remember(sums: Array, row: Array, forgetting: float, weight: float) -> None:
     for a in range(len(sums)):
         for line in range(len(row)):
             for i in range(len(sums)):
-                sums[a, line, i] = keep * sums[a, line, i] + weight * row[FEATURES, a] * row[line, i]
+                sums[a, line, i] = forgetting * sums[a, line, i] + weight * row[FEATURES, a] * row[line, i]
 
 
 @compiled
@@ -52,17 +52,17 @@ def replay(row: Array, k: Array, q: Array, effort: float, rho: float, slope: Arr
     """The equation's residual for the policy `k` is `slope`ᵀW plus the cost that is returned."""
     cost = 0.0
     for i in range(len(k)):
-        steered = 0.0
+        policy_term = 0.0
         for j in range(len(k)):
-            steered += row[PRODUCTS + i, j] * k[j]
-        slope[i] = row[DRIFT, i] - rho * row[FEATURES, i] - steered
-        cost += q[i] * row[FEATURES, i] + effort * k[i] * steered
+            policy_term += row[PRODUCTS + i, j] * k[j]
+        slope[i] = row[DRIFT, i] - rho * row[FEATURES, i] - policy_term
+        cost += q[i] * row[FEATURES, i] + effort * k[i] * policy_term
     return cost
 
 
 @compiled
 def solve(system: Array) -> Array:
-    """The last column is the right-hand side. `system` is overwritten."""
+    """Solve a linear system, given as an augmented matrix. `system` is overwritten."""
     size = len(system)
     for a in range(size):  # Gauss-Jordan, with partial pivoting
         pivot = a
@@ -83,7 +83,7 @@ def solve(system: Array) -> Array:
 
 @compiled
 def evaluate(sums: Array, k: Array, q: Array, effort: float, rho: float, quadratic: int) -> Array:
-    """The policy's W. It is not finite where the data does not determine it."""
+    """Policy evaluation: the critic's weights W for the policy `k`. They are not finite if the data is too poor."""
     size = len(k)
     system, slope = np.empty((size, size + 1)), np.empty(size)
     for a in range(size):
@@ -115,7 +115,7 @@ def is_positive(weights: Array, states: int) -> bool:
 
 @compiled
 def mean_square(sums: Array, k: Array, states: int, scales: Array) -> float:
-    """Of the input hᵀk over the data, up to a factor that does not depend on `k`."""
+    """The mean square of the input hᵀk over the data, up to a factor that does not depend on `k`."""
     total, square = 0.0, 0
     for state in range(states):
         for i in range(len(k)):

@@ -29,10 +29,10 @@ RULES = ("least-squares", "gradient")
 MAX_LEARNING_ALPHA = 0.3  # rad of α, past which the pendulum is too far from linear to learn from
 # Probing waits until |α| (rad), the arm and the heat (shares of their limits) have been under these for a time (s).
 PROBE_ALPHA, PROBE_ARM, PROBE_HEAT, PROBE_WAIT = 0.2, 0.65, 0.8, 0.5
-MAX_BARRIER_LOOP_GAIN = 0.5  # the loop gain to which the barrier may raise a policy's
-MAX_TRIGGER_SLACK = 2.0  # times the wanted input: the most of the state's cost that the trigger counts on
+MAX_BARRIER_LOOP_GAIN = 0.5  # the barrier may not raise a policy's loop gain above this
+MAX_TRIGGER_SLACK = 2.0  # the trigger caps zᵀQz at R (this × the feedback input)²
 MAX_PENDULUM_RHO = 5.0  # 1/s. Beyond it the gain is stable only in theory, and too weak for dry friction
-SETTLED = 0.1  # of the first rate's scale: any faster, the error is not yet an offset
+SETTLED = 0.1  # share of the first rate's scale, below which the integral action runs
 
 
 @dataclass
@@ -112,9 +112,8 @@ class EtIrl:
         self._observer = DriftObserver(tuning.bandwidth, period, g[0] * setup.limits.voltage)
         self._smoother, self._probe = Smoother(plant, period, tuning.smoothing), Probe(tuning, self.seed)
         fenced, margin = self.fence and not self._pendulum, tuning.fence_sigmas * self._observer.spread
-        self._fences = (
-            [Fence(setup, problem, g[0], margin, probed) for probed in (False, True)] if fenced else []
-        )
+        probings = (False, True) if fenced else ()
+        self._fences = [Fence(setup, problem, g[0], margin, probed) for probed in probings]
         self._names = {
             letter: [f"{letter}{index + 1}" for index in range(count)]
             for letter, count in (("z", 2 * len(g)), ("k", 2 * len(g)), ("w", self._features.size))
@@ -191,11 +190,11 @@ class EtIrl:
             self._learner.advance(self._cost)
             if not self._learner.busy:
                 self._update_signals()
-        wanted, holding = self._wanted(obs, x, g)
+        wanted, feedforward = self._wanted(obs, x, g)
         limit = obs.limits.voltage
         wanted = max(-limit, min(limit, wanted))
         self._held_for += obs.period
-        due = self._held is not None and self._triggered(wanted, self._held, holding)
+        due = self._held is not None and self._triggered(wanted, self._held, feedforward)
         self.signals["event"] = float(due or self._held is None)
         if due or self._held is None:
             self._held, self._held_for = wanted, 0.0
@@ -206,7 +205,7 @@ class EtIrl:
     def _close_interval(self, x: list[float], g: list[float]) -> None:
         load = self._load(x)
         self._learner.close_interval(self._cost)
-        self._observer.f[0] += g[0] * (self._load(x) - load)  # its f is only what the load leaves out
+        self._observer.f[0] += g[0] * (self._load(x) - load)  # its f excludes the learned load
         self.signals["residual"] = self._learner.residual
         if not self._learner.busy:
             self._update_signals()
@@ -247,27 +246,27 @@ class EtIrl:
         steepening = features.at(np.array(x), np.array(target), self._path.at_zero)
         signals.update(zip(self._names["z"], features.z.tolist(), strict=True))
         signals["value"] = dot(features.psi, self._learner.critic.weights)
-        if signals["outside"]:  # where there is no z, the law is the linear one that it has at zero
+        if signals["outside"]:  # z is undefined there, so use the policy's linear gain at zero
             u = sum(map(mul, self._learner.gain, target)) - sum(map(mul, self._learner.gain, x))
         else:
             u = -dot(features.h, self._learner.critic.policy)
             if (loop_gain := self._learner.loop_gain * steepening**2) > MAX_BARRIER_LOOP_GAIN:
                 u *= max(MAX_BARRIER_LOOP_GAIN, self._learner.loop_gain) / loop_gain
-        holding = self._hold(target[0], target[joints], x[0], x[joints], obs.period)
-        holding += self._learner.steady_load if self._pendulum else acceleration / g[0]
-        u += holding + (probing := self._probing(obs, x))
+        feedforward = self._hold(target[0], target[joints], x[0], x[joints], obs.period)
+        feedforward += self._learner.steady_load if self._pendulum else acceleration / g[0]
+        u += feedforward + (probing := self._probing(obs, x))
         if self._fences:
             fence = self._fences[bool(probing)]
-            u, free = fence(x[0], x[1], self._observer.f[0] - g[0] * self._load(x), u), u
-            signals["fenced"] = float(u != free)
-        return u, holding
+            u, unfiltered = fence(x[0], x[1], self._observer.f[0] - g[0] * self._load(x), u), u
+            signals["fenced"] = float(u != unfiltered)
+        return u, feedforward
 
     def _load(self, x: list[float]) -> float:
         """The learned load on a single joint. Given this, the observer can be slow without lagging."""
         return 0.0 if self._pendulum else self._learner.load(*x)
 
     def _hold(self, reference: float, speed: float, angle: float, rate: float, dt: float) -> float:
-        """The input that holds a reference is part of f: the load seen there, trimmed by integral action."""
+        """The feedforward input that holds the reference: the learned load there, trimmed by integral action."""
         scales, limit = self._tuning.scales, self._setup.limits.voltage
         if abs(rate) < SETTLED * scales[len(scales) // 2] and not self.probe:
             share = reference / (reference**2 + (0.05 * scales[0]) ** 2)
@@ -288,13 +287,18 @@ class EtIrl:
         self._steady_for = 0.0 if disturbed else self._steady_for + obs.period
         return self.probe * self._probe(obs.t) if self._steady_for > PROBE_WAIT else 0.0
 
-    def _triggered(self, wanted: float, held: float, holding: float) -> bool:
-        """With u held, V' = rho V − zᵀQz − R u² + R (u − μ)². The last term may take a share of the rest."""
+    def _triggered(self, wanted: float, held: float, feedforward: float) -> bool:
+        """The event trigger. With u held, V' = rho V − zᵀQz − R u² + R (u − μ)².
+
+        An event is due once the last term exceeds the share `trigger` of the decrease that the others give.
+        """
         signals, effort = self.signals, self._effort
         state_cost = sum(q * z * z for q, z in zip(self.Q, self._features.z.tolist(), strict=True))
         # That holds for the optimal policy. Another, as after a change of R, would get too wide a threshold.
-        state_cost = min(state_cost, effort * (MAX_TRIGGER_SLACK * (wanted - holding)) ** 2)
-        decay = state_cost + effort * (held - holding) ** 2 - self._problem.rho * max(0.0, signals["value"])
+        state_cost = min(state_cost, effort * (MAX_TRIGGER_SLACK * (wanted - feedforward)) ** 2)
+        decay = (
+            state_cost + effort * (held - feedforward) ** 2 - self._problem.rho * max(0.0, signals["value"])
+        )
         floor = self._tuning.min_change if self.trigger > 0 else 0.0
         threshold = (min(1.0, max(0.0, self.trigger)) * max(0.0, decay) / effort + floor**2) ** 0.5
         signals["gap"], signals["threshold"] = abs(wanted - held), threshold

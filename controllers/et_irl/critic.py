@@ -13,7 +13,7 @@ from qube_rt.controllers.et_irl.settings import Problem, Tuning
 from qube_rt.models.compiled import compiled
 from qube_rt.rt_core.plant import Array, Plant
 
-TARGET_SHARE = 0.9  # of a bound: how near to it a reference may lead
+TARGET_SHARE = 0.9  # of a bound: references are clipped to this
 
 
 @compiled
@@ -30,20 +30,21 @@ def barrier(x: float, lower: float, upper: float, edge: float) -> tuple[float, f
 def features_at(
     shape: Array, powers: Array, x: Array, target: Array, g: Array, z: Array, psi: Array, h: Array
 ) -> float:
+    """Fill in z, ψ and h = ∇ψ G. The rows of `shape` are the barrier's lower and upper bounds, edges and z'(0)."""
     n = len(x)
     value, along_g = np.empty(2 * n), np.zeros(2 * n)
     steepest = 1.0
     for i in range(n):
         lower, upper, edge, at_zero = shape[0, i], shape[1, i], shape[2, i], shape[3, i]
-        there, slope = barrier(x[i], lower, upper, edge)
-        aim, aim_slope = barrier(target[i], lower, upper, edge)
-        value[i] = (there - aim) / aim_slope
+        z_state, slope = barrier(x[i], lower, upper, edge)
+        z_target, target_slope = barrier(target[i], lower, upper, edge)
+        value[i] = (z_state - z_target) / target_slope
         z[i] = value[i] * at_zero
         value[n + i] = min(1.0, max(-1.0, (x[i] - target[i]) / max(upper, -lower)))
         if i >= n // 2:
-            along_g[i] = g[i - n // 2] * slope / aim_slope
+            along_g[i] = g[i - n // 2] * slope / target_slope
             along_g[n + i] = g[i - n // 2] / max(upper, -lower)
-            steepest = max(steepest, slope / aim_slope)
+            steepest = max(steepest, slope / target_slope)
     for feature in range(len(psi)):
         product, derivative = 1.0, 0.0
         for i in range(2 * n):
@@ -98,7 +99,7 @@ class Features:
         return q
 
     def gain_map(self, g: Array) -> Array:
-        """Times k, it is the K in u = −K x near zero."""
+        """The matrix that maps a policy k to its linear gain near zero: the K in u = −K x."""
         along, matrix = np.concatenate([0 * g, g]), np.zeros((self.states, self.size))
         for feature, (i, j) in enumerate(self.pairs):
             matrix[i, feature] += along[j]

@@ -8,10 +8,10 @@ from qube_rt.rt_core.plant import COUNTS_PER_TURN
 from qube_rt.rt_core.protocols import Setup
 
 ANGLE_MARGIN = 3 * math.tau / COUNTS_PER_TURN
-PROBED_MARGIN = 0.04  # a share of each bound more, while a probing input is on
+PROBED_MARGIN = 0.04  # extra margin while the probing input is on, as a share of each bound
 AUTHORITY = 0.7  # the share of the largest input that braking may count on
 RETURN_SHARE = 0.5  # of the speed allowed, for coming back from outside
-REACTION = 3.0  # ticks in which an excess of speed is taken off
+REACTION = 3.0  # ticks over which excess speed is removed
 
 
 class Fence:

@@ -17,7 +17,7 @@ from qube_rt.rt_core.protocols import Setup
 
 MIN_INTERVAL = 0.05  # s: an interval ends at the first event after this
 MIN_DATA = 4.0  # s of intervals before the first update
-MEMORY = 300.0  # s of intervals, over which old ones fade
+MEMORY = 300.0  # s: the time constant of exponential forgetting
 HALF_TIME = 1.0  # s for which intervals go to one half of the sums, before they go to the other
 MIN_MOTION = 0.15  # of the rates' scales. Slower motion shows only dry friction and encoder counts
 OUTLIER = 4.0  # a residual of so many times the typical one, as from a push, is weighted down
@@ -26,7 +26,7 @@ AGREEMENT = 0.3  # the halves' policies may differ by this share of the input
 MAX_STEP = 0.1  # the share by which one update may change the input
 MAX_SLOWDOWN = 1.04  # how much more slowly a policy without the margin may settle than the present one
 MAX_LOOP_GAIN = 1.1  # gᵀK times the loop's delay; at 2 a sampled loop is unstable whatever f is
-# Times the input's limit, in ordinary motion. A stiffer gain saturates and drops the pendulum.
+# The largest input in ordinary motion, as a multiple of its limit. A stiffer gain saturates and drops the pendulum.
 MAX_DEMAND = 1.5
 
 
@@ -40,10 +40,10 @@ class RunningCost(NamedTuple):
 
 @dataclass
 class CriticState:
-    """All that learning changes.
+    """All that learning changes. `balance` holds the normal equations of the fit in losses.py.
 
-    `sums` has two halves, from alternate seconds, that check each other. `plain_sums` is the same for the
-    quadratic features of x itself, in which stability is tested.
+    `sums` has two halves, from alternate seconds, that cross-validate each other. `plain_sums` is the same for the
+    quadratic features of x with no barrier, in which stability is tested.
     """
 
     weights: Array
@@ -108,10 +108,8 @@ class Learner:
     def warm_up(self, critic: CriticState) -> None:
         """Load all the compiled code now, since the first interval ends long after the loop's warm-up."""
         self.reset(critic)
-        n, cost = (
-            self._features.states,
-            RunningCost(self._features.cost([1.0] * self._features.states), 1.0, 0.0),
-        )
+        n = self._features.states
+        cost = RunningCost(self._features.cost([1.0] * n), 1.0, 0.0)
         for _ in range(2):
             self.observe(np.ones(n + n // 2 + 3), MIN_INTERVAL, 0.0)
         bellman.remember(self.critic.sums[0], self._intervals[0].row, 1.0, 1.0)
@@ -135,12 +133,11 @@ class Learner:
         return self._length > MIN_INTERVAL - 1e-9
 
     def load(self, angle: float, rate: float = 0.0) -> float:
-        """The input that the first joint's angle and rate have been seen to take up."""
+        """The learned load at this angle and rate of the first joint, as the input that cancels it."""
         if not self._load_is_known:
             return 0.0
-        return float(
-            self.losses[losses.ANGLE] * angle + self.losses[losses.ANGLE + self._features.states // 2] * rate
-        )
+        per_rate = self.losses[losses.ANGLE + self._features.states // 2]
+        return float(self.losses[losses.ANGLE] * angle + per_rate * rate)
 
     @property
     def steady_load(self) -> float:
@@ -157,10 +154,10 @@ class Learner:
         if last is None:
             return
         effective_input = losses.add_tick(self._terms, last, sample, self.losses, dt)
-        fade = math.exp(-rho * (self._length + dt / 2))
+        discount = math.exp(-rho * (self._length + dt / 2))
         for interval in self._intervals:
             bellman.extend(
-                interval.row, interval.shape, interval.powers, last, sample, effective_input, dt, fade
+                interval.row, interval.shape, interval.powers, last, sample, effective_input, dt, discount
             )
         self._length += dt
 
@@ -170,9 +167,8 @@ class Learner:
         for interval in self._intervals:
             interval.row /= self._length
         angles, rates = (dot(line, row[bellman.FEATURES]) for line in self._per_scale)
-        self.residual = bellman.replay(row, critic.policy, *cost, self._slope) + dot(
-            self._slope, critic.weights
-        )
+        interval_cost = bellman.replay(row, critic.policy, *cost, self._slope)  # this fills in `_slope`
+        self.residual = interval_cost + dot(self._slope, critic.weights)
         if moving := MIN_MOTION**2 < rates < math.inf:
             self._remember(1 + angles + rates)
         due = self._rate is None or (moving and self._descend(self._rate) < self._tolerance)
@@ -195,16 +191,14 @@ class Learner:
     def keeps_stability(self, policy: Array) -> bool:
         """Whether the data shows its gain to be stable with a margin, or about as stable as the present one."""
         _, loop_gain, demand = self._sizes(policy)
-        if not 0 < loop_gain < max(MAX_LOOP_GAIN, self.loop_gain) or demand > max(
-            self._max_demand, self._demand
-        ):
+        max_loop_gain, max_demand = max(MAX_LOOP_GAIN, self.loop_gain), max(self._max_demand, self._demand)
+        if not 0 < loop_gain < max_loop_gain or demand > max_demand:
             return False
         sums = self.critic.plain_sums[0] + self.critic.plain_sums[1]
         if self._settling(sums, policy, self._decay) < math.inf:
             return True
-        return self._settling(sums, policy, 0.0) < MAX_SLOWDOWN * self._settling(
-            sums, self.critic.policy, 0.0
-        )
+        settling = self._settling(sums, policy, 0.0)
+        return settling < MAX_SLOWDOWN * self._settling(sums, self.critic.policy, 0.0)
 
     def _sizes(self, policy: Array) -> tuple[list[float], float, float]:
         """Its gain at zero, its loop gain, and the share of the input's limit that it asks in ordinary motion."""
@@ -212,7 +206,7 @@ class Learner:
         return gain, sum(map(mul, gain, self._per_loop)), math.hypot(*map(mul, gain, self._per_limit))
 
     def _settling(self, sums: Array, policy: Array, decay: float) -> float:
-        """Lyapunov's test: the size of the gain's value of e^(2 decay t) |x|², if that is positive definite."""
+        """Lyapunov's test: the size of P in xᵀPx = ∫ e^(2 decay t) |x|², or inf if P is not positive definite."""
         q = self._per_scale[0] + self._per_scale[1]
         value = bellman.evaluate(sums, policy[: len(q)], q, 0.0, -2 * decay, len(q))
         return dot(value, self._diagonal) if bellman.is_positive(value, self._features.states) else math.inf
@@ -225,19 +219,19 @@ class Learner:
 
     def _remember(self, size: float) -> None:
         critic, length, error = self.critic, self._length, abs(self.residual) / size
-        usual = OUTLIER * critic.typical_residual + 1e-9 if critic.seconds > MIN_DATA else math.inf
-        weight = 1.0 if error <= usual else (usual / error) ** 2
-        keep = math.exp(-length / MEMORY)
-        losses.add_interval(critic.balance, self._terms, keep, weight / (length * size))
+        outlier_level = OUTLIER * critic.typical_residual + 1e-9 if critic.seconds > MIN_DATA else math.inf
+        weight = 1.0 if error <= outlier_level else (outlier_level / error) ** 2
+        forgetting = math.exp(-length / MEMORY)
+        losses.add_interval(critic.balance, self._terms, forgetting, weight / (length * size))
         self.losses = losses.fit_losses(critic.balance)
         if losses.seconds_in(critic.balance) < losses.ENOUGH / 2:  # too few to know the effective input
             return
         critic.seconds += length
         share = min(1.0, length / min(critic.seconds, TYPICAL_TIME))
-        critic.typical_residual += share * (min(error, usual) - critic.typical_residual)
+        critic.typical_residual += share * (min(error, outlier_level) - critic.typical_residual)
         half = int(critic.seconds / HALF_TIME) % 2
         for sums, interval in ((critic.sums, self._intervals[0]), (critic.plain_sums, self._intervals[-1])):
-            bellman.remember(sums[half], interval.row, keep**2, weight * length / size**2)
+            bellman.remember(sums[half], interval.row, forgetting**2, weight * length / size**2)
 
     def _descend(self, rate: float) -> float:
         """One step down the residual's normalised gradient. Returns how far the weights moved."""

@@ -1,7 +1,7 @@
 """The input that is lost on its way to the first joint: to the dead band, dry friction and a steady load.
 
-No smooth critic can represent such steps, and left in the data they bias the learned gain by a seventh. So they are
-found from the same intervals, by the joint's balance of momentum, and taken off the input.
+No smooth critic can represent these discontinuities, and left in the data they bias the learned gain by a seventh.
+So they are fitted to the joint's momentum balance over the same intervals, and subtracted from the input.
 """
 
 import numpy as np
@@ -12,8 +12,8 @@ from qube_rt.rt_core.plant import Array
 
 # The momentum balance has a term for each loss, then one for each state, and last the input that they explain.
 STEADY, ANGLE = 2, 3
-ENOUGH = 2.0  # s of data, each counted less the larger its state, before the fit says anything of the state
-PRIOR = 0.02  # s of data saying that nothing is lost
+ENOUGH = 2.0  # s of data before the fitted load is used. Intervals with a large state count for less
+PRIOR = 0.02  # the weight of the prior that nothing is lost, in s of data
 
 
 def blank_balance(states: int) -> Array:
@@ -45,10 +45,10 @@ def add_tick(terms: Array, before: Array, after: Array, losses: Array, dt: float
 
 
 @compiled
-def add_interval(balance: Array, terms: Array, keep: float, weight: float) -> None:
+def add_interval(balance: Array, terms: Array, forgetting: float, weight: float) -> None:
     for i in range(len(terms)):
         for j in range(len(terms)):
-            balance[i, j] = keep * balance[i, j] + weight * terms[i] * terms[j]
+            balance[i, j] = forgetting * balance[i, j] + weight * terms[i] * terms[j]
 
 
 @compiled

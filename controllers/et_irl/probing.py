@@ -11,7 +11,7 @@ SHORTEST = 0.3  # of the longest hold
 
 
 class Probe:
-    """A quick and a slow series of random levels. They are drawn beforehand, so it is a function of time alone."""
+    """The sum of a fast and a slow random step signal. Both are drawn beforehand, so it depends on time alone."""
 
     def __init__(self, tuning: Tuning, seed: int) -> None:
         uniform = np.random.default_rng(seed).uniform

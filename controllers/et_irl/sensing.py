@@ -16,7 +16,7 @@ from qube_rt.rt_core.protocols import Setup
 
 # Standard deviations at the start: of a rate in rad/s, and of f as a share of what the input can do.
 INITIAL_RATE_STD, INITIAL_LOAD_STD = 10.0, 0.1
-SIGN_VOLTS = 0.15  # about a dead band's width
+SIGN_VOLTS = 0.15  # V over which the sign of the input is smoothed: about a dead band's width
 
 
 class InputPath:
@@ -27,14 +27,14 @@ class InputPath:
 
     def __init__(self, setup: Setup) -> None:
         known = setup.plant.default("et-irl.input_parameters", setup.parameters)
-        blank = dict.fromkeys(setup.parameters, 0.0) | {name: setup.parameters[name] for name in known}
-        self._model, self._pendulum = SmoothModel(setup.plant.name, blank), setup.plant.has_pendulum
+        parameters = dict.fromkeys(setup.parameters, 0.0) | {name: setup.parameters[name] for name in known}
+        self._model, self._pendulum = SmoothModel(setup.plant.name, parameters), setup.plant.has_pendulum
         self._whole, self._part = divmod(setup.latency / setup.period, 1.0)
         self._fixed = [] if self._pendulum else [self._model.drift_and_gain([0.0, 0.0])[1]]
         self.at_zero = np.array(self.gain([0.0, 0.0]))
 
     def gain(self, angles: Sequence[float]) -> list[float]:
-        """A pendulum's varies with its angle. A lone joint's is taken to be constant."""
+        """g at these angles. It varies with a pendulum's angle, and is taken to be constant for a single joint."""
         if not self._pendulum:
             return self._fixed
         x = [0.0, angles[1], 0.0, 0.0]
@@ -114,7 +114,7 @@ def _slide(window: Array, weights: Array, before: Array, now: Array, period: flo
 
 
 class Smoother:
-    """The recent past for learning. States, g and the input pass through the same centred filter, so none lags."""
+    """Filters the data for learning. States, g and the input share one centred filter, so none lags another."""
 
     def __init__(self, plant: Plant, period: float, reach: float) -> None:
         joints = len(plant.joints)

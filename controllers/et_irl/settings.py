@@ -26,7 +26,7 @@ class Problem:
     lower: list[float]
 
     def changed(self, states: Sequence[str], **given: Any) -> "Problem":
-        """With those of `given` that are not None, checked. `bounds` alone are symmetric."""
+        """A checked copy with the `given` values that are not None. `bounds` without `lower` are symmetric."""
         new = vars(self) | {name: value for name, value in given.items() if value is not None}
         upper = _side("bounds", new["bounds"], states, 1)
         mirrored = given.get("bounds") is not None and given.get("lower") is None
@@ -60,7 +60,7 @@ def _side(name: str, given: Any, states: Sequence[str], sign: int) -> list[float
 
 @dataclass(frozen=True)
 class Tuning:
-    """A plant declares any of these, and any of `Problem`'s, as "et-irl.NAME". None comes from its equations."""
+    """Constants of the learning. A plant may set these, and `Problem`'s, in its `defaults` as "et-irl.NAME"."""
 
     problem: Problem
     scales: tuple[float, ...]  # of the states, in ordinary motion
@@ -68,21 +68,15 @@ class Tuning:
     min_change: float  # the least change of input that is worth an event
     probe: float  # the probing input's size in training
     start: tuple[float, ...] | None = None  # a gain that stabilises
-    shaping: tuple[
-        tuple[int, ...], ...
-    ] = ()  # more features for symmetric bounds: powers of y, then of x / bound
-    fence_sigmas: float = (
-        3.0  # how many of the observer's standard deviations the fence keeps from a rate's bound
-    )
+    # More features, for symmetric bounds. Each lists the powers of y (see critic.py), then those of x / bound.
+    shaping: tuple[tuple[int, ...], ...] = ()
+    fence_sigmas: float = 3.0  # the fence's margin on a rate, in standard deviations of its estimate
     bandwidth: float = 40.0  # rad/s, of the observer
     smoothing: float = 0.02  # s to each side, of the filter on the data that is learned from
     max_interval: float = 0.1  # s, the longest time between events
-    probe_holds: tuple[float, float] = (
-        0.2,
-        1.2,
-    )  # s, the longest that its quick and its slow part keep a level
-    slow_share: float = 0.8  # the slow part's size, relative to the quick part's
-    integral: float = 0.0  # input per rad s, with which the input that holds a reference is found
+    probe_holds: tuple[float, float] = (0.2, 1.2)  # s, the longest steps of the probe's fast and slow parts
+    slow_share: float = 0.8  # the slow part's size, relative to the fast part's
+    integral: float = 0.0  # input per rad s: the integral gain that trims the feedforward
     decay: float = 0.0  # 1/s, the margin of stability that an update must keep
     duration: float = 60.0  # s of training
     timeout: float = 15.0  # s with no usable motion, after which training stops

@@ -25,7 +25,7 @@ if TYPE_CHECKING:
 logger = logging.getLogger("qube_rt")
 
 KIND = "et-irl"
-SAME_GAIN = 0.02  # intervals are kept for a rig whose g is within this share of theirs
+SAME_GAIN = 0.02  # the training data is kept if a rig's g is within this share of the trained g
 MIN_ARM_GAIN = 1.0  # V/rad. With less, dry friction can walk the arm of a balanced pendulum into its limit
 REPLAYS = 200  # steps of policy iteration towards a new cost
 
@@ -76,14 +76,14 @@ class TrainedIrl(Storable):
             given = {name: about.details[name] for name in Problem.__dataclass_fields__}
             problem = Tuning.of(plant).problem.changed(plant.states, **given)
             features = Features(plant, problem)
-            like = vars(CriticState.blank(features, np.zeros(features.size), 1.0))
-            for name, example in (like | {"g": plant.joints}).items():
+            blank = vars(CriticState.blank(features, np.zeros(features.size), 1.0))
+            for name, example in (blank | {"g": plant.joints}).items():
                 if arrays[name].shape != np.shape(example):
                     raise InputError(f"its {name} has the wrong size")
             number("its g", arrays["g"].min(), 1e-12)
             entries: dict[str, Any] = {
-                name: arrays[name] if np.ndim(like[name]) else number(name, arrays[name].item(), 0)
-                for name in like
+                name: arrays[name] if np.ndim(blank[name]) else number(name, arrays[name].item(), 0)
+                for name in blank
             }
         except KeyError as error:
             raise InputError(f"{path} is damaged: it lacks {error}") from None
@@ -96,9 +96,8 @@ class TrainedIrl(Storable):
         old, new = Features(PLANTS[self.plant], self.problem), Features(PLANTS[self.plant], problem)
         weights = (np.array(problem.Q) * np.square(new.slopes) / np.square(old.slopes)).tolist()
         cost, critic = RunningCost(old.cost(weights), problem.R, problem.rho), self.critic
-        if not np.allclose(
-            [*weights, *cost[1:]], [*self.problem.Q, self.problem.R, self.problem.rho], atol=0
-        ):
+        wanted, trained_for = [*weights, *cost[1:]], [*self.problem.Q, self.problem.R, self.problem.rho]
+        if not np.allclose(wanted, trained_for, atol=0):
             critic = self._replayed(Learner(setup, self.problem, self.g), cost)
         same_bounds = (problem.bounds, problem.lower) == (self.problem.bounds, self.problem.lower)
         if same_bounds and np.allclose(g, self.g, rtol=SAME_GAIN, atol=0):

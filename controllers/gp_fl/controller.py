@@ -26,7 +26,7 @@ RATE_RANGE = (1e-3, math.inf)
 GAIN_RANGE = (0.25, 4.0)  # ĝ is kept within these multiples of its prior mean
 BETA = 3.0
 FRICTION_FADE = 0.1  # scales the spans over which friction compensation fades in, with one joint
-BALANCE_EFFORT = 1.0  # the LQR's R, for the input that an acceleration takes
+BALANCE_EFFORT = 1.0  # the LQR's R on the voltage. It is divided by g² to weigh the acceleration
 
 
 def default_rate(plant: Plant) -> float:
@@ -116,16 +116,16 @@ class GpFl:
         if self._learner:
             self._learner.update(obs, effective_input)
         if self._energy_law:
-            where, wanted = self._outer_law(self._energy_law, x, obs.reference, effective_input)
+            state, wanted = self._outer_law(self._energy_law, x, obs.reference, effective_input)
             rate, fade = x[2], 1.0
         else:
-            # The estimated rate is half a period old, and so must its reference be.
-            top, speed = obs.reference_acceleration, obs.reference_rate
-            errors = x[0] - obs.reference, x[1] - speed + top * obs.period / 2
-            where, wanted = x, wanted_rate(errors, top, (self._tuned.lam,), self._tuned.kc)
+            # The estimated rate lags by half a period, so the reference's rate is delayed to match.
+            acceleration, speed = obs.reference_acceleration, obs.reference_rate
+            errors = x[0] - obs.reference, x[1] - speed + acceleration * obs.period / 2
+            state, wanted = x, wanted_rate(errors, acceleration, (self._tuned.lam,), self._tuned.kc)
             # A slow disk needs hundredths of a volt, so friction is compensated sharply, by the wanted rate.
             rate, fade = speed - self._tuned.lam * errors[0], FRICTION_FADE
-        signals["f"], signals["g"] = f, g = self._estimate(where)
+        signals["f"], signals["g"] = f, g = self._estimate(state)
         u, limit = (wanted - f) / g, obs.limits.voltage
         signals["sigma"] = sigma = self._sigma(max(-limit, min(limit, u)))
         if not self._energy_law:
@@ -151,8 +151,8 @@ class GpFl:
         gp, point = self._arm.gp, inputs_of(self._arm.plant, np.array(x))
         f, g = (0.0, gp.b) if self.prior else gp.at(point)
         if self._learner:
-            more_f, more_g = self._learner.gp.at(point)
-            f, g = f + more_f, g + more_g
+            online_f, online_g = self._learner.gp.at(point)
+            f, g = f + online_f, g + online_g
         return f, max(GAIN_RANGE[0] * gp.b, min(GAIN_RANGE[1] * gp.b, g))
 
     def _sigma(self, u: float) -> float:

@@ -28,7 +28,7 @@ class OnlineLearner:
             arm.gp.noise,
         )
         self.gp.fit(np.zeros((1, x.shape[1])), [0.0], optimise=False, room=POINTS)
-        # The smoother, as weights on a window's rows, for its middle one.
+        # The smoothing filters, as FIR weights that give the value at the middle of the window.
         reach = smoothing_time(arm.plant)
         middle = smoothing.margin(arm.period, reach) + 1
         rows = np.eye(2 * middle + 1)

@@ -21,7 +21,7 @@ from qube_rt.rt_core.protocols import Observation, Setup
 
 MAX_HORIZON = 200
 LIMIT_SHARE = 0.7  # of the rig's arm and speed limits, for the soft ones
-AMPLE_VOLTAGE, AMPLE_STEP = 8.0, 2.0  # V, and V a tick
+AMPLE_VOLTAGE, AMPLE_STEP = 8.0, 2.0  # V, and V a tick. Tighter limits than these raise the default R and S
 MAX_FAILURES = 20  # in a row, after which the safety layer takes over
 
 
@@ -89,9 +89,8 @@ class KoopmanMpc:
             references[-1] = obs.trajectory(obs.t + len(references) * obs.period)
         else:
             references[:], self._trajectory = obs.preview(len(references)), obs.trajectory
-        u, solved = self.planner.solve(
-            observer.s, observer.errors, references, 0 if self._failures_in_a_row else elapsed
-        )
+        shift = 0 if self._failures_in_a_row else elapsed  # 0 makes the planner start afresh
+        u, solved = self.planner.solve(observer.s, observer.errors, references, shift)
         self._failures_in_a_row = 0 if solved else self._failures_in_a_row + 1
         self.signals["failures"] += not solved
         if self._failures_in_a_row > MAX_FAILURES:
@@ -101,7 +100,7 @@ class KoopmanMpc:
         return float(max(-self._voltage, obs.last_u - step, min(self._voltage, obs.last_u + step, applied)))
 
     def _costs(self, setup: Setup, form: str) -> Costs:
-        usual, states, limits = default_costs(setup.plant, form), setup.plant.states, setup.limits
+        defaults, states, limits = default_costs(setup.plant, form), setup.plant.states, setup.limits
 
         def setting(name: str, default: float, low: float, high: float = math.inf) -> float:
             return default if getattr(self, name) is None else number(name, getattr(self, name), low, high)
@@ -111,17 +110,21 @@ class KoopmanMpc:
         soft = [math.inf] * len(states)
         soft[0] = setting("arm_limit", LIMIT_SHARE * limits.arm, 0.01)
         soft[len(states) // 2] = setting("speed_limit", LIMIT_SHARE * limits.speed, 0.01)
-        voltage, ticks = setting("voltage", limits.voltage, 0.1, limits.voltage), 0.01 / setup.period
-        horizon = min(round(usual.horizon * ticks), MAX_HORIZON) if self.horizon is None else self.horizon
+        voltage = setting("voltage", limits.voltage, 0.1, limits.voltage)
+        ticks = 0.01 / setup.period  # in the 10 ms that the defaults are for
+        horizon = min(round(defaults.horizon * ticks), MAX_HORIZON) if self.horizon is None else self.horizon
         step = setting("voltage_step", 2 * voltage, 0.01)
         # Tight limits call for gentler plans, or the pendulum leans too far to recover.
-        effort, smoothness = max(1.0, AMPLE_VOLTAGE / voltage) ** 2, max(ticks, AMPLE_STEP / step) ** 2
+        effort, smoothness = (
+            max(1.0, AMPLE_VOLTAGE / voltage) ** 2,
+            max(ticks, AMPLE_STEP / step) ** 2,
+        )
         return replace(
-            usual,
+            defaults,
             horizon=whole_number("horizon", horizon, 2, MAX_HORIZON),
-            Q=usual.Q if self.Q is None else tuple(vector("Q", self.Q, states, low=0)),
-            R=setting("R", usual.R * effort, 0),
-            S=setting("S", usual.S * smoothness, MIN_S),
+            Q=defaults.Q if self.Q is None else tuple(vector("Q", self.Q, states, low=0)),
+            R=setting("R", defaults.R * effort, 0),
+            S=setting("S", defaults.S * smoothness, MIN_S),
             limits=tuple(soft),
             voltage=voltage,
             voltage_step=step,

@@ -10,12 +10,16 @@ from qube_rt.models.compiled import assign, compiled, inlined, sandwich
 from qube_rt.rt_core.plant import Array
 
 RESERVE_TICKS = 5
-BRAKING_GAIN, BRAKING_SHARE = 0.6, 0.62  # of the rate, each tick; of the voltage, which is counted on
+BRAKING_GAIN, BRAKING_SHARE = 0.6, 0.62  # shares: of the rate removed each tick; of the voltage relied on
 LINE_SEARCH = (1.0, 0.5, 0.2, 0.05)
 
 
 class Objective(NamedTuple):
-    """The pendulum's costs: `weights` of θ, α, θ' and α', then those of u, of its change and of passing the limit."""
+    """The cost and the limits. `weights` are on θ, α, θ' and α', `effort` on u, and `smoothness` on its change.
+
+    `wall` penalises the arm's angle, predicted `lead` seconds ahead, beyond `arm_limit`. `terminal` scales the last
+    state's cost. The estimated disturbances decay by the factor `fade` each tick.
+    """
 
     weights: Array
     effort: float
@@ -42,8 +46,8 @@ class Rollout(NamedTuple):
 def _errors(objective: Objective, s: Array, reference: float) -> tuple[float, float, float]:
     """The arm's error, the pendulum's, and how far past its limit the arm is heading."""
     alpha = s[1] - math.tau * math.floor(s[1] / math.tau + 0.5)
-    heading = s[0] + objective.lead * s[2]
-    return s[0] - reference, alpha, heading - min(objective.arm_limit, max(-objective.arm_limit, heading))
+    predicted = s[0] + objective.lead * s[2]
+    return s[0] - reference, alpha, predicted - min(objective.arm_limit, max(-objective.arm_limit, predicted))
 
 
 @inlined
@@ -68,26 +72,26 @@ def _forward_pass(
     references: Array,
     plan: Rollout,
     steps: Array,
-    share: float,
+    step_size: float,
     out: Rollout,
     slopes: Array,
 ) -> float:
-    """Run from `start` under the plan's feedback, with `share` of the `steps` added. Returns the cost."""
+    """Run from `start` under the plan's feedback, with `step_size` times `steps` added. Returns the cost."""
     horizon, w, cost = len(plan.u), objective.weights, 0.0
     assign(out.s[0], start)
-    fading, none = errors.copy(), np.empty((0, 0))
+    fading, no_slopes = errors.copy(), np.empty((0, 0))
     for k in range(horizon):
-        s, following = out.s[k], out.s[k + 1]
-        u = plan.u[k] + share * steps[k]
+        s, s_next = out.s[k], out.s[k + 1]
+        u = plan.u[k] + step_size * steps[k]
         for i in range(6):
             u += plan.gains[k, i] * (s[i] - plan.s[k, i])
         low, high = _bounds(objective, 0, s[4])
         out.u[k] = u = min(high, max(low, u))
-        advance(model, s, u, fading, following, slopes[k] if len(slopes) else none)
+        advance(model, s, u, fading, s_next, slopes[k] if len(slopes) else no_slopes)
         fading[0], fading[1] = fading[0] * objective.fade, fading[1] * objective.fade
-        arm, alpha, past = _errors(objective, following, references[k])
-        state_cost = w[0] * arm**2 + w[1] * alpha**2 + w[2] * following[2] ** 2 + w[3] * following[3] ** 2
-        cost += state_cost * (objective.terminal if k == horizon - 1 else 1.0) + objective.wall * past**2
+        arm, alpha, excess = _errors(objective, s_next, references[k])
+        state_cost = w[0] * arm**2 + w[1] * alpha**2 + w[2] * s_next[2] ** 2 + w[3] * s_next[3] ** 2
+        cost += state_cost * (objective.terminal if k == horizon - 1 else 1.0) + objective.wall * excess**2
         cost += objective.effort * u**2 + objective.smoothness * (u - s[4]) ** 2
     return cost
 
@@ -99,49 +103,48 @@ def _backward_pass(
     """The Riccati recursion along the plan: new gains, and the `steps` that would improve its inputs."""
     horizon, w = len(plan.u), objective.weights
     value, gains, hessian = np.zeros(6), np.empty(6), np.zeros((6, 6))
-    transition, half, both, gradient = np.empty((6, 7)), np.empty((6, 7)), np.empty((7, 7)), np.empty(7)
+    transition, scratch = np.empty((6, 7)), np.empty((6, 7))
+    H, gradient = np.empty((7, 7)), np.empty(7)  # of the cost to go, by the state and then u (index 6)
     for k in range(horizon - 1, -1, -1):
-        following, u, last = plan.s[k + 1], plan.u[k], plan.s[k, 4]
-        arm, alpha, past = _errors(objective, following, references[k])
+        s_next, u, last = plan.s[k + 1], plan.u[k], plan.s[k, 4]
+        arm, alpha, excess = _errors(objective, s_next, references[k])
         scale = objective.terminal if k == horizon - 1 else 1.0
-        for i, error in enumerate((arm, alpha, following[2], following[3])):
+        for i, error in enumerate((arm, alpha, s_next[2], s_next[3])):
             value[i] += scale * w[i] * error
             hessian[i, i] += scale * w[i]
-        if past:
+        if excess:
             for i, slope in ((0, 1.0), (2, objective.lead)):
-                value[i] += objective.wall * past * slope
+                value[i] += objective.wall * excess * slope
                 hessian[i, 0] += objective.wall * slope
                 hessian[i, 2] += objective.wall * slope * objective.lead
         fill_transition(slopes[k], period, transition)
-        sandwich(transition, hessian, half, both)
+        sandwich(transition, hessian, scratch, H)
         gradient[:] = 0.0
         for i in range(6):
             for j in range(7):
                 gradient[j] += transition[i, j] * value[i]
         gradient[6] += objective.effort * u + objective.smoothness * (u - last)
         gradient[4] -= objective.smoothness * (u - last)
-        both[6, 6] += objective.effort + objective.smoothness
-        both[4, 4] += objective.smoothness
-        both[4, 6] -= objective.smoothness
-        both[6, 4] -= objective.smoothness
+        H[6, 6] += objective.effort + objective.smoothness
+        H[4, 4] += objective.smoothness
+        H[4, 6] -= objective.smoothness
+        H[6, 4] -= objective.smoothness
         low, high = _bounds(objective, k, last)
-        wanted = -gradient[6] / both[6, 6]
-        steps[k] = step = min(high - u, max(low - u, wanted))
+        newton_step = -gradient[6] / H[6, 6]
+        steps[k] = step = min(high - u, max(low - u, newton_step))
         for i in range(6):
             # The plan keeps its feedback even at a limit: the pendulum is unstable, and the reserve is for this.
-            plan.gains[k, i] = -both[6, i] / both[6, 6]
-            gains[i] = plan.gains[k, i] if step == wanted else 0.0
+            plan.gains[k, i] = -H[6, i] / H[6, 6]
+            gains[i] = plan.gains[k, i] if step == newton_step else 0.0
         if (
-            step != wanted
+            step != newton_step
             and abs(u + step) < input_limits(objective.voltage, 0.0, objective.reserve, k)[0] - 1e-9
         ):
             gains[4] = 1.0  # held by the limit on its change, it moves with the last input
         for i in range(6):
-            value[i] = gradient[i] + both[i, 6] * step + gains[i] * (gradient[6] + both[6, 6] * step)
+            value[i] = gradient[i] + H[i, 6] * step + gains[i] * (gradient[6] + H[6, 6] * step)
             for j in range(6):
-                hessian[i, j] = (
-                    both[i, j] + both[i, 6] * gains[j] + gains[i] * (both[6, j] + both[6, 6] * gains[j])
-                )
+                hessian[i, j] = H[i, j] + H[i, 6] * gains[j] + gains[i] * (H[6, j] + H[6, 6] * gains[j])
 
 
 @compiled
@@ -166,9 +169,9 @@ def improve(
     base = Rollout(np.empty_like(plan.s), np.empty(horizon), plan.gains)
     cost = _forward_pass(model, objective, start, errors, references, plan, steps, 0.0, base, slopes)
     _backward_pass(objective, references, model.period, base, slopes, steps)
-    for share in LINE_SEARCH:
+    for size in LINE_SEARCH:
         tried = _forward_pass(
-            model, objective, start, errors, references, base, steps, share, plan, slopes[:0]
+            model, objective, start, errors, references, base, steps, size, plan, slopes[:0]
         )
         if tried <= cost:
             return tried
@@ -185,11 +188,11 @@ def keep_clear(
 
     A plan may use up the arm's travel on a catch that will fail. Braking in time allows another try.
     """
-    s, none = start.copy(), np.empty((0, 0))
+    s, no_slopes = start.copy(), np.empty((0, 0))
     gain = BRAKING_GAIN * min(model.period / 0.01, 1.0) / model.top_gain
-    weak = BRAKING_SHARE * objective.voltage
+    braking = BRAKING_SHARE * objective.voltage
     for tick in range(ticks):
-        advance(model, s, min(weak, max(-weak, -gain * s[2])) if tick else u, errors, s, none)
+        advance(model, s, min(braking, max(-braking, -gain * s[2])) if tick else u, errors, s, no_slopes)
         if abs(s[0]) > travel:
             return float(min(objective.voltage, max(-objective.voltage, -gain * start[2])))
     return u

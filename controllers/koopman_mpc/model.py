@@ -1,8 +1,8 @@
-"""The model and its slopes, compiled for the observer and the planner.
+"""The model and its Jacobian (`slopes`), compiled for the observer and the planner.
 
 The state s is [angles, rates, last input, the input before]. The model gives the change in the rates.
-`errors` are the ways in which the rig differs from the model, which the observer learns as it goes: a steady push on
-each joint's rate, and then a stronger motor, a lighter arm and a later input. Those three act like an extra input.
+`errors` are what the observer estimates online: a constant disturbance on each joint's rate, and then the three
+MISMATCHES, in motor gain, arm inertia and input delay. Those three act like an extra input.
 """
 
 from typing import NamedTuple
@@ -18,7 +18,10 @@ MISMATCHES = 3
 
 
 class LiftedModel(NamedTuple):
-    """`weights[joint, shape, monomial]`, and `gains[joint, shape]` for a steady input. The last four are scratch."""
+    """`weights[joint, shape, monomial]`, and `gains[joint, shape]` for a steady input. The last four are scratch.
+
+    The `shapes` are the harmonics of the last angle: 1, sin, cos, sin 2x and so on.
+    """
 
     weights: Array
     gains: Array
@@ -77,7 +80,7 @@ def _correct(model: LiftedModel, errors: Array, out: Array, slopes: Array) -> No
 
 @vectorised
 def advance(model: LiftedModel, s: Array, u: float, errors: Array, out: Array, slopes: Array) -> None:
-    """`out` is the next state. `slopes[joint]`, unless empty, are its rate's: by s, u and the mismatches."""
+    """Write the next state to `out`. Unless empty, `slopes[joint]` gets its rate's gradient by s, u and mismatches."""
     weights, v, monomials = model.weights, model.v, model.monomials
     shapes, gathered = model.shapes, model.gathered
     joints, size = len(weights), len(s)
@@ -88,14 +91,14 @@ def advance(model: LiftedModel, s: Array, u: float, errors: Array, out: Array, s
     shapes[0] = 1.0
     fill_harmonics(s[joints - 1], len(shapes) // 2, shapes, 1)
     for joint in range(joints):
-        change = turning = 0.0
+        change = by_angle = 0.0
         for shape in range(len(shapes)):
             total = 0.0
             for m in range(len(monomials)):
                 total += weights[joint, shape, m] * monomials[m]
             change += total * shapes[shape]
             if shape:  # the slope of sin kx is k cos kx, and that of cos kx is −k sin kx
-                turning += (
+                by_angle += (
                     total * ((shape + 1) // 2) * (shapes[shape + 1] if shape % 2 else -shapes[shape - 1])
                 )
         out[joints + joint] = change
@@ -106,7 +109,7 @@ def advance(model: LiftedModel, s: Array, u: float, errors: Array, out: Array, s
                 for m in range(len(monomials)):
                     gathered[m] += weights[joint, shape, m] * weight
             slopes[joint] = 0.0
-            slopes[joint, joints - 1] = turning
+            slopes[joint, joints - 1] = by_angle
             for m in range(len(monomials) - 1, 0, -1):
                 slopes[joint, model.factor[m]] += gathered[m] * monomials[model.parent[m]]
                 gathered[model.parent[m]] += gathered[m] * v[model.factor[m]]
@@ -116,7 +119,7 @@ def advance(model: LiftedModel, s: Array, u: float, errors: Array, out: Array, s
 
 @inlined
 def fill_transition(slopes: Array, period: float, out: Array) -> None:
-    """The slopes of the whole next state, by s and u."""
+    """Write the Jacobian of the whole next state, by s and u, to `out`."""
     joints, size = len(slopes), len(out)
     out[:] = 0.0
     for joint in range(joints):

@@ -67,14 +67,14 @@ def _observe(
     """
     joints, size = len(model.gains), len(s)
     n, errors = 2 * joints, x[2 * joints :]
-    slopes, whole = np.empty((joints, size + 1 + MISMATCHES)), np.empty((size, size + 1))
+    slopes, jacobian = np.empty((joints, size + 1 + MISMATCHES)), np.empty((size, size + 1))
     advance(model, s, u, errors, s, slopes)
-    fill_transition(slopes, model.period, whole)
+    fill_transition(slopes, model.period, jacobian)
     transposed = np.eye(len(covariance))  # of the Jacobian, in which the errors stay as they are
     for i in range(n):
         x[i] = s[i]
         for j in range(n):
-            transposed[i, j] = whole[j, i]
+            transposed[i, j] = jacobian[j, i]
     for joint in range(joints):
         transposed[n + joint, joints + joint] = 1.0
         assign(transposed[n + joints :, joints + joint], slopes[joint, size + 1 :])

@@ -51,12 +51,8 @@ def condense(koopman: Koopman, costs: Costs) -> Programme:
         curvature = costs.R + costs.S + b @ value @ b
         gain = (b @ value @ a - costs.S * last) / curvature
         closed, change = a - np.outer(b, gain), gain + last
-        value = (
-            q
-            + costs.R * np.outer(gain, gain)
-            + costs.S * np.outer(change, change)
-            + closed.T @ value @ closed
-        )
+        stage = q + costs.R * np.outer(gain, gain) + costs.S * np.outer(change, change)
+        value = stage + closed.T @ value @ closed
     if not np.isfinite(value).all():
         raise InputError("this Koopman model cannot be stabilised. Train it on more varied data")
 
@@ -79,20 +75,21 @@ def condense(koopman: Koopman, costs: Costs) -> Programme:
     optimum = -np.linalg.solve(total[:horizon, :horizon], total[:horizon, horizon:])
 
     # Each constraint: its rows, its limits, and the sign of its slack.
-    allowed = [
-        input_limits(costs.voltage, costs.voltage_step, costs.reserve, tick) for tick in range(horizon)
-    ]
-    (voltage, step), far = np.transpose(allowed), np.full(horizon, UNBOUNDED)
-    kinds = [(np.array(inputs), -voltage, voltage, 0.0)]
+    allowed = [input_limits(costs.voltage, costs.voltage_step, costs.reserve, k) for k in range(horizon)]
+    (voltage, step), unbounded = np.transpose(allowed), np.full(horizon, UNBOUNDED)
+    constraints = [(np.array(inputs), -voltage, voltage, 0.0)]
     if costs.voltage_step < 2 * costs.voltage:
-        kinds.append((np.array(changes), -step, step, 0.0))
+        constraints.append((np.array(changes), -step, step, 0.0))
     for index, limit in enumerate(costs.limits):
         if limit < math.inf:
             rows = np.array(states)[:, index]
-            kinds += [(rows, -far, 0 * far + limit, -1.0), (rows, 0 * far - limit, far, 1.0)]
-    maps = np.vstack([kind[0] for kind in kinds])
-    lower, upper = np.concatenate([kind[1] for kind in kinds]), np.concatenate([kind[2] for kind in kinds])
-    slack = np.repeat([kind[3] for kind in kinds], horizon)
+            constraints += [
+                (rows, -unbounded, 0 * unbounded + limit, -1.0),
+                (rows, 0 * unbounded - limit, unbounded, 1.0),
+            ]
+    maps = np.vstack([each[0] for each in constraints])
+    lower, upper = (np.concatenate([each[side] for each in constraints]) for side in (1, 2))
+    slack = np.repeat([each[3] for each in constraints], horizon)
     hessian = np.diag(np.full(horizon + 1, costs.wall * horizon))
     hessian[:horizon, :horizon] = total[:horizon, :horizon]
     offsets = maps[:, horizon:] + maps[:, :horizon] @ optimum
@@ -142,7 +139,7 @@ def _fill_bounds(
 
 
 class QuadraticPlanner:
-    """The solver is called only when a limit is in play, and then starts from its last active set."""
+    """The solver is called only when a constraint is active, and then starts from its last active set."""
 
     def __init__(self, koopman: Koopman, costs: Costs, period: float) -> None:
         self.programme = programme = condense(koopman, costs)
@@ -170,9 +167,8 @@ class QuadraticPlanner:
         else:
             self._solver = daqp.Model()
             self._solver.settings = {"iter_limit": MAX_ITERATIONS}
-            self._solver.setup(
-                programme.hessian, np.zeros(len(programme.hessian)), programme.rows, *self.room
-            )
+            linear_term = np.zeros(len(programme.hessian))
+            self._solver.setup(programme.hessian, linear_term, programme.rows, *self.room)
         z, _, flag, _ = self._solver.solve()
         if flag > 0:
             return u + float(z[0]), True

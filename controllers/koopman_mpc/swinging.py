@@ -13,7 +13,7 @@ from qube_rt.rt_core.plant import Array, wrap
 from qube_rt.rt_core.protocols import Setup
 
 TERMINAL = 10.0  # the last state's weight, relative to the others'
-PUSH_TIME = 1.0  # s over which a steady error is expected to fade
+PUSH_TIME = 1.0  # s: the time constant with which an estimated disturbance is assumed to decay
 LEAD = 0.05  # s: the arm's limit applies to where it is heading, or the safety layer would step in first
 TRAVEL, LOOK_AHEAD = 0.92, 0.35  # share of the arm's limit; s
 WARM_START_PASSES = 40
@@ -60,14 +60,12 @@ class SwingingPlanner:
         cost = improve(self._model, self._objective, s, errors, references, plan, elapsed)
         if not math.isfinite(cost):
             return 0.0, False
-        return keep_clear(
-            self._model, self._objective, s, errors, plan.u[0], self._travel, self._look_ahead
-        ), True
+        u = keep_clear(self._model, self._objective, s, errors, plan.u[0], self._travel, self._look_ahead)
+        return u, True
 
     def _blank(self) -> Rollout:
-        return Rollout(
-            np.zeros((self._horizon + 1, 6)), np.zeros(self._horizon), np.zeros((self._horizon, 6))
-        )
+        horizon = self._horizon
+        return Rollout(np.zeros((horizon + 1, 6)), np.zeros(horizon), np.zeros((horizon, 6)))
 
     def _begin(self, s: Array) -> None:
         """Start from the nearest of the precomputed plans."""

@@ -7,7 +7,7 @@ SPEED_SHARE = 0.75
 
 
 class KeepClear:
-    """A filter on requests that keeps the arm from its limit. `margin` is the share of that left unused."""
+    """A safety filter that keeps the arm clear of its limit, by the share `margin` of that limit."""
 
     def __init__(self, setup: Setup, margin: float = 0.05) -> None:
         self._brake, self._limits = ModelBrake(setup), setup.limits

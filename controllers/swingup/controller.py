@@ -58,5 +58,5 @@ class SwingUp(EnergyLaw):
         self._upright_for = self._upright_for + obs.period if abs(x[1]) < UPRIGHT else 0.0
         if self._upright_for > SETTLING_TIME or not math.isfinite(u):
             return u
-        # A catch that needs more travel than there is, is better dropped and tried again.
+        # If the catch would run the arm into its limit, it is better to drop the pendulum and try again.
         return self._keep_clear(x, obs.last_u, u)

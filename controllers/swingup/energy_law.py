@@ -10,14 +10,14 @@ from qube_rt.rt_core.plant import Plant
 from qube_rt.rt_core.protocols import Setup
 
 # Energy is in units of the pendulum's full lift: −1 hanging at rest, 0 upright at rest.
-LOW_ENERGY = -0.73  # below it the arm pumps outright, to get started
+LOW_ENERGY = -0.73  # below it the pumping is bang-bang, to get started
 AT_REST = 1.0  # rad/s
 FADE_RATE = 5.9  # rad/s of the pendulum, below which pumping fades out
 LEAD = 0.017  # s by which the state is predicted ahead, since the saturated motor follows late
 WALL, WALL_STIFFNESS, WALL_LEAD = 1.45, 450.0, 0.07  # rad, 1/s², s: a spring that turns the arm back
 NEAR_TOP = 1.3  # rad, within which a swing's apex corrects the target energy
 LEARNING_RATE, TARGET_RANGE = 0.5, (-0.3, 0.4)
-CATCHABLE = 0.75  # rad: the most of the falling mode, α + α'/ω, that is handed over
+CATCHABLE = 0.75  # rad: the largest unstable mode, α + α'/ω, at which balancing takes over
 
 
 def needs_rotary_pendulum(method: str, plant: Plant) -> str | None:
@@ -74,7 +74,7 @@ class EnergyLaw:
         return (x[3] / (2 * self._omega)) ** 2 + (math.cos(x[1]) - 1) / 2
 
     def swing(self, x: list[float], arm: float, pendulum: float) -> tuple[list[float], float]:
-        """From the state and its accelerations: the state a moment on, and the arm acceleration wanted there."""
+        """From the state and both accelerations: the predicted state, and the arm acceleration wanted there."""
         theta_rate, alpha_rate = x[2] + arm * self._rate_lead, x[3] + pendulum * self._rate_lead
         theta, alpha = x[0] + theta_rate * self._lead, x[1] + alpha_rate * self._lead
         energy = self.energy(ahead := [theta, alpha, theta_rate, alpha_rate])
@@ -90,8 +90,8 @@ class EnergyLaw:
             direction = _clip(lever / FADE_RATE, -1.0, 1.0)
         wanted = direction * _clip(self.pump * (self._target - energy), -self.acceleration, self.acceleration)
         wanted -= self.stiffness * theta + self.damping * theta_rate
-        heading = theta + WALL_LEAD * theta_rate
-        return ahead, wanted - WALL_STIFFNESS * (heading - _clip(heading, -WALL, WALL))
+        predicted = theta + WALL_LEAD * theta_rate
+        return ahead, wanted - WALL_STIFFNESS * (predicted - _clip(predicted, -WALL, WALL))
 
 
 RANGES = dict.fromkeys(EnergyLaw.__dataclass_fields__, POSITIVE) | {"surplus": TARGET_RANGE}

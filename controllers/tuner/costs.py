@@ -15,7 +15,7 @@ from qube_rt.rt_core.plant import Array
 
 CostSpec: TypeAlias = str | Callable[[Run], float]
 
-# For each rad. Over 1,000 ticks, that is the usual sum of squares plus 100 × overshoot.
+# Per rad. Over 1,000 ticks, `tracking` is proportional to the sum of squared errors plus 100 × overshoot.
 OVERSHOOT_PENALTY = 0.1
 JUMP = 0.25  # of the reference's span: a change in one tick that counts as a step
 
@@ -85,9 +85,8 @@ class Cost:
         try:
             return as_number(cost)
         except TypeError:
-            raise InputError(
-                f"the cost {self.name} must return one number, not {type(cost).__name__}"
-            ) from None
+            message = f"the cost {self.name} must return one number, not {type(cost).__name__}"
+            raise InputError(message) from None
 
     def _add(self, weight: str, name: str) -> None:
         if (name := name.strip().lower()) not in TERMS:

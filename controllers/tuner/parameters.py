@@ -1,4 +1,4 @@
-"""From what a user asks to tune, to ranges and the values that work now."""
+"""Turning the names that a user asks to tune into ranges, and into starting (`working`) values."""
 
 import inspect
 from collections.abc import Iterable, Mapping
@@ -33,8 +33,8 @@ class Parameters:
 
     controller: Controller
     given: Mapping[str, Any]
-    is_instance: bool  # it came as an instance, so its attributes count and its constructor does not
-    unknown: set[str]  # arguments that it could not be made without, which hold placeholders
+    is_instance: bool  # the user gave an instance, so values come from its attributes and not its constructor
+    unknown: set[str]  # required constructor arguments that are tuned, and so far hold placeholders
     ranges: dict[str, Range] = field(default_factory=dict)
     working: Values = field(default_factory=dict)
     chosen: set[str] = field(default_factory=set)  # the parameters whose working values were given
@@ -63,9 +63,9 @@ class Parameters:
     @property
     def tunes_raising(self) -> bool:
         """Whether only a wrapper's law for raising the pendulum is tuned."""
-        law = self.controller
-        own = (self._owner(split_entry(name)[0])[0] is law for name in self.ranges)
-        return wrapped(law) is not None and hasattr(law, "raised_by") and all(own)
+        controller = self.controller
+        own = (self._owner(split_entry(name)[0])[0] is controller for name in self.ranges)
+        return wrapped(controller) is not None and hasattr(controller, "raised_by") and all(own)
 
     def start(self, careful: bool) -> Values | None:
         """The first trial. Unless `careful`, a value that the user did not give is moved into its range."""
@@ -83,9 +83,9 @@ class Parameters:
 
     def add_usual(self, of_balancer: bool) -> None:
         """Add what the controller declares as `tunable`."""
-        law = wrapped(self.controller) if of_balancer else self.controller
-        if not (names := getattr(law, "tunable", ())):
-            raise InputError(f"say what to tune in {type(law).__name__}, as in --param NAME=LOW:HIGH")
+        controller = wrapped(self.controller) if of_balancer else self.controller
+        if not (names := getattr(controller, "tunable", ())):
+            raise InputError(f"say what to tune in {type(controller).__name__}, as in --param NAME=LOW:HIGH")
         for name in as_mapping(names):
             self.add(BALANCE_PREFIX * (of_balancer and name in own_settings(self.controller)) + name, None)
 
@@ -117,8 +117,10 @@ class Parameters:
             self.fixed[setting] = entries.tolist()
             if index is not None and index >= entries.size:
                 raise InputError(f"there is no {name}: {setting} has {entries.size} entries, counted from 0")
-            every = [i for i in range(entries.size) if spec is not None or entries.flat[i]] or [0]
-            named = {f"{setting}[{i}]": entries.flat[i].item() for i in (every if index is None else [index])}
+            indices = [i for i in range(entries.size) if spec is not None or entries.flat[i]] or [0]
+            named = {
+                f"{setting}[{i}]": entries.flat[i].item() for i in (indices if index is None else [index])
+            }
         for each, working in named.items():
             if spec is None and not working:
                 raise InputError(

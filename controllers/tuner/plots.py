@@ -55,9 +55,8 @@ def plot_study(
 
 def _convergence(axes: Axes, trials: Sequence[TuningTrial]) -> None:
     costs = np.array([trial.cost for trial in trials], dtype=np.float64)
-    numbers = (
-        np.arange(len(costs)) + 1 - sum(trial.earlier for trial in trials)
-    )  # earlier experiments come before 1
+    earlier = sum(trial.earlier for trial in trials)
+    numbers = np.arange(len(costs)) + 1 - earlier  # earlier experiments come before trial 1
     axes.plot(numbers, costs, "o", label="trial")
     axes.step(numbers, np.fmin.accumulate(costs), where="post", label="least so far")
     if (bad := numbers[np.isnan(costs)]).size:
@@ -91,8 +90,8 @@ def _posterior(
         axes.plot(values, model.cost(mean), label="posterior mean")
         axes.fill_between(values, *band, alpha=0.2, label="± 2 σ")
         axes.plot(values, model.cost(search.bound(points)), "--", label="acquisition (lower bound)")
-        barred = {"color": "0.5", "alpha": 0.15, "linewidth": 0, "transform": axes.get_xaxis_transform()}
-        axes.fill_between(values, 0, 1, where=~search.allowed(points), label="kept out of", **barred)
+        shading = {"color": "0.5", "alpha": 0.15, "linewidth": 0, "transform": axes.get_xaxis_transform()}
+        axes.fill_between(values, 0, 1, where=~search.allowed(points), label="kept out of", **shading)
         if len(space) == 1:
             axes.plot([t.values[name] for t in trials], [t.cost for t in trials], "ko", ms=3)
         axes.plot(best.values[name], best.cost, "r*", markersize=10, label="best")

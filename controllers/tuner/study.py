@@ -185,17 +185,17 @@ class Study:
         return plot_study(self.trials, self.first or self.best, self.best, self.space, self.search, response)
 
     def _best(self) -> TuningTrial | None:
-        trials, on_rig = self.trials, "rig" in self.record.conditions  # there, only what it has tried itself
-        fit = [
+        trials, on_rig = self.trials, "rig" in self.record.conditions  # then only its own trials count
+        eligible = [
             i
             for i, trial in enumerate(trials)
             if trial.cost is not None and self.space.holds(trial.values) and not (on_rig and trial.earlier)
         ]
-        if not fit:
+        if not eligible:
             return None
         ranking = [trial.cost for trial in trials] if self.record.repeatable else self.search.ranking
-        fit = [i for i in fit if self.search.trusted[i]] or fit
-        return trials[min(fit, key=lambda i: ranking[i] or 0.0)]
+        eligible = [i for i in eligible if self.search.trusted[i]] or eligible
+        return trials[min(eligible, key=lambda i: ranking[i] or 0.0)]
 
     def _trial(
         self, values: Mapping[str, float], cost: float | None, failure: str = "", **more: Any

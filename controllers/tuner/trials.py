@@ -19,7 +19,7 @@ from qube_rt.rt_core.safety.causes import TOLERATED_IN_TUNING, Cause, Stop
 
 logger = logging.getLogger("qube_rt")
 
-RAISED, CATCH_SLACK = 0.3, 0.5  # rad of α; s later than in the first good trial
+RAISED, CATCH_SLACK = 0.3, 0.5  # |α| in rad that counts as raised; s allowed beyond the first good trial's
 RAISING_TIME, RAISING_SHARE = 4.0, 0.4  # s, and at most this share of a trial, left unscored for a swing-up
 
 Builder: TypeAlias = Callable[[Values], Prepared]
@@ -98,9 +98,8 @@ def judge(run: Run, cost: Cost, balances: bool, voltage: float) -> tuple[float |
     if balances:
         down = np.abs(run.x[:, 1]) > RELEASE
         if down[0]:
-            first = int(
-                np.searchsorted(run.t, min(RAISING_TIME, RAISING_SHARE * run.summary.duration) - 1e-9)
-            )
+            unscored = min(RAISING_TIME, RAISING_SHARE * run.summary.duration)
+            first = int(np.searchsorted(run.t, unscored - 1e-9))
         if down[first if cost.weights.keys() - {"catch"} else -1 :].any():
             return None, "the pendulum was not held up"
     value = cost(Scoring(run, first, voltage))

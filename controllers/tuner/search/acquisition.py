@@ -18,10 +18,8 @@ REFINEMENTS = (0.1, 0.04, 0.015, 0.005)
 FIRST_STEP, SHORTEST_STEP, LONGEST_STEP, GROWTH, SHRINKAGE = 0.08, 0.04, 0.12, 1.05, 0.6
 # How many times further a trial must be from any failure than from a good trial.
 CLEARANCE, CAREFUL_CLEARANCE = 1.5, 3.0
-RIG_MARGIN = 0.06
-CONVERGED = (
-    1e-3  # an expected gain this small ends the local search, as a share of the gain since the first trials
-)
+RIG_MARGIN = 0.06  # `Search`'s margin for trials on a rig, in the unit cube
+CONVERGED = 1e-3  # the local search ends when the expected improvement is under this share of that so far
 UNEXPLORED = 0.5  # of the greatest distance from any trial
 PESSIMISM, CAREFUL_PESSIMISM = 0.3, 1.0
 NOISY = 0.1  # of the warped costs' spread. Below it, costs are taken as measured, and no trial is repeated
@@ -46,9 +44,8 @@ class Search:
         self._space, self._points, self._costs = space, points, costs
         self._beta, self._careful = beta, careful
         self._own, self._good = own.astype(bool), np.isfinite(costs)
-        self.trusted = self._good & (
-            cdist(points, points[~self._good]).min(axis=1, initial=math.inf) >= margin
-        )
+        to_failure = cdist(points, points[~self._good]).min(axis=1, initial=math.inf)
+        self.trusted = self._good & (to_failure >= margin)
         self.trusted[np.flatnonzero(self._good & self._own)[:1]] = True  # the start is always trusted
         self._proven = self.trusted & (self._own if careful else True)
         self._step = FIRST_STEP
@@ -58,13 +55,12 @@ class Search:
     @cached_property
     def surrogate(self) -> Surrogate:
         ends = [0 if r.log else (r.low >= 0) - (r.high <= 0) for r in self._space.ranges.values()]
-        return Surrogate(
-            self._points, self._costs, np.array(ends), CAREFUL_PESSIMISM if self._careful else PESSIMISM
-        )
+        pessimism = CAREFUL_PESSIMISM if self._careful else PESSIMISM
+        return Surrogate(self._points, self._costs, np.array(ends), pessimism)
 
     @cached_property
     def ranking(self) -> Array:
-        """Lower is better, for each trial: what was measured, or where that is noisy, what is expected."""
+        """A score for each trial, lowest best: its measured cost, or the posterior mean if costs are noisy."""
         return self.surrogate.expected if self.surrogate.noise > NOISY else self._costs
 
     def bound(self, points: Array) -> Array:
@@ -109,8 +105,8 @@ class Search:
         """Whether even the best candidate is expected to gain next to nothing, so that it is time to explore."""
         costs = self._costs[self._good]
         gained = np.median(costs[: len(self._space) + 1]) - costs.min()
-        promised = costs.min() - self.surrogate.cost(self.bound(point))[0]
-        return bool(self.surrogate.noise < NOISY and promised < CONVERGED * gained)
+        expected = costs.min() - self.surrogate.cost(self.bound(point))[0]
+        return bool(self.surrogate.noise < NOISY and expected < CONVERGED * gained)
 
     def _best_candidates(self, candidates: Array) -> Array:
         candidates = self._space.snapped(candidates)
@@ -121,7 +117,7 @@ class Search:
         return np.asarray(cdist(points, self._points, "chebyshev").min(axis=1, initial=1.0) > 10 * RESOLUTION)
 
     def _reach(self, points: Array) -> Array:
-        """A step, or on a grid that is coarser than that, as far as the next value."""
+        """How far a careful trial may be from a good one: a step, or one grid spacing if that is larger."""
         reach = np.full(len(points), self._step)
         for axis, limits in enumerate(self._space.ranges.values()):
             if limits.step:

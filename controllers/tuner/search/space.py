@@ -54,7 +54,7 @@ class Range(msgspec.Struct, frozen=True, omit_defaults=True, forbid_unknown_fiel
         return (values - self.low) / (self.high - self.low)
 
     def at(self, shares: Array) -> Array:
-        """The nearest values that are allowed."""
+        """The inverse of `share`, clipped to the range and rounded to its grid."""
         low, high, shares = self.low, self.high, np.clip(shares, 0, 1)
         values = low * (high / low) ** shares if self.log else low + (high - low) * shares
         if not self.step:
@@ -63,7 +63,7 @@ class Range(msgspec.Struct, frozen=True, omit_defaults=True, forbid_unknown_fiel
         return np.asarray(low + steps * self.step)
 
     def tidy(self, value: float) -> float:
-        """Without digits that do not matter. A grid of whole numbers gives an int."""
+        """The value rounded to the range's resolution. A grid of whole numbers gives an int."""
         if self.whole:
             return round(value)
         width = abs(value) * abs(math.log(self.high / self.low)) if self.log else self.high - self.low
@@ -113,7 +113,7 @@ class Space:
         return np.column_stack(columns)
 
     def snapped(self, points: Array) -> Array:
-        """Into the cube, and onto the grid."""
+        """The points, clipped to the unit cube and rounded to the grid."""
         points = np.clip(points, 0, 1)
         for axis, limits in enumerate(self.ranges.values()):
             if limits.step:

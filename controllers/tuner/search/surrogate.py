@@ -1,4 +1,4 @@
-"""What the trials so far say about the cost everywhere: our Gaussian process, on warped costs and ranges."""
+"""The surrogate model of the cost: a Gaussian process on warped costs and ranges."""
 
 import math
 
@@ -35,9 +35,8 @@ class Surrogate:
         }
         self._stretch = max(fits, key=lambda stretch: fits[stretch].log_likelihood)
         self._process = fits[self._stretch]
-        self._process.fit(
-            self._stretched(points[good], self._stretch), warped, optimise=False, room=len(points)
-        )
+        stretched = self._stretched(points[good], self._stretch)
+        self._process.fit(stretched, warped, optimise=False, room=len(points))
         self.expected = np.full(len(points), math.inf)  # at each trial
         self.expected[good] = self.predict(points[good])[0]
         # A failure has no cost, and sets no scale. It only makes its place look no better than a middling trial.
@@ -66,6 +65,6 @@ class Surrogate:
     def _fit(self, points: Array, warped: Array, stretch: float) -> GaussianProcess:
         size = points.shape[1]
         kernel = Kernel((LENGTH * math.sqrt(size),) * size, 1.0)
-        some = slice(None, None, math.ceil(len(points) / FITTED_POINTS))
+        subset = slice(None, None, math.ceil(len(points) / FITTED_POINTS))
         process = GaussianProcess(kernel, noise=NOISE, matern=True, doubt=PRIOR_SPREADS)
-        return process.fit(self._stretched(points[some], stretch), warped[some])
+        return process.fit(self._stretched(points[subset], stretch), warped[subset])

@@ -82,12 +82,8 @@ class Record(msgspec.Struct, kw_only=True, forbid_unknown_fields=True):
 
     def write(self, path: Path) -> None:
         with replacing(path) as scratch, scratch.open("wb") as file:
-            file.write(
-                msgspec.json.format(
-                    msgspec.json.encode(_with_paths(self, lambda name: _relative(name, path.parent)))
-                )
-                + b"\n"
-            )
+            record = _with_paths(self, lambda name: _relative(name, path.parent))
+            file.write(msgspec.json.format(msgspec.json.encode(record)) + b"\n")
             file.flush()
             os.fsync(file.fileno())
 

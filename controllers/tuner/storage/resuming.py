@@ -28,7 +28,7 @@ def usual_path(study: Study, label: str, earlier: PathLike | None) -> Path:
 
 
 def resumed(study: Study, path: Path, overwrite: bool) -> Study:
-    """The same study from `path`, or else `study` if it may go there. Nothing is written."""
+    """The saved study, if `path` holds this same one. Otherwise `study`, if `path` is writable. It saves nothing."""
     try:
         if is_study(path):
             saved = Study.load(path)
