@@ -16,7 +16,7 @@ RADIANS_PER_COUNT = math.tau / COUNTS_PER_TURN
 STILL_COUNTS = 2  # peak to peak
 STILL_TIME = 1.0  # s: longer than one swing, so that a turning point does not pass for rest
 STILL_TIMEOUT = 30.0
-MARK = 100  # counts
+MARK = 100  # counts. A pendulum that hangs this far from a whole turn has had its count shifted by `mark`
 
 
 class NotStill(DeviceError):
@@ -65,7 +65,7 @@ class Encoders:
 
     @property
     def marked(self) -> bool:
-        """Whether the pendulum hangs at a count that no reset would leave."""
+        """Whether the driver's `mark` has shifted the counts. After a reset, a hanging pendulum reads whole turns."""
         return abs(math.remainder(self.zero[1], COUNTS_PER_TURN)) > MARK
 
     def angle_of(self, count: int) -> float:

@@ -33,7 +33,7 @@ def _open_files() -> dict[int, os.stat_result]:
 
 
 def _close_in_child() -> None:
-    """The numbers stay taken, since objects in the child may yet close them."""
+    """Point the descriptors at the null device. They stay open, since objects in the child may yet close them."""
     for descriptor, identity in _withheld.items():
         with suppress(OSError), Path(os.devnull).open("rb") as nothing:
             if os.path.samestat(os.fstat(descriptor), identity):

@@ -22,7 +22,7 @@ class DriverKind:
         physical: Whether a real motor moves. If so, a late tick stops the run, the motor's heat is remembered,
             and the doctor tests the watchdog.
         homed: Whether the start-up finds a pendulum's centre by touching the stops.
-        power_switch: For a guard process, a function's `module:name`. It is called with the words of `identify`,
+        power_switch: For a guard process, a function's `module:name`. It is called with the strings from `identify`,
             and returns a function that turns the motor off.
         protection: What turns the motor off if the program dies and there is no guard. The log records it.
         watchdog_remedy: The doctor's advice if the motor does not stop when the writes do.
@@ -58,7 +58,7 @@ class DriverKind:
         return False
 
     def identify(self, rig: Rig) -> list[str]:
-        """Words that tell this device from any other. Its heat and its centre are remembered under them."""
+        """Strings that identify this device. Its heat and its centre are stored under them."""
         return [self.name, rig.card]
 
     def check_rig(self, rig: Rig) -> None:

@@ -1,4 +1,4 @@
-"""What any model offers, and how one with a state finds that state from past readings."""
+"""The interface of every model, and the Kalman filter that estimates a model's state from past readings."""
 
 from abc import ABC, abstractmethod
 from dataclasses import dataclass
@@ -19,7 +19,7 @@ INITIAL_RATE_STD = 10.0  # rad/s
 
 @dataclass(frozen=True)
 class Past:
-    """Each window's rows up to and including its start. Only the last `known[i]` of them are real."""
+    """Each prediction window's history, up to its start. Only the last `known[i]` rows are data, the rest padding."""
 
     period: float
     angles: Array
@@ -30,12 +30,8 @@ class Past:
     def before(cls, data: Dataset, starts: Rows) -> "Past":
         first = data.bounds[np.searchsorted(data.bounds, starts, side="right") - 1]
         rows = np.maximum(around(starts, -round(HISTORY / data.period), 0), first[:, None])
-        return cls(
-            data.period,
-            data.angles[rows],
-            data.u[rows[:, :-1]],
-            np.minimum(starts - first + 1, rows.shape[1]),
-        )
+        known = np.minimum(starts - first + 1, rows.shape[1])
+        return cls(data.period, data.angles[rows], data.u[rows[:, :-1]], known)
 
 
 class Model(ABC):

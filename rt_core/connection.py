@@ -1,4 +1,4 @@
-"""An open rig, with what outlives one episode on it."""
+"""An open rig, and the state that carries over from one episode to the next."""
 
 from collections.abc import Callable, Collection, Iterator
 from contextlib import contextmanager
@@ -10,7 +10,7 @@ from qube_rt.rt_core.safety.guard import Guard
 from qube_rt.rt_core.safety.machine import Brake, Heat, Safety
 
 RESTED = 0.5  # share of the heat limit
-REST_MOTION, REST_TIME, REST_TIMEOUT = 0.1, 0.7, 30.0  # within this many rad for this many s; or give up
+REST_MOTION, REST_TIME, REST_TIMEOUT = 0.1, 0.7, 30.0  # within this many rad for this many s; time-out in s
 
 
 @dataclass
@@ -25,7 +25,7 @@ class Connection:
     guard: Guard | None = None
     heat: Heat = field(default_factory=Heat)
     protection: str = ""  # what cuts the motor of a real rig that has no guard
-    tests_off: Collection[str] | None = None  # None where the fault detector does not apply
+    tests_off: Collection[str] | None = None  # the fault tests that are turned off; None for no detector
     rest_angle: float = 0.0  # the angle to which the cable pulls the arm
     # What is still to be done before a controller gets power. It may narrow the limits in `setup`.
     start_up: Callable[[Callable[[], object]], None] | None = None

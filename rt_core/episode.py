@@ -50,7 +50,7 @@ class Outputs:
         log: A file, or True for a new one under ./runs.
         overwrite: Whether the log may replace a file.
         keep: Whether the ticks are kept in memory, for the `Run`.
-        watcher: It is given the bus's address, and held open during the episode.
+        watcher: Called with the bus's address. It returns a context that is held open during the episode.
     """
 
     log: Path | bool = False
@@ -69,7 +69,7 @@ class Prepared(NamedTuple):
 
 
 class _GarbageCollector:
-    """It is one of the recorder's sinks, so that it runs after the write."""
+    """Collects garbage as one of the recorder's sinks, so that it runs after the voltage is written."""
 
     def send(self, topic: bytes, message: bytes) -> None:
         collect_young_garbage()
@@ -167,10 +167,9 @@ class Episode:
         if error is None:
             self.result = Run(recorder.header, recorder.flush(), recorder.events, recorder.tally, self._log)
             self.result.error = self.loop.error
-            if (missed := self.loop.missed) > MANY_MISSED * max(
-                recorder.t / recorder.header.period, FEW_TICKS
-            ):
-                logger.warning(MISSED, 100 * missed / (recorder.t / recorder.header.period + 1))
+            missed, ticks = self.loop.missed, recorder.t / recorder.header.period
+            if missed > MANY_MISSED * max(ticks, FEW_TICKS):
+                logger.warning(MISSED, 100 * missed / (ticks + 1))
 
     def _record_limits(self) -> None:
         header, asked, limits = self._recorder.header, self._rig.limits_asked, self._rig.setup.limits

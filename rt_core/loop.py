@@ -75,7 +75,7 @@ class Loop:
             t, x, self._target, reading, safety.applied, safety.heat, period, limits, self.reference
         )
 
-    # These three call a user's code. A signal raises in whatever they call, so every call is inside the try.
+    # These three call a user's code. Ctrl-C may raise in any call, so every call is inside the try.
 
     def estimate(self, reading: Reading) -> None:
         try:
@@ -99,16 +99,15 @@ class Loop:
         return request
 
     def between_ticks(self, action: Callable[[Given], Result], argument: Given) -> Result:
-        """Change the controller. If its code fails, it may be left half changed, so the run stops."""
+        """Run an `action` that changes the controller. If it fails, that may be left half changed, so the run stops."""
         try:
             return action(argument)
         except InputError:
             raise
         except BaseException as error:
             self.fail("under a command, the controller", error)
-            raise InputError(
-                f"the run is stopping, since the controller failed with {describe(error)}"
-            ) from None
+            message = f"the run is stopping, since the controller failed with {describe(error)}"
+            raise InputError(message) from None
 
     def act(self, request: float) -> None:
         """Pass the request through the safety layer, write, and record."""

@@ -35,7 +35,7 @@ _FAILURES = {
 
 
 class SerialQube:
-    """Each reading is asked for in its own tick. Its `dt` is by the board's clock, so USB's jitter spoils no rate."""
+    """Polls one reading a tick. Its `dt` is from the board's clock, so USB jitter does not disturb the rates."""
 
     def __init__(self, rig: Rig, period: float, pacer: Pacer) -> None:
         self.encoders, self.checking = Encoders(rig), False
@@ -88,19 +88,19 @@ class SerialQube:
             raise DeviceError(f"refused to write {u} V")
         if not self._enabled:
             return
-        if self._timed_out and u:  # the last reading told the loop, so this is a braking voltage
+        if self._timed_out and u:  # the loop has seen the time-out, so this is a braking voltage
             self.enable()
         self._duty = round(self.encoders.motor_sign * u / VOLTS_PER_DUTY)
         self._link.send(Kind.DRIVE, self._duty)
 
     def disable(self) -> None:
         self._enabled = False
-        self._link.ask(Kind.DISABLE, duty=self.checking)
+        self._link.ask(Kind.DISABLE, duty=self.checking)  # here a duty of 1 only keeps the LED yellow
 
     def close(self) -> None:
         if self._closed:
             return
-        # Opening the port again resets the board, which then stops nothing: so it must have timed out by then.
+        # If disabling fails, wait for the board's time-out. Reopening the port resets it, and cancels that.
         self._closed, wait = True, 2 * TIMEOUT
         try:
             if self._connected:

@@ -68,8 +68,8 @@ class ReplyFinder:
             del held[:start]
             if len(held) < REPLY_SIZE:
                 return replies
-            if whole := _CHECKSUM.unpack_from(held, _REPLY.size)[0] == zlib.crc32(held[: _REPLY.size]):
+            if valid := _CHECKSUM.unpack_from(held, _REPLY.size)[0] == zlib.crc32(held[: _REPLY.size]):
                 replies.append(Reply(*_REPLY.unpack_from(held)))
-            del held[: REPLY_SIZE if whole else 1]
+            del held[: REPLY_SIZE if valid else 1]
         held.clear()
         return replies

@@ -64,7 +64,7 @@ class BoardLink:
         close_port(self._port)
 
     def _listen(self) -> list[Reply]:
-        """The next frames. None if the line is quiet, or carries only noise."""
+        """The next frames, or an empty list if the line is quiet or carries only noise."""
         for _ in range(2):  # a second read finishes a frame that began after some noise
             try:
                 data = self._port.read(max(self._finder.missing, self._port.in_waiting))

@@ -9,7 +9,7 @@ from qube_rt.rt_core.rig import Rig
 
 FARTHEST = 3.3  # rad: past this a centred arm has no stop, and the cable would wind up
 OFF_CENTRE = 0.25  # rad: less than the room that braking leaves before a stop
-EASING = 0.15  # V, beyond what friction can hold: a cable then pulls the arm back, and a stop does not
+EASING = 0.15  # V taken off, beyond friction. A cable then pulls the arm back, while at a stop it stays
 WELL_INSIDE = 0.85  # of the rig's hard_stop
 LEAST_REACH = 1.0  # rad
 AGAIN = f"{RECENTRE}, and check again"

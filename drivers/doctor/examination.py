@@ -43,7 +43,7 @@ def check_names(plant: Plant) -> list[str]:
 
 @dataclass
 class Examination:
-    """`connect` opens the rig, zeroed and unpowered. `may_move` is given a warning, and answers it."""
+    """`connect` opens the rig, zeroed and unpowered. `may_move` shows a warning, and returns the user's consent."""
 
     rig: Rig
     connect: Callable[[], AbstractContextManager[Connection]]
@@ -87,9 +87,8 @@ class Examination:
             note(check_timing(rig, connection, measured))
         if not self.may_move(PENDULUM_WARNING if pendulum else DISK_WARNING):
             remedy = "Answer yes on a terminal, or pass --yes (yes=True)"
-            raise CheckFailed(
-                "permission", "the other checks move the motor, and that was not allowed", remedy
-            )
+            finding = "the other checks move the motor, and that was not allowed"
+            raise CheckFailed("permission", finding, remedy)
         with self._opened() as connection:  # anew, since the arm may have been centred meanwhile
             mover = Mover(connection, self.physics.input_gain(rig.parameters))
             for check in check_pulse(rig, mover):
@@ -117,15 +116,14 @@ class Examination:
                 yield connection
         except (NotStill, SlowLink) as error:
             answered()
-            raise CheckFailed.because(
-                "rest" if isinstance(error, NotStill) else "latency", str(error)
-            ) from None
+            name = "rest" if isinstance(error, NotStill) else "latency"
+            raise CheckFailed.because(name, str(error)) from None
         except DeviceError as error:
             raise CheckFailed.because("card", str(error)) from None
 
 
 def _with_measurements(rig: Rig, measured: Mapping[str, float]) -> Rig:
-    """No limit is ever widened, or left beyond where the arm has been."""
+    """The rig with the measured values. Its limits are narrowed to the travel that was found, and never widened."""
     parameters = {name: measured[name] for name in rig.parameters if name in measured}
     settings: dict[str, Any] = {"parameters": parameters}
     if "latency" in measured:

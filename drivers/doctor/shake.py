@@ -19,7 +19,7 @@ from qube_rt.rt_core.rig import Rig
 STEP_TIMES, STEP_SIZES = (0.04, 0.06, 0.1, 0.04, 0.08), (1.0, -0.4, 0.7, -1.0, 0.4, -0.7)
 SHAKE_LIMIT = 1.2  # rad
 MOST_LATENCY = 0.008  # s. At 10 ms, Quanser's balance gains are unstable
-UNMEASURABLE_LATENCY = 0.029  # s: where the fit ends
+UNMEASURABLE_LATENCY = 0.029  # s: the upper end of the fit's search
 WEAKEST, STRONGEST = 0.5, 3.0  # times the expected acceleration. A bare hub gives 4.5 times the disk's
 LOWEST_CURRENT, HIGHEST_CURRENT = 0.6, 2.0  # times what the voltage and the speed imply
 MAX_DEAD_BAND = 0.8  # V
@@ -47,12 +47,11 @@ class Physics(Protocol):
 def identify(rig: Rig, mover: Mover, physics: Physics) -> tuple[Run, Fit]:
     def shake(actuator: Actuator) -> None:
         for seconds, size in itertools.product(STEP_TIMES, STEP_SIZES):
-            for sign in (1, -1, -1, 1):  # which leaves the arm where it was, and as slow
+            for sign in (1, -1, -1, 1):  # this leaves the arm's angle and speed as they were
                 actuator.hold(sign * size * mover.volts, seconds)
 
-    run = mover.perform(
-        "latency", shake, min(SHAKE_LIMIT, rig.limits.arm) if mover.plant.has_pendulum else math.inf
-    )
+    arm_limit = min(SHAKE_LIMIT, rig.limits.arm) if mover.plant.has_pendulum else math.inf
+    run = mover.perform("latency", shake, arm_limit)
     try:
         if "latency" in (fit := physics.fit(run)).unidentified:
             raise InputError("the motion does not follow the voltage closely enough")
@@ -85,7 +84,7 @@ def check_motor(rig: Rig, fit: Fit, physics: Physics, measured: dict[str, float]
 
 
 def check_current(run: Run, fit: Fit, measured: dict[str, float]) -> Check:
-    """Against (V − km θ') / Rm, where V is the voltage that acts at each reading, less the dead band."""
+    """Compare the current with (V − km θ') / Rm. V is the voltage that acts at each reading, less the dead band."""
     p = fit.values
     acting = np.searchsorted(run.t, run.t - p["latency"] - 1e-6) - 1
     u, rate = np.append(run.u, 0.0)[acting], np.gradient(run.x[:, 0], run.t)
@@ -107,9 +106,8 @@ def check_dead_band(fit: Fit, measured: dict[str, float]) -> Check:
         return Check("dead band", "skip", "the motion does not show it", REFIT)
     measured["dead_band"] = volts = fit.values["dead_band"]
     if volts > MAX_DEAD_BAND:
-        return Check(
-            "dead band", "fail", f"{volts:.2f} V, which is too much", "Check the Qube's power supply"
-        )
+        finding = f"{volts:.2f} V, which is too much"
+        return Check("dead band", "fail", finding, "Check the Qube's power supply")
     return Check("dead band", "pass", f"{volts:.2f} V")
 
 

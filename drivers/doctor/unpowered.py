@@ -23,10 +23,8 @@ def check_sdk(rig: Rig) -> Check:
 
 def wait_until_still(connection: Connection) -> None:
     """For the simulator. A real rig's driver does this as it opens."""
-    counts_at_rest(
-        lambda: [round(angle / RADIANS_PER_COUNT) for angle in connection.idle().angles],
-        connection.setup.period,
-    )
+    period = connection.setup.period
+    counts_at_rest(lambda: [round(angle / RADIANS_PER_COUNT) for angle in connection.idle().angles], period)
 
 
 def check_timing(rig: Rig, connection: Connection, measured: dict[str, float]) -> Check:

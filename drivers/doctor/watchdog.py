@@ -1,4 +1,4 @@
-"""Does the motor really stop when the writes do? The arm's own motion says so, whatever the device claims."""
+"""Checking that the motor stops when the writes do. It is judged by the arm's motion, not by the device's flags."""
 
 from collections.abc import Mapping
 
@@ -40,9 +40,8 @@ def check_watchdog(rig: Rig, fitted: Mapping[str, float], mover: Mover) -> Check
         # An encoder that froze in the silence would look the same.
         nudge = mover.perform("watchdog", lambda actuator: actuator.hold(mover.volts, MAX_SILENCE))
         _require_motion(nudge.x[:, 0].tolist())
-        return Check(
-            "watchdog", "pass", f"the motor had stopped {JUDGED_FROM * 1e3:.0f} ms after the last write"
-        )
+        finding = f"the motor had stopped {JUDGED_FROM * 1e3:.0f} ms after the last write"
+        return Check("watchdog", "pass", finding)
     finding = f"there is no watchdog that works: the motor was still driven {SILENCE * 1e3:.0f} ms after the last write"
     return Check("watchdog", "fail", finding, kind.watchdog_remedy)
 
@@ -53,7 +52,7 @@ def _require_motion(angles: list[float]) -> None:
 
 
 def _estimated_volts(p: Mapping[str, float], t: Array, angles: Array) -> float:
-    """From the change in angular momentum about the motor's axis, to which a swinging pendulum adds nothing."""
+    """The motor's voltage, from the change in angular momentum about its axis. The pendulum's swing cancels out."""
     arm = angles[:, 0]
     moment = p["J"] * arm if "J" in p else p["Jr"] * arm - p["mp"] * p["r"] * p["l"] * np.sin(angles[:, 1])
     torque, speed = 2 * np.polyfit(t, moment, 2)[0], np.polyfit(t, arm, 1)[0]

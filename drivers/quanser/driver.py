@@ -19,7 +19,7 @@ QLABS_HOST = "0@tcpip://localhost:"
 
 
 class QuanserQube:
-    """Both the driver and, as the card has the clock, the pacer: `wait` fetches what `read` converts."""
+    """The driver, and also the pacer, since the card has the clock. `wait` fetches a sample, and `read` converts it."""
 
     name = "card"
     now = staticmethod(time.perf_counter)
@@ -59,7 +59,7 @@ class QuanserQube:
         with suppress(AttributeError):
             shifted = int32s(*(raw % 0x10000 + shift for raw, shift in zip(self._raw, shifts, strict=True)))
             attempt(self._sdk, self._card.set_encoder_counts, channels(0, 1), 2, shifted)
-        self._sample()  # it may date from before the shift
+        self._sample()  # discard a sample that may date from before the shift
         for joint, (now, then, shift) in enumerate(zip(self._sample(), before, shifts, strict=True)):
             self.encoders.zero[joint] += shift * (abs(now - then - shift) < MARK)
 
@@ -70,12 +70,12 @@ class QuanserQube:
         return self._outputs.watchdog_running
 
     def start(self) -> None:
-        self._sample()  # it may date from before the amplifier was on
+        self._sample()  # discard a sample that may date from before the amplifier was on
         self._overflows = call(self._sdk, self._card.task_get_buffer_overflows, self._task)
         self._woke_at = self.now()
 
     def wait(self) -> tuple[int, float]:
-        """The card does not stamp its samples, so lateness is how much longer than due the wait was."""
+        """Samples have no timestamps, so lateness is the time since the last wake-up, less the periods that passed."""
         self._sample()
         woke_at = self.now()
         overflows = call(self._sdk, self._card.task_get_buffer_overflows, self._task)
@@ -134,10 +134,8 @@ class QuanserQube:
         call(sdk, card.task_start, self._task, sdk.Clock.HARDWARE_CLOCK_0, 1 / self._period, sdk.HIL.INFINITE)
 
     def _sample(self) -> list[int]:
-        if (
-            call(self._sdk, self._card.task_read, self._task, 1, self._current, self._raw, self._flags, None)
-            < 1
-        ):
+        buffers = self._current, self._raw, self._flags
+        if call(self._sdk, self._card.task_read, self._task, 1, *buffers, None) < 1:
             raise DeviceError("the Qube stopped sampling. Check its power and USB cable")
         return self.encoders.update(self._raw)
 

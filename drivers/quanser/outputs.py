@@ -37,7 +37,7 @@ class CardOutputs:
             self._write_volts(0.0)  # so that a tick can be timed with the amplifier off
             return
         if self._expired:
-            # The last reading told the loop, so this is a braking voltage: take the outputs back for it.
+            # The loop has seen the expiry, so this is a braking voltage. Enable the outputs again for it.
             self.cut()
             self.enable(watchdog=True)
         elif self.watchdog_running and not call(self._sdk, self._card.watchdog_reload):

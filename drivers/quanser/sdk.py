@@ -74,7 +74,7 @@ def explain(error: Exception) -> DeviceError:
 
 
 def call(sdk: Any, function: Callable[..., Any], *arguments: object) -> Any:
-    """Ctrl-C breaks a blocking call, and the loop must go on in order to brake."""
+    """Call the SDK, raising its errors as DeviceError. A call that Ctrl-C interrupts is retried, so braking goes on."""
     while True:
         try:
             return function(*arguments)
@@ -93,7 +93,7 @@ def attempt(sdk: Any, function: Callable[..., Any], *arguments: object) -> bool:
 
 
 def open_card(sdk: Any, card_type: str, card_id: str) -> Any:
-    """A card that was closed a moment ago may still count as busy."""
+    """Open the card. It tries twice, since one that was closed a moment ago may still count as busy."""
     try:
         return call(sdk, sdk.HIL, card_type, card_id)
     except DeviceError as error:

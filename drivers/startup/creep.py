@@ -8,11 +8,11 @@ from qube_rt.rt_core.safety.faults.residuals import GRAVITY_ERROR, Residuals
 
 SLOW, FAST, ACCELERATION = 1.1, 3.0, 6.0  # rad/s where a stop may lie, and where none does; rad/s²
 APPROACH_RATE, INTEGRAL_RATE = 3.0, 12.0  # 1/s
-STEADYING = 4.0  # rad/s for each rad of swing. The arm then goes with the pendulum, which damps it
+STEADYING = 4.0  # rad/s of arm speed per rad of swing. Following the pendulum damps it
 ARRIVED, SETTLING_TIME, PARKING_TIME = 0.1, 0.4, 4.0  # rad, s, s
 SILENCE = 0.025  # s with no count
 UNEXPLAINED_SWING = 3.5  # rad/s² that an arm at a stop cannot give the pendulum
-COUNTER_TIME = 0.05  # s of voltage that take back what the arm gains before a frozen encoder shows
+COUNTER_TIME = 0.05  # s of reverse voltage, to cancel the speed gained before a frozen encoder is detected
 
 
 class EncoderFrozen(Exception):
@@ -34,14 +34,15 @@ class Creep:
     def move(self, speed: float, steady: bool = False) -> None:
         """For one tick. `speed` is taken up gradually, so as not to set the pendulum swinging."""
         now = self.actuator.now
-        most = ACCELERATION * now.period
-        self.speed += max(-most, min(most, speed - self.speed))
+        max_change = ACCELERATION * now.period
+        self.speed += max(-max_change, min(max_change, speed - self.speed))
         error = self.speed + steady * STEADYING * math.sin(now.x[1] - math.pi) - now.x[2]
         holding = self.holding + INTEGRAL_RATE * self._damping * error * now.period
         self.holding = max(-self.volts, min(self.volts, holding))
         self.apply(self.holding + self._damping * error)
 
     def apply(self, u: float) -> None:
+        """Apply `u` for one tick. Raises EncoderFrozen if the pendulum shows arm motion that the encoder does not."""
         now, r = self.actuator.now, self._residuals
         r.update(now.reading.angles[0], now.reading.angles[1], now.last_u, now.reading.dt)
         unexplained = abs(r.slow_swing.value - self._usual_swing) - GRAVITY_ERROR * abs(r.slow_gravity.value)
@@ -58,9 +59,9 @@ class Creep:
         actuator, end = self.actuator, self.actuator.now.t + PARKING_TIME
         arrived = False
         while actuator.now.t < end:
-            way = goal - self.angle
-            speed = min(FAST, math.sqrt(ACCELERATION * abs(way)), APPROACH_RATE * abs(way))
-            self.move(math.copysign(speed, way), steady=True)
-            if not arrived and abs(way) < ARRIVED:
+            distance = goal - self.angle
+            speed = min(FAST, math.sqrt(ACCELERATION * abs(distance)), APPROACH_RATE * abs(distance))
+            self.move(math.copysign(speed, distance), steady=True)
+            if not arrived and abs(distance) < ARRIVED:
                 arrived, end = True, actuator.now.t + SETTLING_TIME
         return arrived

@@ -16,11 +16,11 @@ MOST_VOLTS = 4.5  # under the card's stall warning
 MORE_VOLTS = 0.15  # the step by which the voltage limit rises against a stiff cable
 PROGRESS, DWELL = 0.03, 0.25  # the arm has halted if full voltage gains under this many rad in this many s
 LEG_TIMEOUT = 12.0  # s
-MARGIN = 0.25  # rad before angles not yet visited, by which the arm is slow again
+MARGIN = 0.25  # rad: the arm has slowed down this far before any angle that it has not yet visited
 APPROACH_TIME, ABRUPT_SPEED = 0.1, 0.75 * SLOW
 SPARE_SHARE = 0.9  # of the voltage: an arm that halts on less has met a stop
 EASING_TIME = 0.6  # s
-PULLED = 0.15  # V of the cable's pull, which friction does not hold
+PULLED = 0.15  # V: a pull of the cable that is too strong for friction to hold
 RECENTRE = "Turn the plug of the pendulum's cable until the arm rests at the front"
 
 
@@ -29,7 +29,7 @@ class End(NamedTuple):
 
     angle: float
     halted: bool
-    is_stop: bool  # or else unproven: the cable, or a stop that the arm barely touched
+    is_stop: bool  # if not, it may be the cable, or a stop that the arm barely touched
 
 
 class Travel(NamedTuple):
@@ -52,12 +52,11 @@ class _Homing:
         self._cruising: list[tuple[float, float, float]] = []  # angle, direction and voltage
 
     def __call__(self, creep: Creep) -> tuple[Travel, bool]:
-        """Also returns whether the arm came back."""
+        """Find both ends and park. Returns the travel, and whether the arm got to its parking angle."""
         self._creep, start, hard_stop = creep, creep.angle, self._mover.limits.hard_stop
         high = self._seek_stop(1.0, start, self._farthest)
-        low = self._seek_stop(
-            -1.0, start, 2 * MAX_TRAVEL + MARGIN - high.angle if high.is_stop else hard_stop
-        )
+        farthest = 2 * MAX_TRAVEL + MARGIN - high.angle if high.is_stop else hard_stop
+        low = self._seek_stop(-1.0, start, farthest)
         reach, centre = (high.angle - low.angle) / 2, (high.angle + low.angle) / 2
         if reach > hard_stop and not (high.halted and low.halted):  # then it may stay near its start
             reach, centre = hard_stop, max(low.angle + hard_stop, min(high.angle - hard_stop, 0.0))
@@ -67,12 +66,8 @@ class _Homing:
 
     def _seek_stop(self, side: float, start: float, farthest: float) -> End:
         creep, actuator, rows = self._creep, self._creep.actuator, []
-        best, holding, saturated_for, end = (
-            side * creep.angle,
-            creep.holding,
-            0.0,
-            actuator.now.t + LEG_TIMEOUT,
-        )
+        best, holding = side * creep.angle, creep.holding
+        saturated_for, end = 0.0, actuator.now.t + LEG_TIMEOUT
         while saturated_for < DWELL and (reach := side * creep.angle) < farthest and actuator.now.t < end:
             if reach > best + PROGRESS:
                 # A stop would not have given way, so this is the cable.
@@ -105,13 +100,16 @@ class _Homing:
         return bool(gaps and np.median(gaps) < PROGRESS)  # the swinging pendulum may lift it off for a moment
 
     def _stiffness(self) -> float:
-        """The cable's, in V/rad."""
+        """The cable's stiffness in V/rad, fitted to the voltages at constant speed."""
         angles, sides, volts = np.reshape(self._cruising, (-1, 3)).T
         return float(np.linalg.lstsq(np.column_stack([angles, sides, sides**2]), volts, rcond=None)[0][0])
 
 
 def home(mover: Mover, most_volts: float, farthest: float, eased: float = 0.0) -> Travel:
-    """No stop is sought beyond `farthest` at first. At `eased` volts a cable would pull the arm back."""
+    """Find the arm's travel, seeking the first stop no farther than `farthest` rad.
+
+    If `eased` is given, a doubtful stop is tested at that lower voltage, at which a cable would pull the arm back.
+    """
     most_volts, results = min(most_volts, mover.limits.voltage), []
     homing = _Homing(mover, most_volts, farthest, eased)
     _creep(mover, most_volts, lambda creep: results.append(homing(creep)))

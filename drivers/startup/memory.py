@@ -38,7 +38,7 @@ class _Note(msgspec.Struct):
 
 
 class CentreMemory:
-    """The note is taken away while the card is open, so a program that is killed leaves none."""
+    """The centre's file is deleted while the card is open, so a program that is killed leaves no stale one."""
 
     def __init__(self, card: str, encoders: Encoders) -> None:
         self._path, self._encoders, self._note = state_file("centre", card), encoders, None
@@ -52,14 +52,16 @@ class CentreMemory:
         note, encoders = self._note, self._encoders
         if not note or abs(math.remainder(encoders.zero[1] - note.hanging, COUNTS_PER_TURN)) > SAME:
             return None
-        swing = counts_apart(note.rest, note.left_at)  # its cable takes the arm up to twice as far
-        opened, still = (counts_apart(counts[0], note.left_at) for counts in (encoders.first, encoders.zero))
+        to_rest = counts_apart(note.rest, note.left_at)  # the cable may swing the arm up to twice this far
+        at_opening, at_rest = (
+            counts_apart(counts[0], note.left_at) for counts in (encoders.first, encoders.zero)
+        )
         arm, pendulum = (abs(counts_apart(count, 0)) for count in encoders.first)
         if encoders.marked:  # even so, a program for the disk zeroes the arm's encoder alone
-            known = abs(opened - swing) <= abs(swing) + DRIFT and arm > 0
+            known = abs(at_opening - to_rest) <= abs(to_rest) + DRIFT and arm > 0
         else:
-            known = abs(opened) <= SAME and max(arm, pendulum) > FRESH
-        known &= abs(still - swing) <= abs(swing) + 3 * DRIFT  # or the encoder has slipped
+            known = abs(at_opening) <= SAME and max(arm, pendulum) > FRESH
+        known &= abs(at_rest - to_rest) <= abs(to_rest) + 3 * DRIFT  # or the encoder has slipped
         centre, rest = map(encoders.angle_of, (note.centre, note.rest))
         if not known or abs(centre) > note.reach + DRIFT * RADIANS_PER_COUNT:
             return None

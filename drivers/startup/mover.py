@@ -43,7 +43,7 @@ class Cancelled(Exception):
 
 @dataclass
 class _Damper:
-    """Takes the place of the usual brake, which would keep the arm from its stops and assumes right signs."""
+    """Viscous damping, in place of the usual brake, which keeps the arm from its stops and assumes correct signs."""
 
     gain: float = 0.0
     allowed: float = math.inf
@@ -83,7 +83,7 @@ class Actuator:
             self.apply(u)
 
     def stop_writing(self, u: float, seconds: float) -> list[Reading]:
-        """Write `u`, and then only read, as if this program had died. The guard is told that it lives."""
+        """Write `u`, and then only read, as if this program had died. The guard still gets its heartbeat."""
         self.apply(u)
         readings, end = [self.now.reading], self.now.t + seconds
         while self.now.t < end and not self._loop.interrupted_by:
@@ -121,12 +121,10 @@ class Mover:
     ) -> Run:
         """The amplifier is on only within this call. A stop that is not `expected` fails the `check`."""
         setup = self._connection.setup
-        limits = msgspec.structs.replace(
-            setup.limits, voltage=volts or self.volts, arm=arm, hard_stop=math.inf
-        )
-        rig = replace(
-            self._connection, setup=replace(setup, limits=limits), brake=self._damper, tests_off=None
-        )
+        volts = volts or self.volts
+        limits = msgspec.structs.replace(setup.limits, voltage=volts, arm=arm, hard_stop=math.inf)
+        setup = replace(setup, limits=limits)
+        rig = replace(self._connection, setup=setup, brake=self._damper, tests_off=None)
         columns, clock = tick_columns(setup.plant), rig.pacer.name
         header = Header(
             plant=setup.plant.name, period=setup.period, duration=None, columns=columns, clock=clock
@@ -141,7 +139,7 @@ class Mover:
                         movement(Actuator(loop, rig, self._cancelled))
                     loop.safety.stop(Cause.FINISHED, "")
                     loop.act(math.nan)
-        self._connection.guard = rig.guard  # a lost rig has been handed over to it
+        self._connection.guard = rig.guard  # None if the rig was lost and the guard has taken over
         if loop.interrupted_by:
             raise KeyboardInterrupt
         if self._cancelled():

@@ -13,7 +13,7 @@ from qube_rt.rt_core.log.run import Run
 from qube_rt.rt_core.registry import PLANTS
 from qube_rt.rt_core.rig import Rig
 
-# Each kick undoes the one before, if that moved the arm with no count. One of a pair may press against a stop.
+# Kicks come in opposite pairs: the second undoes motion that a dead encoder hid, and one may press against a stop.
 KICKS, LONGEST_KICK = (1.0, -1.0, -VOLTS, VOLTS), 0.1  # V, s
 MOVED, ABOVE_NOISE = 5, 2  # counts: enough to tell a direction; and more than an encoder's flicker
 LEAST_CURRENT = 0.03  # A
@@ -46,7 +46,7 @@ class _Pulse:
             self.arm = self.pendulum = 0
 
     def measure_gain(self, actuator: Actuator) -> None:
-        """Longer kicks, since the disk's is over in a tick or two. Two, so that friction leaves it in place."""
+        """Longer kicks, as the disk's first lasts only a tick or two. One each way, so that it ends where it began."""
         seconds = round(GAIN_PULSE_TIME / actuator.now.period) * actuator.now.period
         for sign in (1, -1):
             self.volts, start = sign * self._mover.volts, actuator.now.reading.angles[0]
@@ -74,9 +74,8 @@ def check_pulse(rig: Rig, mover: Mover) -> Iterator[Check]:
         finding = (
             "the pendulum's encoder is dead, or no pendulum is attached: the arm moved, and it gave no count"
         )
-        raise CheckFailed(
-            "encoders", finding, "Plug in the pendulum's cable, and check that the pendulum swings freely"
-        )
+        remedy = "Plug in the pendulum's cable, and check that the pendulum swings freely"
+        raise CheckFailed("encoders", finding, remedy)
     counts = dict(zip(run.plant.joints, (pulse.arm, pulse.pendulum), strict=False))
     moved = " and ".join(f"{joint} {abs(count)}" for joint, count in counts.items())
     yield Check("encoders", "pass", f"a pulse of {abs(pulse.volts):g} V moved {moved} counts")
@@ -90,9 +89,8 @@ def check_pulse(rig: Rig, mover: Mover) -> Iterator[Check]:
 
 def _no_arm_count(run: Run, pendulum_moved: bool, volts: float) -> CheckFailed:
     if pendulum_moved:
-        return CheckFailed(
-            "encoders", "the arm's encoder is dead: the pendulum moved, and it gave no count", REPAIR
-        )
+        finding = "the arm's encoder is dead: the pendulum moved, and it gave no count"
+        return CheckFailed("encoders", finding, REPAIR)
     if volts < max(KICKS):
         finding = f"nothing moved at {volts:g} V"
         return CheckFailed("encoders", finding, "Raise limits.voltage, and check the Qube's own power supply")
@@ -120,9 +118,8 @@ def _check_module(rig: Rig, relative_gain: float, swings: bool) -> Check:
         raise CheckFailed("module", "the disk, or nothing, is attached instead of the pendulum", remedy)
     remedy = "Attach the disk, or use the pendulum's rig"
     if not pendulum and swings:
-        raise CheckFailed(
-            "module", "the pendulum is attached instead of the disk: its encoder counts", remedy
-        )
+        finding = "the pendulum is attached instead of the disk: its encoder counts"
+        raise CheckFailed("module", finding, remedy)
     if not pendulum and relative_gain < TOO_HEAVY:
         finding = "it is far too slow for the disk: the pendulum is attached instead, or the motor is weak"
         remedy += (
@@ -144,12 +141,8 @@ def _check_signs(rig: Rig, directions: list[int]) -> Check:
     else:
         part = "arm" if wrong[0] else "pendulum"
         finding = f"the {part}'s encoder is reversed"
-    file = {
-        "driver": rig.driver,
-        "card": rig.card,
-        "plant": rig.plant,
-        "reversed": sorted({*rig.reversed} ^ {part}),
-    }
+    reversed_parts = sorted({*rig.reversed} ^ {part})
+    file = {"driver": rig.driver, "card": rig.card, "plant": rig.plant, "reversed": reversed_parts}
     lines = [f"{name} = {json.dumps(value, ensure_ascii=False)}" for name, value in file.items()]
     remedy = (
         "Run no controller yet. Save these lines as reversed.toml, or set them in your own rig file, "

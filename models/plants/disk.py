@@ -40,7 +40,6 @@ class Disk:
         "et-irl.integral": 20.0,
         "et-irl.decay": 1.0,
         "et-irl.timeout": 10.0,
-        #
         # Trials and models
         "push.nudge": 0.01,
         "push.strongest": 0.02,

@@ -77,7 +77,6 @@ class Furuta:
         "et-irl.slow_share": 0.4,
         "et-irl.integral": -0.5,
         "et-irl.decay": 1.0,
-        #
         # Trials and models
         "push.nudge": 0.003,  # N m: plain to see in a live run
         "push.strongest": 0.012,  # N m, for 50 ms of the push trial

@@ -32,7 +32,7 @@ class Link:
         "et-irl.start": (0.0, 0.1),
         "et-irl.scales": (1.0, 1.0),
         "et-irl.edges": (0.98, 0.98),
-        # These make the critic 2-8-1, and shape V where the link is about to fall too fast.
+        # These bring the critic to eight features, and shape V where the link is about to fall too fast.
         "et-irl.shaping": ((0, 1, 3, 0), (0, 0, 3, 1), (0, 0, 6, 2), (0, 0, 5, 3), (0, 0, 2, 6)),
         "et-irl.fence_sigmas": 1.5,
         "et-irl.bandwidth": 18.0,
@@ -44,7 +44,6 @@ class Link:
         "et-irl.slow_share": 3.5,
         "et-irl.integral": 2.5,
         "et-irl.duration": 300.0,
-        #
         # Trials and models
         "push.nudge": 20.0,
         "push.strongest": 40.0,

@@ -49,9 +49,8 @@ def pack(thing: object, name: str) -> bytes:
     try:
         return bytes(cloudpickle.dumps(thing))
     except Exception as error:
-        raise InputError(
-            f"{name} cannot be sent to another process ({describe(error)}). Use --workers 1"
-        ) from None
+        message = f"{name} cannot be sent to another process ({describe(error)}). Use --workers 1"
+        raise InputError(message) from None
 
 
 def spread(
@@ -85,9 +84,8 @@ def _work(sender_version: str, packed: bytes) -> Any:
         )
     _thread.process = getattr(_thread, "process", None) or HelperProcess("worker", __name__, {})
     try:
-        result, error = cloudpickle.loads(
-            base64.b64decode(_thread.process.ask(base64.b64encode(packed) + b"\n"))
-        )
+        answer = _thread.process.ask(base64.b64encode(packed) + b"\n")
+        result, error = cloudpickle.loads(base64.b64decode(answer))
     except DeviceError:
         _thread.process = None
         raise
@@ -97,7 +95,7 @@ def _work(sender_version: str, packed: bytes) -> Any:
 
 
 def _end_with_parent() -> None:
-    os.read(0, 1)  # returns once its end of our stdin has closed
+    os.read(0, 1)  # returns once the parent's end of our stdin has closed
     os._exit(0)
 
 
@@ -133,11 +131,11 @@ def _cores(workers: int) -> Iterator[Executor]:
     finally:
         executor.shutdown(wait=False, cancel_futures=True)
         closing.set()
-        for companion in started:
-            companion.process.kill()
+        for worker in started:
+            worker.process.kill()
         executor.shutdown()
-        for companion in started:
-            companion.close()
+        for worker in started:
+            worker.close()
 
 
 @contextmanager
@@ -146,9 +144,8 @@ def _cluster(address: str) -> Iterator[Executor]:
     try:
         import distributed
     except ImportError:
-        raise InputError(
-            '--scheduler needs Dask. From the clone, install it with: pip install ".[dask]"'
-        ) from None
+        message = '--scheduler needs Dask. From the clone, install it with: pip install ".[dask]"'
+        raise InputError(message) from None
     try:
         client: Any = distributed.Client(address, timeout=CLUSTER_TIMEOUT / 3, set_as_default=False)
     except (OSError, ValueError) as error:
@@ -157,9 +154,8 @@ def _cluster(address: str) -> Iterator[Executor]:
         try:
             client.wait_for_workers(1, timeout=CLUSTER_TIMEOUT)
         except TimeoutError:
-            raise DeviceError(
-                f"the cluster at {address} has no workers. Start one: dask worker {address}"
-            ) from None
+            message = f"the cluster at {address} has no workers. Start one: dask worker {address}"
+            raise DeviceError(message) from None
         try:
             yield client.get_executor(pure=False)
         except (distributed.KilledWorker, CancelledError) as error:

@@ -74,13 +74,12 @@ def ddpg(
     def file_of(seed: int) -> Path:
         return out.with_stem(f"{out.stem}-seed{seed}")
 
-    chosen: dict[str, Any] = {"seed": seed} | options.parse_settings(settings)
-    check_ddpg_settings(chosen)
-    spread = whole_number("--seeds", seeds, 1, MAX_TRAININGS) > 1 or scheduler
-    first = whole_number("the seed", chosen["seed"], 0, 2**32 - 1)
-    results = {"--out": out} | {
-        f"seed {n}'s policy": file_of(n) for n in range(first, first + seeds) if spread
-    }
+    arguments: dict[str, Any] = {"seed": seed} | options.parse_settings(settings)
+    check_ddpg_settings(arguments)
+    parallel = whole_number("--seeds", seeds, 1, MAX_TRAININGS) > 1 or scheduler
+    first = whole_number("the seed", arguments["seed"], 0, 2**32 - 1)
+    per_seed = {f"seed {n}'s policy": file_of(n) for n in range(first, first + seeds) if parallel}
+    results = {"--out": out} | per_seed
     checkpoint = out.parent / f"{out.name}.unfinished"
     outputs = results | {"--plot": plot}
     check_apart(outputs, [*(data or ()), checkpoint])
@@ -99,17 +98,17 @@ def ddpg(
             policy.save(path := file_of(policy.origin["settings"]["seed"]), overwrite=yes)
             show(str(path), policy.kept)
 
-        chosen |= {"model": model, "rig": rig, "period": period, "fitting": fitting}
-        if spread:
+        arguments |= {"model": model, "rig": rig, "period": period, "fitting": fitting}
+        if parallel:
             policy = qube_rt.train_ddpg_seeds(
-                seeds, data or None, workers=workers, scheduler=scheduler, finished=keep, **chosen
+                seeds, data or None, workers=workers, scheduler=scheduler, finished=keep, **arguments
             )[0]
         else:
             policy = qube_rt.train_ddpg(
                 data or None,
                 checkpoint=checkpoint,
                 report=lambda test: show(f"Round {test['round']:2} of {test['rounds']}", test),
-                **chosen,
+                **arguments,
             )
     policy.save(out, overwrite=yes)
     write_figure(policy.plot, plot, yes)
@@ -198,9 +197,8 @@ def gp_fl(
     print(f"{arm.gp.count} points; sigma is under {arm.sigma:.3g} rad/s2 on 95% of the data.")
     if not (plant := PLANTS[arm.plant]).has_pendulum:
         rate = default_rate(plant)
-        print(
-            f"There the error's ultimate bound is {BETA * arm.sigma / rate**2:.2g} rad, for beta = {BETA:g}."
-        )
+        bound = BETA * arm.sigma / rate**2
+        print(f"There the error's ultimate bound is {bound:.2g} rad, for beta = {BETA:g}.")
     print(f"Wrote {out}. {_try_it(out, f'sim:{arm.plant}')}")
 
 

@@ -39,9 +39,7 @@ class SteppedLoop:
     """
 
     def __init__(
-        self,
-        connect: Callable[[int], Connection],
-        begin: Callable[[], AbstractContextManager[Loop]],
+        self, connect: Callable[[int], Connection], begin: Callable[[], AbstractContextManager[Loop]]
     ) -> None:
         self._connect, self._begin = connect, begin
         self._episode = ExitStack()
@@ -77,7 +75,7 @@ class SteppedLoop:
         return self._last
 
     def stop(self, cause: Cause, detail: str) -> None:
-        """Brake and turn the motor off. An earlier cause stands."""
+        """Brake and turn the motor off. If the run had already stopped, the earlier cause is reported."""
         if loop := self._loop:
             loop.safety.stop(cause, detail)
             with loop.catching_device_errors():
