@@ -139,11 +139,9 @@ def _start_up(
     if checked is connection or connection.setup.plant.has_pendulum:
         cast(Checkable, connection.driver).move_zero(centre.angle)
     if (limits := rig.limits.within(centre.reach)) != rig.limits:
-        remedy = (
-            "If something was in its way, clear that and run `qube doctor`. The next run then homes again"
-        )
+        again = "If something was in its way, clear that and run `qube doctor`. The next run then homes again"
         logger.warning(
-            "The arm has %.2f rad each way, so its limit is ±%g. %s.", centre.reach, limits.arm, remedy
+            "The arm has %.2f rad each way, so its limit is ±%g. %s.", centre.reach, limits.arm, again
         )
         connection.setup = Setup.of(replace(rig, limits=limits), connection.setup.period)
         connection.brake = ModelBrake(connection.setup)

@@ -190,11 +190,11 @@ class EtIrl:
             self._learner.advance(self._cost)
             if not self._learner.busy:
                 self._update_signals()
-        wanted, feedforward = self._wanted(obs, x, g)
+        wanted, u_ff = self._wanted(obs, x, g)
         limit = obs.limits.voltage
         wanted = max(-limit, min(limit, wanted))
         self._held_for += obs.period
-        due = self._held is not None and self._triggered(wanted, self._held, feedforward)
+        due = self._held is not None and self._triggered(wanted, self._held, u_ff)
         self.signals["event"] = float(due or self._held is None)
         if due or self._held is None:
             self._held, self._held_for = wanted, 0.0
@@ -236,7 +236,7 @@ class EtIrl:
         return x, g
 
     def _wanted(self, obs: Observation, x: list[float], g: list[float]) -> tuple[float, float]:
-        """The input if this tick were an event, and the part of it that holds the reference."""
+        """The input if this tick were an event, and its feedforward part `u_ff`, which holds the reference."""
         features, signals, joints = self._features, self.signals, len(g)
         target = [0.0] * len(x)
         target[0] = features.allowed(0, obs.reference)
@@ -252,14 +252,14 @@ class EtIrl:
             u = -dot(features.h, self._learner.critic.policy)
             if (loop_gain := self._learner.loop_gain * steepening**2) > MAX_BARRIER_LOOP_GAIN:
                 u *= max(MAX_BARRIER_LOOP_GAIN, self._learner.loop_gain) / loop_gain
-        feedforward = self._hold(target[0], target[joints], x[0], x[joints], obs.period)
-        feedforward += self._learner.steady_load if self._pendulum else acceleration / g[0]
-        u += feedforward + (probing := self._probing(obs, x))
+        u_ff = self._hold(target[0], target[joints], x[0], x[joints], obs.period)
+        u_ff += self._learner.steady_load if self._pendulum else acceleration / g[0]
+        u += u_ff + (probing := self._probing(obs, x))
         if self._fences:
             fence = self._fences[bool(probing)]
             u, unfiltered = fence(x[0], x[1], self._observer.f[0] - g[0] * self._load(x), u), u
             signals["fenced"] = float(u != unfiltered)
-        return u, feedforward
+        return u, u_ff
 
     def _load(self, x: list[float]) -> float:
         """The learned load on a single joint. Given this, the observer can be slow without lagging."""
@@ -287,7 +287,7 @@ class EtIrl:
         self._steady_for = 0.0 if disturbed else self._steady_for + obs.period
         return self.probe * self._probe(obs.t) if self._steady_for > PROBE_WAIT else 0.0
 
-    def _triggered(self, wanted: float, held: float, feedforward: float) -> bool:
+    def _triggered(self, wanted: float, held: float, u_ff: float) -> bool:
         """The event trigger. With u held, V' = rho V − zᵀQz − R u² + R (u − μ)².
 
         An event is due once the last term exceeds the share `trigger` of the decrease that the others give.
@@ -295,10 +295,8 @@ class EtIrl:
         signals, effort = self.signals, self._effort
         state_cost = sum(q * z * z for q, z in zip(self.Q, self._features.z.tolist(), strict=True))
         # That holds for the optimal policy. Another, as after a change of R, would get too wide a threshold.
-        state_cost = min(state_cost, effort * (MAX_TRIGGER_SLACK * (wanted - feedforward)) ** 2)
-        decay = (
-            state_cost + effort * (held - feedforward) ** 2 - self._problem.rho * max(0.0, signals["value"])
-        )
+        state_cost = min(state_cost, effort * (MAX_TRIGGER_SLACK * (wanted - u_ff)) ** 2)
+        decay = state_cost + effort * (held - u_ff) ** 2 - self._problem.rho * max(0.0, signals["value"])
         floor = self._tuning.min_change if self.trigger > 0 else 0.0
         threshold = (min(1.0, max(0.0, self.trigger)) * max(0.0, decay) / effort + floor**2) ** 0.5
         signals["gap"], signals["threshold"] = abs(wanted - held), threshold

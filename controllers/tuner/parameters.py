@@ -117,10 +117,8 @@ class Parameters:
             self.fixed[setting] = entries.tolist()
             if index is not None and index >= entries.size:
                 raise InputError(f"there is no {name}: {setting} has {entries.size} entries, counted from 0")
-            indices = [i for i in range(entries.size) if spec is not None or entries.flat[i]] or [0]
-            named = {
-                f"{setting}[{i}]": entries.flat[i].item() for i in (indices if index is None else [index])
-            }
+            every = [i for i in range(entries.size) if spec is not None or entries.flat[i]] or [0]
+            named = {f"{setting}[{i}]": entries.flat[i].item() for i in (every if index is None else [index])}
         for each, working in named.items():
             if spec is None and not working:
                 raise InputError(

@@ -53,9 +53,7 @@ class CentreMemory:
         if not note or abs(math.remainder(encoders.zero[1] - note.hanging, COUNTS_PER_TURN)) > SAME:
             return None
         to_rest = counts_apart(note.rest, note.left_at)  # the cable may swing the arm up to twice this far
-        at_opening, at_rest = (
-            counts_apart(counts[0], note.left_at) for counts in (encoders.first, encoders.zero)
-        )
+        at_opening, at_rest = (counts_apart(c[0], note.left_at) for c in (encoders.first, encoders.zero))
         arm, pendulum = (abs(counts_apart(count, 0)) for count in encoders.first)
         if encoders.marked:  # even so, a program for the disk zeroes the arm's encoder alone
             known = abs(at_opening - to_rest) <= abs(to_rest) + DRIFT and arm > 0
