@@ -93,9 +93,9 @@ def test_a_rig_file_can_turn_a_test_off_and_the_log_says_so(plug_in):
     assert '"contact"' in result.header.rig
 
 
-@pytest.mark.parametrize("seed", range(40))
+@pytest.mark.parametrize("seed", [*range(30), 267, 684, 1324, 200885, 201409, 201463, 201599, 201740])
 def test_a_sound_rig_is_never_stopped_by_pushes_or_a_hand(seed):
-    _, result, _ = sound_trial(seed, 15)
+    _, result, _ = sound_trial(seed, 15 if seed < 30 else 30)
     assert not [event for event in result.events if event.cause and event.cause.rig_in_doubt]
 
 

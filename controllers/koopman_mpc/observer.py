@@ -42,7 +42,7 @@ class Observer:
     def update(self, obs: Observation, last_u: float) -> int:
         """Returns the ticks since the last update, or 0 after a fresh start."""
         s, joints = self.s, self._joints
-        elapsed = round(obs.reading.dt / obs.period)
+        elapsed = max(1, round(obs.reading.dt / obs.period))
         if not self._started or elapsed > MAX_MISSED or not math.isfinite(s[0]):
             s[: 2 * joints], s[2 * joints :], self.errors[:] = obs.x, last_u, 0.0
             self._turns = obs.reading.angles[-1] - s[joints - 1]

@@ -5,7 +5,7 @@ from collections import deque
 
 from qube_rt.rt_core.safety.causes import Cause, Stop
 from qube_rt.rt_core.safety.faults.encoders import ARM_GIVES_NO_COUNT, ARM_SILENCE, USUAL_TIME
-from qube_rt.rt_core.safety.faults.residuals import FRICTION, PULL_ERROR, Residuals
+from qube_rt.rt_core.safety.faults.residuals import CABLE, FRICTION, PULL_ERROR, Residuals
 
 STANDING, STANDING_TIME = 0.03, 0.1  # the arm is at rest if it stays within this many rad for this many s
 PRESSING_TIME, ADVANCING = 0.025, 0.45  # s; rad/s, which is more than one count a tick
@@ -58,7 +58,9 @@ class ContactTest:
         if not standing and abs(r.rate) > ADVANCING and r.has_pendulum:
             self._moving_load += r.step / USUAL_TIME * (r.load.value - self._moving_load)
         held = max(r.max_static_load(side), side * self._moving_load + FRICTION)
-        held += PULL_ERROR * abs(r.pull.value)
+        held += PULL_ERROR * abs(r.pull.value) + CABLE * max(
+            0.0, -side * r.theta
+        )  # no stop lies towards the centre
         blocked = standing and side * r.rate < ADVANCING and not pushed
         pressing = blocked and side * r.load.value > held and side * r.u > 0
         self._pressing_for = self._pressing_for + r.step if pressing else 0.0

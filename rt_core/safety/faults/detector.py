@@ -75,4 +75,8 @@ class Detector:
         # A motor with no power looks like one that presses against a stop.
         if "contact" not in off and (fault := self.contact.check(not self._current.missing_for)):
             return fault
-        return self._braking.check(self.pendulum_trusted) if braking and "braking" not in off else None
+        return (
+            self._braking.check(self.pendulum_trusted, bool(self.contact.side))
+            if braking and "braking" not in off
+            else None
+        )

@@ -67,7 +67,7 @@ class BrakingTest:
         self._residuals, self._slowest, self._peak_pendulum_speed = residuals, math.inf, 0.0
         self._fastest = self._gaining_for = self._pressing_for = 0.0
 
-    def check(self, pendulum_trusted: bool) -> Stop | None:
+    def check(self, pendulum_trusted: bool, after_contact: bool) -> Stop | None:
         r = self._residuals
         speed = abs(r.rate)
         self._slowest, self._fastest = min(self._slowest, speed), max(self._fastest, speed)
@@ -79,5 +79,7 @@ class BrakingTest:
         gaining = speed > self._slowest + GAINED + THROW * self._peak_pendulum_speed
         self._gaining_for = self._gaining_for + r.step if gaining else 0.0
         grace_time = 0.0 if r.has_pendulum else KNOCK_TIME  # the disk has no stop to hit meanwhile
-        self._pressing_for = self._pressing_for + r.step if abs(r.u) > PRESSING and speed < STANDING else 0.0
+        self._pressing_for = (
+            self._pressing_for + r.step if after_contact and abs(r.u) > PRESSING and speed < STANDING else 0.0
+        )
         return BRAKING_FAILS if self._gaining_for > grace_time or self._pressing_for > PRESSING_TIME else None
