@@ -191,3 +191,14 @@ def test_a_frozen_encoder_is_named_at_any_voltage_limit_and_speed(plug_in, limit
     rig = qube_rt.make_rig("qube2-disk" if disk else "qube2", limits={"voltage": limit})
     summary = run(constant(3.0) if disk else "pid", rig, reference="sine:1,0.5").summary
     assert (summary.cause, summary.duration < 2, device.stop_speed) == ("frozen_encoder", True, 0)
+
+
+def test_a_pendulum_encoder_that_freezes_level_is_named():
+    outcome = fault_trial(301658)
+    assert (outcome.job, outcome.named, outcome.contact < GENTLE) == ("ddpg", True, True)
+
+
+@pytest.mark.parametrize("controller", ["swingup", "ddpg", "koopman-mpc"])
+def test_a_hand_that_holds_the_pendulum_level_is_no_fault(plug_in, controller):
+    plug_in(from_green=1, hand_at=0.001, hand_time=9.0, hand_goal=1.6, hand_stiffness=0.5, Rm=12.0)
+    assert not run(controller, duration=8).summary.cause.rig_in_doubt

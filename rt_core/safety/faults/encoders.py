@@ -4,7 +4,7 @@ import math
 
 from qube_rt.rt_core.safety.causes import Cause, Stop
 from qube_rt.rt_core.safety.faults.dead_reckoning import DeadReckoning
-from qube_rt.rt_core.safety.faults.residuals import GRAVITY_ERROR, Residuals
+from qube_rt.rt_core.safety.faults.residuals import GRAVITY_ERROR, Residuals, Smoothed
 
 ARM_SILENCE, PENDULUM_SILENCE = 0.018, 0.045  # s without a count, before an encoder is tested
 ABRUPT, SLOW_SILENCE = 2.0, 0.035  # an arm below this many rad/s may pause for this many s as it reverses
@@ -15,6 +15,7 @@ DRIVEN = 0.02  # V above which the arm counts as driven
 PROBE_SLOPE, PROBE_TIME = 30.0, 0.125  # V/s, s
 PROBE_VOLTS = 1.0  # the lowest voltage limit that allows a probe
 SHAKEN = 60.0  # rad/s²: a range of arm-induced acceleration that would move even a firmly held pendulum
+LOAD_SWING, LOAD_SWINGS, LOAD_SMOOTHING = 2.0, 5, 0.03  # V from peak to peak, this many times; s
 
 ARM_MOVES_UNSEEN = Stop(
     Cause.FROZEN_ENCODER,
@@ -100,14 +101,19 @@ class PendulumEncoderTest:
 
     def __init__(self, residuals: Residuals) -> None:
         self._residuals = residuals
-        self._min_shaking = self._max_shaking = 0.0
+        self._min_shaking = self._max_shaking = self._load_peak = 0.0
+        self._load, self._load_swings = Smoothed(), 0
 
     def check(self) -> Stop | None:
         r = self._residuals
         shaking = r.shaking.value
+        self._load.add(r.load.value, r.step / (r.step + LOAD_SMOOTHING))
         if r.pendulum_silent < PENDULUM_SILENCE:
             self._min_shaking = self._max_shaking = shaking
+            self._load_peak, self._load_swings = self._load.value, 0
             return None
+        if self._swings_unseen():
+            return PENDULUM_GIVES_NO_COUNT
         self._min_shaking, self._max_shaking = (
             min(self._min_shaking, shaking),
             max(self._max_shaking, shaking),
@@ -119,3 +125,11 @@ class PendulumEncoderTest:
             and abs(load) > r.max_static_load(math.copysign(1.0, load)) + r.peak_u
         )
         return PENDULUM_GIVES_NO_COUNT if pulled or self._max_shaking - self._min_shaking > SHAKEN else None
+
+    def _swings_unseen(self) -> bool:
+        """Whether the load on the arm keeps going to and fro. Shaking shows nothing if the pendulum reads level."""
+        change = (self._load.value - self._load_peak) * (-1) ** self._load_swings
+        if change < 0 or change > LOAD_SWING:
+            self._load_peak = self._load.value
+        self._load_swings += change > LOAD_SWING
+        return self._load_swings >= LOAD_SWINGS
