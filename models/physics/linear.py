@@ -24,12 +24,12 @@ class SmoothModel:
         self._dynamics, self._p = pack(plant, {**parameters, "dead_band": 0.0, "coulomb": 0.0})
 
     def derivative(self, x: Sequence[float] | Array, u: float) -> list[float]:
-        state = tuple(map(float, x))
-        return [*state[len(state) // 2 :], *self._dynamics.accelerations(self._p, state, float(u), 0.0, 0.0)]
+        state = tuple(x)
+        return [*state[len(state) // 2 :], *self._dynamics.accelerations(self._p, state, u, 0.0, 0.0)]
 
     def drift_and_gain(self, x: Sequence[float]) -> tuple[float, float]:
         """f and g in the first joint's q'' = f + g u."""
-        state, accelerations = tuple(map(float, x)), self._dynamics.accelerations
+        state, accelerations = tuple(x), self._dynamics.accelerations
         drift = accelerations(self._p, state, 0.0, 0.0, 0.0)[0]
         return drift, accelerations(self._p, state, 1.0, 0.0, 0.0)[0] - drift
 
