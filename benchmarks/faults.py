@@ -9,21 +9,19 @@ import sys
 from collections import Counter, defaultdict
 from concurrent.futures import ProcessPoolExecutor
 from pathlib import Path
-from time import perf_counter
+from unittest.mock import patch
 
 import numpy as np
 import pytest
-from measure import run_parts
+from measure import run_parts, seconds
 
 import qube_rt
-from qube_rt.rt_core.protocols import Reading, Setup
-from qube_rt.rt_core.safety.faults.detector import Detector
 
 TESTS = Path(__file__).resolve().parents[1] / "tests"
 sys.path.insert(0, str(TESTS / "support"))
 from fault_trials import GENTLE, OFF_CENTRE, changed_the_motion, fault_trial, sound_trial  # noqa: E402
 
-FIRST_SEED, SOUND_TIME = int(os.environ.get("FIRST_SEED", "100000")), 30.0
+FIRST_SEED, SOUND_TIME = int(os.environ.get("FIRST_SEED", "400000")), 30.0
 logging.disable(logging.WARNING)
 
 
@@ -67,7 +65,7 @@ def disturbed(seed):
 
 
 def false_stops():
-    results = trials(disturbed, 2500)
+    results = trials(disturbed, 2520)
     false = [(seed, *stop[:3]) for seed, (stops, _, _) in results for stop in stops[:1] if not stop[3]]
     true = sum(bool(stops and stops[0][3]) for _, (stops, _, _) in results)
     hours = sum(powered for _, (_, powered, _) in results) / 3600
@@ -79,22 +77,14 @@ def false_stops():
 
 
 def detector():
-    """On a swing-up and its balancing, and on a rig at rest, where both encoders' tests have work to do."""
-    rig = qube_rt.make_rig()
-    for name, run in {
-        "swingup": qube_rt.run(fast=True, duration=60),
-        "at rest": qube_rt.run("lqr", fast=True, duration=60),
-    }.items():
-        angles = zip(run["theta_raw"].tolist(), run["alpha_raw"].tolist(), strict=True)
-        readings = [Reading(*row, 0.01) for row in zip(angles, run["current"].tolist(), strict=True)]
-        watch, times = Detector(Setup.of(rig, 0.01), (), 0.0).watch, []
-        for reading, applied in zip(readings, [0.0, *run.u.tolist()], strict=False):
-            start = perf_counter()
-            watch(reading, applied, False)
-            times.append(perf_counter() - start)
-        print(
-            f"Detector, {name}: median {np.median(times) * 1e6:.1f} us, p99 {np.quantile(times, 0.99) * 1e6:.1f}"
-        )
+    """What it adds to a whole tick, which is more than it takes when it is timed alone."""
+
+    def tick():
+        return seconds(qube_rt.run, fast=True, duration=100, repeats=5) * 100
+
+    with_it = tick()
+    with patch("qube_rt.sessions.opening._detector_applies", lambda *given: False):
+        print(f"A tick of swingup: {with_it:.1f} us with the detector, {tick():.1f} without")
 
 
 def drivers():
