@@ -132,4 +132,4 @@ class PendulumEncoderTest:
         if change < 0 or change > LOAD_SWING:
             self._load_peak = self._load.value
         self._load_swings += change > LOAD_SWING
-        return self._load_swings >= LOAD_SWINGS
+        return bool(self._load_swings >= LOAD_SWINGS)
