@@ -56,7 +56,7 @@ class Connection:
         try:
             watchdog = "the card's watchdog" if self.driver.enable() else "no watchdog on this card"
             self.pacer.start()
-            yield f"the guard process; {watchdog}" if self.guard else self.protection
+            yield f"{self.guard.description}; {watchdog}" if self.guard else self.protection
         finally:
             try:
                 self.driver.disable()

@@ -49,9 +49,15 @@ def main() -> None:
     logging.basicConfig(format="%(message)s")
     logging.getLogger("qube_rt").setLevel(logging.INFO)
     # Treat these like Ctrl-C, so that a long job saves what it has.
-    for number in (getattr(signal, name) for name in ("SIGTERM", "SIGHUP") if hasattr(signal, name)):
+    for number in (
+        getattr(signal, name) for name in ("SIGTERM", "SIGHUP", "SIGBREAK") if hasattr(signal, name)
+    ):
         if signal.getsignal(number) is signal.SIG_DFL:
             signal.signal(number, signal.default_int_handler)
+    if sys.platform == "win32":
+        from qube_rt.rt_core.process.windows import outlast_closing_console
+
+        outlast_closing_console()
     try:
         if state_files("powered"):  # a motor may have been left on. Import only then, to keep commands quick
             from qube_rt.drivers.kind import turn_off_motors_left_on

@@ -1,4 +1,5 @@
 import os
+import signal
 import subprocess
 import sys
 from pathlib import Path
@@ -8,9 +9,11 @@ import pytest
 import serial
 from fake_bridge import FakeBridge
 from fake_qube import FakeQube, NotingGuard
-from parts import QUBE
+from parts import OWN_CONSOLE, QUBE
+from patience import be_patient
 
 import qube_rt.sessions.opening
+import qube_rt.sessions.remote
 from qube_rt.drivers.bridge import link
 from qube_rt.drivers.quanser.driver import QuanserQube
 
@@ -23,6 +26,8 @@ def pytest_addoption(parser):
 
 
 def pytest_configure(config):
+    # A job in a shell's background ignores Ctrl-C, and its children would inherit that.
+    signal.signal(signal.SIGINT, signal.default_int_handler)
     if config.getoption("--rig") and config.getoption("numprocesses", None):
         raise pytest.UsageError("a rig serves one process: leave out -n")
     if config.getoption("numprocesses", None):
@@ -60,8 +65,7 @@ def recordings():
 
 @pytest.fixture
 def plug_in(tmp_path, monkeypatch):
-    """Makes a stand-in Qube: in virtual time for this process, or with `real_time=1` for others."""
-    pytest.importorskip("fcntl", reason="the stand-in SDK needs POSIX file locks")
+    """Makes a stand-in Qube: in virtual time for this process, or with `paced=1` for others."""
     monkeypatch.setenv("FAKE_QUBE", str(tmp_path))
     monkeypatch.setenv("PYTHONPATH", str(TESTS / "support"), prepend=os.pathsep)
     monkeypatch.setattr(qube_rt.sessions.opening, "Guard", NotingGuard)
@@ -69,6 +73,8 @@ def plug_in(tmp_path, monkeypatch):
     def make(**settings):
         device = FakeQube.create(tmp_path, **settings)
         monkeypatch.setattr(QuanserQube, "now", staticmethod(device.now))
+        if device.paced:
+            be_patient(device, monkeypatch.setattr)
         return device
 
     return make
@@ -99,7 +105,7 @@ def start():
     started = []
 
     def launch(*arguments, **options):
-        options = {"stdout": subprocess.PIPE, "stderr": subprocess.PIPE, "text": True} | options
+        options = {"stdout": subprocess.PIPE, "stderr": subprocess.PIPE, "text": True} | OWN_CONSOLE | options
         started.append(subprocess.Popen([*QUBE, *map(str, arguments)], **options))
         return started[-1]
 

@@ -28,7 +28,8 @@ class RemoteStepper:
     """The rig is opened at the first reset, and stays open until `close`."""
 
     def __init__(self, rig: Rig, period: float, duration: float) -> None:
-        self._settings = {"rig": rig_toml(rig), "period": period, "duration": duration}
+        timeout = MAX_SILENCE - period - 0.005  # for the agent's step
+        self._settings = {"rig": rig_toml(rig), "period": period, "duration": duration, "timeout": timeout}
         self._process: HelperProcess | None = None
         self._off_after = ""
 
@@ -64,8 +65,7 @@ class RemoteStepper:
 def _prepare(settings: dict[str, Any]) -> Callable[[socket.socket], None]:
     logging.basicConfig(format="%(message)s")
     rig = logged_rig(settings["rig"])
-    period, duration = settings["period"], settings["duration"]
-    timeout = MAX_SILENCE - period - 0.005
+    period, duration, timeout = settings["period"], settings["duration"], settings["timeout"]
 
     def answer(link: socket.socket) -> None:
         link.setsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY, 1)

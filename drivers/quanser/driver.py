@@ -16,6 +16,9 @@ from qube_rt.rt_core.registry import PLANTS
 from qube_rt.rt_core.rig import Rig
 
 QLABS_HOST = "0@tcpip://localhost:"
+QLABS_BUFFER_TIME = 1.0  # s, as in Quanser's own code
+ENDLESS = 0x7FFFFFFF  # samples. The SDK of 2022 has no name for it
+CLOCK_TOLERANCE = 1.002  # the most by which the card's clock is taken to be slower than the host's
 
 
 class QuanserQube:
@@ -25,11 +28,12 @@ class QuanserQube:
     now = staticmethod(time.perf_counter)
 
     def __init__(self, rig: Rig, period: float, card_type: str, options: str, virtual: bool) -> None:
-        self._period, self._options, self._virtual = period, options, virtual
+        self._period, self._virtual = period, virtual
         self.encoders, self.checking = Encoders(rig), False
         self.move_zero = self.encoders.move_zero
         self._current, self._raw, self._flags = doubles(0.0), int32s(0, 0), bits(0, 0, 0)
-        self._overflows = 0
+        self._overflows: int | None = 0  # None if the card cannot count them
+        self._joints = len(PLANTS[rig.plant].joints) if virtual else 2
         self._enabled = self._stale_flags = False
         self._task = None
         self._sdk = load_sdk()
@@ -38,7 +42,9 @@ class QuanserQube:
         try:
             self._outputs.cut()
             self._outputs.show(YELLOW)
-            self._start_sampling(len(PLANTS[rig.plant].joints) if self._virtual else 2)
+            if options:
+                call(self._sdk, self._card.set_card_specific_options, options, self._sdk.MAX_STRING_LENGTH)
+            self._start_sampling()
             self.encoders.take_zero(self._sample, period)
             self.start()
         except BaseException:
@@ -70,16 +76,18 @@ class QuanserQube:
         return self._outputs.watchdog_running
 
     def start(self) -> None:
+        if self._virtual:  # its buffer has filled with old samples
+            self._stop_sampling()
+            self._start_sampling()
         self._sample()  # discard a sample that may date from before the amplifier was on
-        self._overflows = call(self._sdk, self._card.task_get_buffer_overflows, self._task)
-        self._woke_at = self.now()
+        self._overflows = 0 if self._virtual else self._count_overflows()
+        self._woke_at = self._sampled_at = self.now()
 
     def wait(self) -> tuple[int, float]:
         """Samples have no timestamps, so lateness is the time since the last wake-up, less the periods that passed."""
         self._sample()
         woke_at = self.now()
-        overflows = call(self._sdk, self._card.task_get_buffer_overflows, self._task)
-        periods, self._overflows = 1 + overflows - self._overflows, overflows
+        periods = 1 if self._virtual else self._periods_passed(woke_at)  # QLabs drops no sample
         lateness, self._woke_at = woke_at - self._woke_at - periods * self._period, woke_at
         return periods, max(lateness, 0.0)
 
@@ -103,10 +111,7 @@ class QuanserQube:
             return
         with suppress(DeviceError):
             self.disable()
-        if self._task is not None:
-            for end in (self._card.task_stop, self._card.task_delete):
-                with suppress(DeviceError):
-                    call(self._sdk, end, self._task)
+        self._stop_sampling()
         with suppress(DeviceError):
             call(self._sdk, self._card.close)
         self._card = None
@@ -121,17 +126,42 @@ class QuanserQube:
         meanings = (Status.AMPLIFIER_FAULT, Status.STALL_WARNING, Status.STALL)
         return Status(sum(meaning for meaning, flag in zip(meanings, self._flags, strict=True) if flag))
 
-    def _start_sampling(self, joints: int) -> None:
-        sdk, card = self._sdk, self._card
-        if self._options:
-            call(sdk, card.set_card_specific_options, self._options, sdk.MAX_STRING_LENGTH)
-        inputs = (channels(0), 1, channels(*range(joints)), joints, channels(0, 1, 2), 3, None, 0)
-        # Reads are first in, first out: only a buffer of one, overwritten, always gives the newest sample.
-        self._task = call(sdk, card.task_create_reader, 1, *inputs)
+    def _count_overflows(self) -> int | None:
+        try:
+            return int(call(self._sdk, self._card.task_get_buffer_overflows, self._task))
+        except DeviceError:  # not every card can; a lost one shows at the next call
+            return None
+
+    def _periods_passed(self, now: float) -> int:
+        """Since the last sample: as the card counts them, or else by the clock."""
+        before, self._overflows = (
+            self._overflows,
+            None if self._overflows is None else self._count_overflows(),
+        )
+        if before is not None and self._overflows is not None:
+            periods = 1 + self._overflows - before
+        else:
+            periods = max(1, int((now - self._sampled_at) / self._period + 0.05))
+        # A late wake-up does not move the card's beat, so measure the next one from the beat.
+        self._sampled_at = min(now, self._sampled_at + periods * self._period * CLOCK_TOLERANCE)
+        return periods
+
+    def _start_sampling(self) -> None:
+        sdk, card, joints = self._sdk, self._card, self._joints
         modes = sdk.enumerations.BufferOverflowMode
-        mode = modes.SYNCHRONIZED if self._virtual else modes.OVERWRITE_ON_OVERFLOW
+        # Reads are first in, first out: only a buffer of one, overwritten, always gives the newest sample.
+        depth, mode = 1, modes.OVERWRITE_ON_OVERFLOW
+        if self._virtual:
+            depth, mode = round(QLABS_BUFFER_TIME / self._period), modes.SYNCHRONIZED
+        inputs = (channels(0), 1, channels(*range(joints)), joints, channels(0, 1, 2), 3, None, 0)
+        self._task = call(sdk, card.task_create_reader, depth, *inputs)
         call(sdk, card.task_set_buffer_overflow_mode, self._task, mode)
-        call(sdk, card.task_start, self._task, sdk.Clock.HARDWARE_CLOCK_0, 1 / self._period, sdk.HIL.INFINITE)
+        call(sdk, card.task_start, self._task, sdk.Clock.HARDWARE_CLOCK_0, 1 / self._period, ENDLESS)
+
+    def _stop_sampling(self) -> None:
+        task, self._task = self._task, None
+        for end in () if task is None else (self._card.task_stop, self._card.task_delete):
+            attempt(self._sdk, end, task)
 
     def _sample(self) -> list[int]:
         buffers = self._current, self._raw, self._flags

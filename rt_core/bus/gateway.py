@@ -15,7 +15,7 @@ from typing import Any, NamedTuple
 
 import msgspec
 import zmq
-from zmq.auth.thread import ThreadAuthenticator
+from zmq.utils import z85
 
 from qube_rt.rt_core.bus.addresses import ANY_PORT, QUEUE_MESSAGES
 from qube_rt.rt_core.bus.commands import MAX_BYTES, Command, SetParameters, StopRun, parse_command
@@ -24,6 +24,7 @@ from qube_rt.rt_core.bus.redesign import redesign
 from qube_rt.rt_core.errors import InputError
 from qube_rt.rt_core.process.helper import receive, serve
 
+LOOPBACK = "loopback"  # the domain of the socket that needs no key
 MAX_WAITING = 32
 MAX_WAIT = 3.0  # s: a command is dropped before its client gives up on it
 NOT_RUNNING = {"ok": False, "error": "the run is not ticking: it is starting, or has ended"}
@@ -39,13 +40,23 @@ class _Request(NamedTuple):
         self.socket.send_multipart([*self.envelope, msgspec.json.encode(reply)])
 
 
-class _KeyCheck(NamedTuple):
-    """Checks a client's key for pyzmq's authenticator. A socket's domain lists the roles that it admits."""
+class _KeyCheck:
+    """Answers ZeroMQ's question of whether to admit a client (ZAP). A socket's domain lists the roles that it admits.
 
-    key: Key
+    pyzmq's own authenticator is a thread, whose death would leave the run deaf to a stop.
+    """
 
-    def callback(self, domain: str, public: bytes) -> bool:
-        return public.decode() in [self.key.public[role] for role in domain.split()]
+    def __init__(self, context: "zmq.Context[zmq.Socket[bytes]]", key: Key) -> None:
+        self._key, self.socket = key, context.socket(zmq.REP)
+        self.socket.bind("inproc://zeromq.zap.01")
+
+    def answer(self) -> None:
+        version, number, domain, _, _, mechanism, *credentials = self.socket.recv_multipart()
+        admitted = domain == LOOPBACK.encode() or (
+            mechanism == b"CURVE"
+            and z85.encode(credentials[0]).decode() in map(self._key.public.get, domain.decode().split())
+        )
+        self.socket.send_multipart([version, number, b"200" if admitted else b"400", b"", b"", b""])
 
 
 class Gateway:
@@ -54,7 +65,8 @@ class Gateway:
         self._context.setsockopt(zmq.MAXMSGSIZE, MAX_BYTES)
         self._context.setsockopt(zmq.SNDHWM, QUEUE_MESSAGES)
         self._context.setsockopt(zmq.RCVHWM, MAX_WAITING)
-        self._command_sockets = [self._bind(zmq.ROUTER, ANY_PORT, "loopback")]
+        self._command_sockets = [self._bind(zmq.ROUTER, ANY_PORT, LOOPBACK)]
+        self._key_check: _KeyCheck | None = None
         if settings["key"]:
             self._open_remote_access(
                 msgspec.convert(settings["key"], Key), settings["bus"], *settings["shared"]
@@ -74,10 +86,14 @@ class Gateway:
         poller = zmq.Poller()
         for source in (link.fileno(), *self._command_sockets):
             poller.register(source, zmq.POLLIN)
+        if key_check := self._key_check:
+            poller.register(key_check.socket, zmq.POLLIN)
         try:
             while True:
                 for source, _ in poller.poll(10 if self._design or len(self._waiting) > 1 else None):
-                    if not isinstance(source, int):
+                    if key_check and source is key_check.socket:
+                        key_check.answer()
+                    elif not isinstance(source, int):
                         self._from_client(source)
                     elif data := receive(link):
                         *lines, unread = (unread + data).split(b"\n")
@@ -111,12 +127,7 @@ class Gateway:
 
     def _open_remote_access(self, key: Key, source: str, telemetry: str, commands: str) -> None:
         """Open the encrypted sockets for other machines, and forward the loop's telemetry to them."""
-        authenticator = ThreadAuthenticator(self._context)
-        authenticator.log.disabled = True
-        authenticator.start()
-        for domain in ("operator", "operator watcher"):
-            authenticator.configure_curve_callback(domain, _KeyCheck(key))
-        self._authenticator = authenticator
+        self._key_check = _KeyCheck(self._context, key)
         self._command_sockets.append(self._bind(zmq.ROUTER, commands, "operator", key))
         outlet, inlet = self._bind(zmq.PUB, telemetry, "operator watcher", key), self._context.socket(zmq.SUB)
         inlet.maxmsgsize, inlet.rcvhwm = -1, QUEUE_MESSAGES

@@ -1,6 +1,7 @@
 """CURVE keys, for a bus that other machines can reach."""
 
 import os
+import sys
 from contextlib import ExitStack
 from pathlib import Path
 from typing import Any, Literal
@@ -10,6 +11,9 @@ import zmq
 
 from qube_rt.rt_core.errors import InputError
 from qube_rt.rt_core.io.files import PathLike, as_path, check_format, check_writable, read_text, replacing
+
+if sys.platform == "win32":
+    from qube_rt.rt_core.process.windows import restrict_to_owner
 
 FORMAT = 1
 ROLES = ("rig", "operator", "watcher")
@@ -54,6 +58,8 @@ def make_keys(folder: PathLike = "qube-keys", *, overwrite: bool = False) -> dic
         for role, path in paths.items():
             scratch = written.enter_context(replacing(path))
             with open(scratch, "xb", opener=lambda name, flags: os.open(name, flags, 0o600)) as file:
+                if sys.platform == "win32":
+                    restrict_to_owner(scratch)
                 file.write(msgspec.json.encode(Key(FORMAT, role, pairs[role][1], public)))  # type: ignore[arg-type]
     return paths
 

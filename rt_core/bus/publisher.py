@@ -12,6 +12,7 @@ from qube_rt.rt_core.bus.commands import Command, StopRun
 from qube_rt.rt_core.bus.discovery import announce
 from qube_rt.rt_core.bus.keys import Key
 from qube_rt.rt_core.errors import DeviceError, InputError
+from qube_rt.rt_core.io.files import remove
 from qube_rt.rt_core.log.recorder import Header
 from qube_rt.rt_core.process.helper import HelperProcess
 from qube_rt.rt_core.protocols import Setup
@@ -57,7 +58,7 @@ class Bus:
             undo.callback(self._gateway.close)
             hurry_telemetry()
             commands = self._gateway.ask(b"?").decode().strip()
-            undo.callback(announce(title, self.address, commands).unlink, missing_ok=True)
+            undo.callback(remove, announce(title, self.address, commands))
             self._undo = undo.pop_all()
 
     def begin(self, header: Header, setup: Setup, steering: "CommandHandler | None") -> Stop | None:

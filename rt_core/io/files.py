@@ -1,6 +1,8 @@
 """Reading users' files, and writing results without losing anything."""
 
 import os
+import sys
+import time
 import zlib
 from collections.abc import Callable, Collection, Iterator
 from contextlib import contextmanager, suppress
@@ -13,6 +15,8 @@ import platformdirs
 from qube_rt.rt_core.errors import InputError, brief
 
 PathLike: TypeAlias = str | os.PathLike[str]
+
+IN_USE_TIME = 2.0  # s to wait for a file that another program has open
 
 _input_checks: ContextVar[tuple[Callable[[Path], None], ...]] = ContextVar("input checks", default=())
 
@@ -88,6 +92,8 @@ def check_writable(path: Path, overwrite: bool, suffixes: Collection[str] = ()) 
     """Refuse a bad destination before any work is done."""
     if suffixes and path.suffix.lower() not in suffixes:
         raise InputError(f"cannot write {path}: its name must end in {', '.join(suffixes)}")
+    if sys.platform == "win32" and (forbidden := set(path.name) & set('<>:"|?*')):
+        raise InputError(f"cannot write {path}: Windows allows no {' or '.join(sorted(forbidden))} in a name")
     if path.is_dir():
         raise InputError(f"{path} is a folder. Give a file name")
     if path.exists() and not overwrite:
@@ -113,6 +119,28 @@ def replacing(path: Path) -> Iterator[Path]:
     scratch = scratch_beside(path)
     try:
         yield scratch
-        scratch.replace(path)
+        try:
+            _once_free(scratch.replace, path)
+        except PermissionError:
+            kept = scratch.rename(path.with_stem(f"{path.stem}-{os.getpid()}-{time.time_ns() // 10**6}"))
+            message = f"{path} is open in another program, or is read-only. The result is in {kept}"
+            raise InputError(message) from None
     finally:
-        scratch.unlink(missing_ok=True)
+        remove(scratch)
+
+
+def remove(path: Path) -> None:
+    """Delete one of our own files, if that can be done."""
+    with suppress(OSError):
+        _once_free(os.remove, path)
+
+
+def _once_free(action: Callable[[Path], object], path: Path) -> None:
+    """Windows neither replaces nor deletes a file while it is open, as in a viewer or a virus scanner."""
+    deadline = time.monotonic() + IN_USE_TIME
+    while sys.platform == "win32" and time.monotonic() < deadline:
+        with suppress(PermissionError):
+            action(path)
+            return
+        time.sleep(0.01)
+    action(path)

@@ -1,6 +1,7 @@
 """Turning Ctrl-C, SIGTERM and a closed terminal into an orderly stop."""
 
 import signal
+import sys
 import threading
 import traceback
 from collections.abc import Iterator
@@ -8,6 +9,9 @@ from contextlib import ExitStack, contextmanager
 from types import FrameType
 
 from qube_rt.rt_core.loop import Loop
+
+if sys.platform == "win32":
+    from qube_rt.rt_core.process.windows import outlast_closing_console
 
 SIGNALS = ("SIGINT", "SIGTERM", "SIGHUP", "SIGQUIT", "SIGTSTP", "SIGBREAK")
 _CALL_USERS_CODE = (Loop.ask.__code__, Loop.estimate.__code__, Loop.between_ticks.__code__)
@@ -28,4 +32,6 @@ def stop_on_signals(loop: Loop) -> Iterator[None]:
         if threading.current_thread() is threading.main_thread():
             for number in (getattr(signal, name) for name in SIGNALS if hasattr(signal, name)):
                 undo.callback(signal.signal, number, signal.signal(number, handle) or signal.SIG_DFL)
+            if sys.platform == "win32":
+                outlast_closing_console()
         yield

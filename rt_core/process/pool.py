@@ -13,9 +13,10 @@ import threading
 import traceback
 from collections import deque
 from collections.abc import Callable, Generator, Iterable, Iterator
-from concurrent.futures import CancelledError, Executor, Future, ThreadPoolExecutor
-from contextlib import contextmanager
+from concurrent.futures import CancelledError, Executor, Future, ThreadPoolExecutor, wait
+from contextlib import contextmanager, suppress
 from importlib.metadata import version
+from queue import SimpleQueue
 from typing import Any, TypeVar
 
 import cloudpickle
@@ -24,7 +25,7 @@ from threadpoolctl import threadpool_limits
 
 from qube_rt.rt_core.errors import DeviceError, InputError, whole_number
 from qube_rt.rt_core.io.user_code import MODULE_PREFIX, describe
-from qube_rt.rt_core.process.helper import HelperProcess, serve
+from qube_rt.rt_core.process.helper import WAKE_INTERVAL, HelperProcess, serve
 
 Result = TypeVar("Result")
 
@@ -66,9 +67,15 @@ def spread(
         for job in jobs:
             pending.append(executor.submit(_work, own_version, pack(job, "the job")))
             if len(pending) >= min(MAX_PENDING, 4 * workers):
-                yield pending.popleft().result()
+                yield _result(pending.popleft())
         while pending:
-            yield pending.popleft().result()
+            yield _result(pending.popleft())
+
+
+def _result(future: Future[Result]) -> Result:
+    while not future.done():
+        wait([future], WAKE_INTERVAL)
+    return future.result()
 
 
 def _on_one_thread(job: Callable[[], Result]) -> Result:
@@ -87,6 +94,7 @@ def _work(sender_version: str, packed: bytes) -> Any:
         answer = _thread.process.ask(base64.b64encode(packed) + b"\n")
         result, error = cloudpickle.loads(base64.b64decode(answer))
     except DeviceError:
+        _thread.process.close()
         _thread.process = None
         raise
     if error:
@@ -94,15 +102,18 @@ def _work(sender_version: str, packed: bytes) -> Any:
     return result
 
 
-def _end_with_parent() -> None:
-    os.read(0, 1)  # returns once the parent's end of our stdin has closed
-    os._exit(0)
-
-
 def _take_jobs(link: socket.socket) -> None:
+    def listen() -> None:
+        with suppress(OSError):
+            for line in link.makefile("rb"):
+                lines.put(line)
+        os._exit(0)  # the parent has gone, and a job may never end
+
     os.dup2(2, 1)  # a controller's prints would fill the pipe
-    threading.Thread(target=_end_with_parent, daemon=True).start()
-    for line in link.makefile("rb"):
+    sys.stdout = sys.stderr
+    lines: SimpleQueue[bytes] = SimpleQueue()
+    threading.Thread(target=listen, daemon=True).start()
+    while line := lines.get():
         try:
             job = cloudpickle.loads(base64.b64decode(line))
             answer: tuple[object, Exception | None] = _on_one_thread(job), None
@@ -123,7 +134,7 @@ def _cores(workers: int) -> Iterator[Executor]:
         _thread.process = HelperProcess("worker", __name__, {})
         started.append(_thread.process)
         if closing.is_set():
-            _thread.process.process.kill()
+            _thread.process.kill()
 
     executor = ThreadPoolExecutor(workers, initializer=start)
     try:
@@ -132,7 +143,7 @@ def _cores(workers: int) -> Iterator[Executor]:
         executor.shutdown(wait=False, cancel_futures=True)
         closing.set()
         for worker in started:
-            worker.process.kill()
+            worker.kill()
         executor.shutdown()
         for worker in started:
             worker.close()

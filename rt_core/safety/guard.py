@@ -21,9 +21,12 @@ from typing import Any
 import psutil
 
 from qube_rt.rt_core.errors import DeviceError
-from qube_rt.rt_core.io.files import state_file, state_files
+from qube_rt.rt_core.io.files import remove, state_file, state_files
 from qube_rt.rt_core.process.helper import HelperProcess, receive, serve
 from qube_rt.rt_core.timing.realtime import GUARD_PRIORITY, raise_priority
+
+if sys.platform == "win32":
+    from qube_rt.rt_core.process.windows import show_alarm
 
 logger = logging.getLogger("qube_rt")
 
@@ -31,6 +34,12 @@ logger = logging.getLogger("qube_rt")
 HEARTBEAT_TIMEOUT = 0.09
 RETRY_TIME = 3.0
 BEAT, DISARM = b".", b"x"
+IS_OFF = "The motor is off."
+HELD_IN_JOB = (
+    "the motor stays off, since the program that started this one holds it in a Windows job object. "
+    "Ending that job would kill the guard too, and leave the motor on. "
+    "Run this from Command Prompt or PowerShell (docs/safety.md)"
+)
 
 
 class Guard:
@@ -38,17 +47,22 @@ class Guard:
 
     def __init__(self, switch: str, arguments: list[str]) -> None:
         self._note = state_file("powered", " ".join(arguments))
-        settings = {"pid": os.getpid(), "switch": switch, "arguments": arguments, "note": self._note}
-        self._companion = HelperProcess("guard", __name__, settings)
-        processes = [
-            (pid, psutil.Process(pid).create_time()) for pid in (os.getpid(), self._companion.process.pid)
-        ]
-        self._note_text = json.dumps({"switch": switch, "arguments": arguments, "keepers": processes})
+        job = {"switch": switch, "arguments": arguments}
+        settings = job | {"pid": os.getpid(), "note": self._note, "timeout": HEARTBEAT_TIMEOUT}
+        self._companion = HelperProcess("guard", __name__, settings, orphan=True)
+        self.description = "the guard process"
+        if self._companion.in_job:
+            if os.environ.get("QUBE_RT_ALLOW_JOB") != "1":
+                self.close()
+                raise DeviceError(HELD_IN_JOB)
+            self.description += ", unless this program's job object is ended"
+        keepers = [(each.pid, each.create_time()) for each in (psutil.Process(), self._companion.process)]
+        self._note_text = json.dumps(job | {"keepers": keepers})
 
     def arm(self) -> None:
         self._note.write_text(self._note_text)  # first, since a slow disk would look like a hang
-        if self._companion.process.poll() is not None or not self.beat():
-            self._note.unlink()
+        if self._companion.lines() is None or not self.beat():
+            remove(self._note)
             raise DeviceError("the guard process has died, so the motor stays off. Start the run again")
 
     def beat(self) -> bool:
@@ -58,7 +72,7 @@ class Guard:
     def disarm(self) -> None:
         """Call only once the motor is known to be off."""
         self._companion.send(DISARM)
-        self._note.unlink(missing_ok=True)
+        remove(self._note)
 
     def close(self) -> None:
         """If still armed, the guard now opens the card and turns it off."""
@@ -79,7 +93,7 @@ def turn_off_abandoned_motors(switch: str) -> None:
             )
             logger.warning("%s", _turn_off(partial(_cut_now, switch, note["arguments"]), path, 0.0))
             # Even on failure: the Qube may have been put away, and opening it turns it off anyway.
-            path.unlink(missing_ok=True)
+            remove(path)
 
 
 def _cut_now(switch: str, arguments: list[str]) -> None:
@@ -95,22 +109,24 @@ def _is_alive(pid: int, started: float) -> bool:
 
 def _prepare(settings: dict[str, Any]) -> Callable[[socket.socket], None]:
     cut_power = pkgutil.resolve_name(settings["switch"])(*settings["arguments"])
-    loop = psutil.Process(settings["pid"])
+    loop, timeout = psutil.Process(settings["pid"]), settings["timeout"]
     raise_priority(GUARD_PRIORITY)
 
     def watch(link: socket.socket) -> None:
         reason = "the loop let go of the rig without turning it off"
         try:
             while heard := receive(link):
-                link.settimeout(None if heard.endswith(DISARM) else HEARTBEAT_TIMEOUT)
+                link.settimeout(None if heard.endswith(DISARM) else timeout)
         except TimeoutError:
-            reason = f"the loop wrote nothing for {HEARTBEAT_TIMEOUT * 1e3:.0f} ms, so its process was killed"
+            reason = f"the loop wrote nothing for {timeout * 1e3:.0f} ms, so its process was killed"
             with suppress(psutil.Error):
                 loop.kill()
         if link.gettimeout() is not None:
             outcome = _turn_off(cut_power, Path(settings["note"]), RETRY_TIME)
             with suppress(OSError):
                 print(f"\nqube guard: {reason}. {outcome}", file=sys.stderr, flush=True)
+            if sys.platform == "win32" and outcome != IS_OFF and not loop.is_running():
+                show_alarm(outcome)  # the terminal may have been closed
 
     return watch
 
@@ -125,9 +141,8 @@ def _turn_off(cut_power: Callable[[], None], note: Path, retry_time: float) -> s
                 return f"THE MOTOR MAY STILL BE ON: switch the Qube off. {error}"
             time.sleep(0.002)  # a dying process holds the card for a moment
         else:
-            with suppress(OSError):
-                note.unlink()
-            return "The motor is off."
+            remove(note)
+            return IS_OFF
 
 
 if __name__ == "__main__":

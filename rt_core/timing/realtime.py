@@ -63,6 +63,9 @@ def real_time(pin: bool) -> Iterator[list[str]]:
                     os.sched_setaffinity(0, {max(cores)})
                     undo.callback(os.sched_setaffinity, 0, cores)
                     granted.append(f"pinned to core {max(cores)}")
+        if sys.platform == "win32":  # whose time-outs are otherwise rounded up to 16 ms
+            ctypes.windll.winmm.timeBeginPeriod(1)
+            undo.callback(ctypes.windll.winmm.timeEndPeriod, 1)
         if priority := raise_priority(LOOP_PRIORITY):
             granted.append(priority[0])
             undo.callback(priority[1])

@@ -2,9 +2,7 @@
 
 import json
 import math
-import os
 import sys
-from contextlib import suppress
 from pathlib import Path
 from typing import Annotated, Any
 
@@ -14,6 +12,7 @@ import qube_rt
 from qube_rt.rt_core.errors import InputError, QubeError
 from qube_rt.rt_core.io.shell import shell_words
 from qube_rt.scripts import options
+from qube_rt.scripts.answers import answer_within, read_answer
 from qube_rt.scripts.rig.run import INTERRUPTED
 
 ANSWERS = "Type a number such as 12.5, or: fail (the rig misbehaved), undo (the last answer), quit."
@@ -142,7 +141,7 @@ def _ask_operator(study: "qube_rt.Study", trials: int, to_stderr: bool) -> None:
         values = study.ask()
         echo(f"Trial {study.done + 1} of {trials}:  {values_text(values)}\nCost? ", nl=False, err=to_stderr)
         try:
-            answer = input().strip().lower()
+            answer = read_answer()
         except EOFError:
             answer = "quit"
         try:
@@ -170,21 +169,11 @@ def _offer_undo(study: "qube_rt.Study", trials: int, to_stderr: bool) -> bool:
     """Offer to undo the last answer, and return whether it was undone. A pipe is read without waiting."""
     from typer import echo
 
-    answer = ""
     if study.done > trials or study.trials[-1].earlier:
         return False
-    with suppress(EOFError, OSError):
-        if sys.stdin.isatty():
-            echo("That was the last trial. Press Enter to finish, or type undo: ", nl=False, err=to_stderr)
-            answer = input()
-        else:
-            blocking = os.get_blocking(pipe := sys.stdin.fileno())
-            os.set_blocking(pipe, False)
-            try:
-                answer = sys.stdin.readline()
-            finally:
-                os.set_blocking(pipe, blocking)
-    if undo := answer.strip().lower() == "undo":
+    if at_terminal := sys.stdin.isatty():
+        echo("That was the last trial. Press Enter to finish, or type undo: ", nl=False, err=to_stderr)
+    if undo := answer_within(math.inf if at_terminal else 0) == "undo":
         study.undo()
     return undo
 

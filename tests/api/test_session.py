@@ -35,7 +35,7 @@ def test_a_fault_while_centring_ends_eval_and_keeps_its_trials(plug_in):
 
 
 def test_gymnasium_centres_a_real_rig_at_reset(plug_in):
-    device = plug_in(disk=1, real_time=1)
+    device = plug_in(disk=1, paced=1)
     env = qube_rt.make_env("qube2-disk", duration=0.2)
     try:
         env.reset()

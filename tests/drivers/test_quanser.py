@@ -9,6 +9,7 @@ from parts import Law, constant
 import qube_rt
 from qube_rt.drivers.encoders import Encoders
 from qube_rt.drivers.kind import driver_kind
+from qube_rt.drivers.quanser.driver import QuanserQube
 
 
 def run(controller, rig="qube2", **options):
@@ -80,13 +81,43 @@ def test_a_pendulum_that_keeps_swinging_is_refused_and_the_card_freed(plug_in):
     open_qube().close()
 
 
-def test_a_late_loop_gets_the_freshest_sample_and_counts_what_it_missed(plug_in):
-    device = plug_in(disk=1)
+@pytest.mark.parametrize("cannot_count", [0, 1])
+def test_a_late_loop_gets_the_freshest_sample_and_counts_what_it_missed(plug_in, cannot_count):
+    device = plug_in(disk=1, cannot_count=cannot_count)
     result = run(Law(lambda obs: device.pass_time(0.035 * (obs.t == 0.5)) or 1.0), "qube2-disk")
     assert result.ok
     assert result.summary.missed == 2
     assert result.t[49:53].tolist() == [0.49, 0.5, 0.53, 0.54]
     assert result.x[51, 1] == pytest.approx(result.x[50, 1], rel=0.2)
+
+
+@pytest.mark.parametrize("host_rate", [0.9995, 1, 1.0005])
+def test_the_clock_counts_missed_samples_as_the_card_would(plug_in, monkeypatch, host_rate):
+    generator = np.random.default_rng(0)
+    device = plug_in(disk=1, cannot_count=1)
+    monkeypatch.setattr(QuanserQube, "now", staticmethod(lambda: device.t * host_rate))
+    qube = open_qube("qube2-disk")
+    began, periods = device.t, 0
+    for tick in range(1, 5000):
+        # Two slow ticks in a row, each waking well inside a period.
+        if tick % 50 < 2:
+            device.run_until(
+                began + 0.01 * (periods + generator.integers(1, 4) + generator.uniform(0.1, 0.9))
+            )
+        periods += qube.wait()[0]
+        assert periods == int((device.t - began) / 0.01 + 1e-3)
+    assert periods > 5100
+    qube.close()
+
+
+def test_qlabs_gives_fresh_samples_after_a_pause(plug_in):
+    device = plug_in()
+    qube = open_qube("qlabs")
+    device.pass_time(3)
+    device.arm = 0.5
+    qube.start()
+    assert qube.read(qube.wait()[0]).angles[0] == pytest.approx(-0.5, abs=0.01)
+    qube.close()
 
 
 def test_a_signal_that_breaks_a_read_is_survived(plug_in):

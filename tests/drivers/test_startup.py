@@ -214,7 +214,7 @@ def test_ctrl_c_in_homing_lets_no_cable_throw_the_arm(plug_in, monkeypatch, tick
 
 
 def test_a_stop_command_in_homing_ends_it(plug_in, start):
-    device = plug_in(real_time=1)
+    device = plug_in(paced=1)
     process = start("run", "--rig", "qube2")
     until(lambda: device.yellow_time > 1)
     with qube_rt.Client() as client:

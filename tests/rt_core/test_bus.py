@@ -1,18 +1,16 @@
 import json
-import os
-import signal
 import socket
 import subprocess
 import sys
 import time
-from contextlib import closing, suppress
+from contextlib import closing
 from pathlib import Path
 
 import numpy as np
 import psutil
 import pytest
 import zmq
-from parts import qube, until
+from parts import WINDOWS, free_ports, itself, qube, until
 
 import qube_rt
 from qube_rt.rt_core.bus.discovery import live_runs
@@ -24,9 +22,9 @@ from qube_rt.rt_core.protocols import Setup
 def test_slow_dead_and_many_subscribers_cost_the_log_nothing(start):
     process = start("run", "--period", "0.002", "--duration", "inf", "--log", "run.mcap")
     frozen, doomed = start("watch", "--json"), start("watch", "--json")
-    for watcher, fate in ((frozen, signal.SIGSTOP), (doomed, signal.SIGKILL)):
+    for watcher, fate in ((frozen, psutil.Process.suspend), (doomed, psutil.Process.kill)):
         watcher.stdout.readline()
-        watcher.send_signal(fate)
+        fate(itself(watcher))
     idle = [qube_rt.Client() for _ in range(20)]
     with qube_rt.Client() as client:
         messages = [client.receive(30) for _ in range(1500)]
@@ -163,7 +161,7 @@ def test_a_stop_holds_for_later_episodes():
 def test_only_the_operators_key_commands_and_only_given_keys_watch(start, tmp_path):
     assert qube("keys", "--out", "keys").returncode == 0
     assert qube("keys", "--out", "keys").returncode == 2
-    assert (tmp_path / "keys/rig.key").stat().st_mode & 0o077 == 0
+    assert WINDOWS or (tmp_path / "keys/rig.key").stat().st_mode & 0o077 == 0
     strangers = json.loads(qube_rt.make_keys("others")["operator"].read_text())
     strangers["public"]["rig"] = load_key("keys/rig.key", "rig").public["rig"]
     (tmp_path / "stranger.key").write_text(json.dumps(strangers))
@@ -215,15 +213,3 @@ def promoted(path):
     """A watcher's key, edited to pass the client's own check."""
     key = json.loads(path.read_text())
     return key | {"role": "operator", "public": key["public"] | {"operator": key["public"]["watcher"]}}
-
-
-def free_ports():
-    """The first of two in a row, below those that the system hands out."""
-    for port in range(21000 + os.getpid() % 5000, 32000):
-        with (
-            suppress(OSError),
-            socket.create_server(("127.0.0.1", port)),
-            socket.create_server(("127.0.0.1", port + 1)),
-        ):
-            return port
-    raise AssertionError("no free ports")

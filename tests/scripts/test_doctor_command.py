@@ -2,12 +2,11 @@
 
 import json
 import os
-import signal
 import subprocess
 from pathlib import Path
 
 import pytest
-from parts import qube, until
+from parts import press_ctrl_c, qube, until
 
 import qube_rt
 
@@ -50,9 +49,9 @@ def test_the_command_asks_on_a_terminal(answer, status):
 
 
 def test_ctrl_c_ends_the_command_with_the_motor_off(plug_in, start):
-    device = plug_in(real_time=1, has_watchdog=1, disk=1)
+    device = plug_in(paced=1, has_watchdog=1, disk=1)
     process = start("doctor", "--rig", "qube2-disk", "--yes", stdin=subprocess.DEVNULL)
     until(lambda: device.written_at or process.poll() is not None)
-    process.send_signal(signal.SIGINT)
+    press_ctrl_c(process)
     errors = process.communicate(timeout=60)[1]
     assert (process.returncode, "Traceback" in errors, device.is_off) == (130, False, True)

@@ -1,12 +1,11 @@
 """qube tune: stopping it, its result and plot, and the operator."""
 
 import json
-import signal
 import subprocess
 from pathlib import Path
 
 import pytest
-from parts import QUBE, qube, until
+from parts import QUBE, press_ctrl_c, qube, until
 
 import qube_rt
 
@@ -19,7 +18,7 @@ def test_a_study_in_real_time_can_be_ended(start, how, status):
         with qube_rt.Client() as client:
             client.stop()
     else:
-        process.send_signal(signal.SIGINT)
+        press_ctrl_c(process)
     assert "Repeat the command" in process.communicate(timeout=60)[1]
     assert process.returncode == status
     assert all(trial.cost for trial in qube_rt.load_study("s.json").trials)

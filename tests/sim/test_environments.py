@@ -95,7 +95,7 @@ def test_the_advertised_id_is_registered():
 
 
 def test_a_real_rig_passes_check_env_and_survives_a_slow_agent(plug_in):
-    device = plug_in(real_time=1, has_watchdog=1, bp=2e-4)
+    device = plug_in(paced=1, has_watchdog=1, bp=2e-4)
     env = qube_rt.make_env("qube2")
     try:
         check_env(env)
@@ -114,14 +114,14 @@ def test_a_real_rig_passes_check_env_and_survives_a_slow_agent(plug_in):
 
 
 def test_a_missing_card_is_reported(plug_in):
-    plug_in(real_time=1, absent=1)
+    plug_in(paced=1, absent=1)
     with pytest.raises(qube_rt.DeviceError, match="no Qube was found"):
         qube_rt.make_env("qube2").reset()
 
 
 @pytest.mark.parametrize("cause", ["stall", "stop_command"])
 def test_a_training_loop_cannot_power_a_real_rig_again_after_a_fault_or_a_stop(plug_in, cause):
-    device = plug_in(real_time=1)
+    device = plug_in(paced=1)
     env = qube_rt.make_env("qube2", duration=0.1)
     try:
         play(env, 0.0)
@@ -141,7 +141,7 @@ def test_a_training_loop_cannot_power_a_real_rig_again_after_a_fault_or_a_stop(p
 
 
 def test_a_fault_while_braking_between_calls_also_keeps_a_real_rig_off(plug_in):
-    device = plug_in(real_time=1)
+    device = plug_in(paced=1)
     env = qube_rt.make_env("qube2")
     try:
         env.reset()

@@ -38,7 +38,7 @@ _NUMBERS = (
 _WHOLE = (
     "enabled", "real_time", "disk", "servo3", "absent", "has_watchdog", "expired", "enabled_before_expiry",
     "writes", "times_enabled", "arm_offset", "swing_offset", "counter_bits", "frozen_count", "interrupts",
-    "deaf_watchdog", "frozen_swing", "from_green", "cannot_preset", "times_green",
+    "deaf_watchdog", "frozen_swing", "from_green", "cannot_preset", "times_green", "paced", "cannot_count",
 )  # fmt: skip
 LIFTING_TIME = 1.0
 
@@ -50,6 +50,7 @@ class FakeQube(ctypes.Structure):
     `slip` is in counts a second. A hand is a damped spring that draws the pendulum to `hand_goal`.
 
     What happens under a yellow LED, at start-up, is summed up in `yellow_*`, and not in `stop_speed` or `peak_arm`.
+    Its time is virtual. With `paced`, each read also takes a period (patience.py). `real_time` is the host's.
     With `from_green` the `TIMES` count from the first green one.
     """
 
@@ -57,13 +58,15 @@ class FakeQube(ctypes.Structure):
 
     @classmethod
     def create(cls, folder, **settings):
-        (Path(folder) / "qube").write_bytes(bytes(ctypes.sizeof(cls)))
+        (path := Path(folder) / "qube").touch()
+        with path.open("r+b") as file:  # Windows truncates no file that is mapped
+            file.write(bytes(ctypes.sizeof(cls)))
         device = cls.attach(folder)
         never = dict.fromkeys(TIMES, math.inf)
         for name, value in {**PHYSICS, **never, **SOUND, **settings}.items():
             assert hasattr(device, name), name
             setattr(device, name, value)
-        device.t = time.monotonic() if device.real_time else 0.0
+        device.t = time.perf_counter() if device.real_time else 0.0
         return device
 
     @classmethod
@@ -76,7 +79,7 @@ class FakeQube(ctypes.Structure):
         return self.volts == 0 and not self.enabled
 
     def now(self):
-        return time.monotonic() if self.real_time else self.t
+        return time.perf_counter() if self.real_time else self.t
 
     def pass_time(self, seconds):
         self.run_until(self.t + seconds)
@@ -188,6 +191,8 @@ class FakeQube(ctypes.Structure):
 
 class NotingGuard:
     """The real guard would kill pytest."""
+
+    description = "the guard process"
 
     def __init__(self, switch, arguments):
         self.armed = False

@@ -1,13 +1,22 @@
 """Controllers that misbehave on purpose, and helpers for real processes."""
 
+import os
+import signal
+import socket
 import subprocess
 import sys
 import time
+from contextlib import suppress
 from functools import cache
+from pathlib import Path
+
+import psutil
 
 import qube_rt
 
 QUBE = [sys.executable, "-P", "-m", "qube_rt.scripts.main"]
+WINDOWS = sys.platform == "win32"
+OWN_CONSOLE = {"creationflags": subprocess.CREATE_NO_WINDOW} if WINDOWS else {}
 
 
 class Law:
@@ -64,8 +73,40 @@ def qube(*arguments, **options):
     )
 
 
+def itself(process):
+    """On Windows a virtual environment's Python is a launcher, and this is its child."""
+    started = psutil.Process(process.pid)
+    has_launcher = WINDOWS and sys.prefix != sys.base_prefix
+    return next(each for each in started.children() if "python" in each.name()) if has_launcher else started
+
+
+def at_its_console(action, process):
+    """On Windows: do one of the actions of windows_user.py."""
+    command = [sys.executable, Path(__file__).with_name("windows_user.py"), action, str(process.pid)]
+    return subprocess.run(command, capture_output=True, check=True, timeout=60).stdout.decode()
+
+
+def press_ctrl_c(process):
+    if WINDOWS:
+        at_its_console("SIGINT", process)
+    else:
+        process.send_signal(signal.SIGINT)
+
+
 @cache
 def public(recordings, split):
     return qube_rt.import_data(
         recordings / "servo2-fall-and-noise" / split, columns="u,theta,alpha,t", negate="u"
     )
+
+
+def free_ports():
+    """The first of two in a row, below those that the system hands out."""
+    for port in range(21000 + os.getpid() % 5000, 32000):
+        with (
+            suppress(OSError),
+            socket.create_server(("127.0.0.1", port)),
+            socket.create_server(("127.0.0.1", port + 1)),
+        ):
+            return port
+    raise AssertionError("no free ports")

@@ -3,13 +3,14 @@
 Unlike the real SDK it checks each buffer's type and length.
 """
 
-import fcntl
 import os
+import sys
 import time
 from pathlib import Path
 from types import SimpleNamespace
 
 from fake_qube import FakeQube
+from patience import be_patient
 
 from .enumerations import Clock as Clock
 from .enumerations import DigitalState as DigitalState
@@ -45,8 +46,20 @@ def known(channels, count, valid, error_code):
     return numbers
 
 
+def lock(file):
+    """Until it is closed, or its process dies."""
+    if sys.platform == "win32":
+        import msvcrt
+
+        msvcrt.locking(file.fileno(), msvcrt.LK_NBLCK, 1)
+    else:
+        import fcntl
+
+        fcntl.flock(file, fcntl.LOCK_EX | fcntl.LOCK_NB)
+
+
 class HIL:
-    INFINITE = 0x7FFFFFFF
+    """It has only the names that the wrappers of 2022 and 2025 share."""
 
     def __init__(self, card_type, card_identifier):
         assert isinstance(card_identifier, str)
@@ -58,15 +71,18 @@ class HIL:
             raise HILError(-816 if self._virtual else -108)
         if card_identifier not in ("0", "0@tcpip://localhost:18921?nagle='off'"):
             raise HILError(-401)
-        self._lock = (Path(os.environ["FAKE_QUBE"]) / "lock").open("w")
+        self._lock = (Path(os.environ["FAKE_QUBE"]) / "lock").open("a")
         try:
-            fcntl.flock(self._lock, fcntl.LOCK_EX | fcntl.LOCK_NB)
-        except BlockingIOError:
+            lock(self._lock)
+        except (BlockingIOError, PermissionError):
             self._lock.close()
             raise HILError(-1073) from None
         self._options_set = False
         self._safe_states = set()
         self._on_their_way = []
+        if self._qube.paced:
+            be_patient(self._qube)
+            self._qube.pass_time(0.1)
 
     def _run_until(self, t):
         qube = self._qube
@@ -151,6 +167,8 @@ class HIL:
             mode=0,
             period=None,
             overflows=0,
+            waiting=0,
+            last=None,
         )
 
     def task_set_buffer_overflow_mode(self, task, mode):
@@ -159,8 +177,11 @@ class HIL:
         task.mode = mode
 
     def task_start(self, task, clock, frequency, num_samples):
-        assert (clock, num_samples) == (Clock.HARDWARE_CLOCK_0, self.INFINITE)
-        assert task.depth == 1, "a deeper buffer would hand a late loop old samples"
+        assert (clock, num_samples) == (Clock.HARDWARE_CLOCK_0, 0x7FFFFFFF)
+        if self._virtual:
+            assert (task.depth, task.mode) == (round(frequency), 4), "QLabs is known to work only like this"
+        else:
+            assert task.depth == 1, "a deeper buffer would hand a late loop old samples"
         task.period, task.due = 1 / frequency, self._device().t
 
     def task_read(self, task, num_samples, analog, encoder, digital, other):
@@ -171,18 +192,11 @@ class HIL:
             raise HILError(-35)
         if task.period is None:
             return 0
-        task.due += task.period
-        if skipped := max(0, int((qube.t - task.due) / task.period + 1e-6)):
-            if task.mode == 0:
-                raise HILError(-111)
-            task.overflows, task.due = task.overflows + skipped, task.due + skipped * task.period
-        if qube.real_time:
-            time.sleep(max(0.0, task.due - qube.now()))
-        self._run_until(task.due)
-        flags = [qube.t >= at for at in (qube.fault_at, qube.warning_at, qube.stall_at)]
-        # The fault input means nothing if the amplifier was off when the sample was taken.
-        flags[0] |= not qube.enabled or task.due < qube.enabled_at
-        groups = (analog, "d", task.analog, [qube.current]), (encoder, "i", task.encoder, qube.counts())
+        if not task.waiting:
+            self._await_sample(task)
+        task.waiting -= 1
+        current, counts, flags = task.old if task.waiting else task.last
+        groups = (analog, "d", task.analog, [current]), (encoder, "i", task.encoder, counts)
         for buffer, kind, channels, values in (
             *groups,
             (digital, "b", task.digital, flags),
@@ -193,7 +207,26 @@ class HIL:
                 view[index] = values[channel]
         return 1
 
+    def _await_sample(self, task):
+        """In a deep buffer, the samples that a late reader has missed wait before the newest."""
+        qube = self._qube
+        task.due += task.period
+        if skipped := max(0, int((qube.t - task.due) / task.period + 1e-6)):
+            if task.mode == 0:
+                raise HILError(-111)
+            task.overflows, task.due = task.overflows + skipped, task.due + skipped * task.period
+        if qube.real_time or qube.paced:
+            time.sleep(max(0.0, task.due - qube.now()))
+        self._run_until(task.due)
+        flags = [qube.t >= at for at in (qube.fault_at, qube.warning_at, qube.stall_at)]
+        # The fault input means nothing if the amplifier was off when the sample was taken.
+        flags[0] |= not qube.enabled or task.due < qube.enabled_at
+        sample = qube.current, qube.counts(), flags
+        task.old, task.last, task.waiting = task.last or sample, sample, min(1 + skipped, task.depth)
+
     def task_get_buffer_overflows(self, task):
+        if self._qube.cannot_count or self._virtual:
+            raise HILError(-1189)
         return task.overflows
 
     def task_stop(self, task):
