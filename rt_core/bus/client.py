@@ -14,11 +14,12 @@ from qube_rt.rt_core.bus.discovery import find_run
 from qube_rt.rt_core.bus.keys import load_key
 from qube_rt.rt_core.errors import DeviceError, InputError, brief, number
 from qube_rt.rt_core.io.files import PathLike
+from qube_rt.rt_core.process.helper import WAKE_INTERVAL
 
 SILENCE = 1.0  # s without a message, after which we check that the run still exists
 REMOTE_SILENCE = 10.0  # s without a message, after which a run on another machine is given up
 REPLY_TIMEOUT, REDESIGN_TIMEOUT = 5.0, 30.0
-LONGEST_WAIT = 1e6  # s, short of inf: ZeroMQ counts milliseconds in 32 bits
+LONGEST_WAIT = 1e6  # s, short of inf
 
 
 class Message(NamedTuple):
@@ -78,7 +79,7 @@ class Client:
 
     def receive(self, timeout: float) -> Message | None:
         """The next message, or None after `timeout` seconds."""
-        if not self._socket.poll(_milliseconds(timeout)):
+        if not _wait_for(self._socket, timeout):
             return None
         topic, body = self._socket.recv_multipart()
         message = Message(topic.decode(), msgspec.json.decode(body))
@@ -92,7 +93,7 @@ class Client:
         """Wait for the next `run` message: the active controller, its live parameters, and those on offer."""
         with self._connect(zmq.SUB, self.address) as listener:
             listener.subscribe(b"run")
-            if not listener.poll(_milliseconds(timeout)):
+            if not _wait_for(listener, timeout):
                 raise self._no_answer_error()
             return dict(msgspec.json.decode(listener.recv_multipart()[1]))
 
@@ -173,9 +174,13 @@ def _seconds(name: str, value: float) -> float:
     return value if value == math.inf else number(f"{name}, in seconds,", value, 0, LONGEST_WAIT)
 
 
-def _milliseconds(timeout: float) -> int | None:
-    """A time-out as ZeroMQ takes it: whole milliseconds, or None for no limit."""
-    return None if _seconds("the time-out", timeout) == math.inf else round(timeout * 1000)
+def _wait_for(socket: "zmq.Socket[bytes]", timeout: float) -> bool:
+    """Whether a message comes in time."""
+    deadline = time.monotonic() + _seconds("the time-out", timeout)
+    while not socket.poll(math.ceil(1000 * min(timeout, WAKE_INTERVAL))):
+        if (timeout := deadline - time.monotonic()) <= 0:
+            return False
+    return True
 
 
 def _local_addresses(address: str | int | None, wait: float) -> tuple[str, str]:

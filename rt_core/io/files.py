@@ -105,8 +105,11 @@ def check_writable(path: Path, overwrite: bool, suffixes: Collection[str] = ()) 
         raise InputError(f"{path} is Python code, which no result replaces. Choose another name")
     if not path.parent.is_dir():
         raise InputError(f"cannot write {path}: there is no folder {path.parent}")
-    if not os.access(path.parent, os.W_OK):
-        raise InputError(f"cannot write {path}: no permission to write in {path.parent}")
+    try:  # on Windows, only trying tells
+        scratch_beside(path).touch()
+    except OSError as error:
+        raise InputError(f"cannot write {path} in {path.parent.absolute()}: {error.strerror}") from None
+    remove(scratch_beside(path))
 
 
 def scratch_beside(path: Path) -> Path:

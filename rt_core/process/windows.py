@@ -15,7 +15,7 @@ from pathlib import Path
 assert sys.platform == "win32"
 
 _kernel = ctypes.WinDLL("kernel32")
-_QUERY_PROCESS, _ACCESS_LIST = 0x1000, 4
+_QUERY_PROCESS, _ACCESS_LIST = 0x400, 4
 _CLOSE_EVENT = 2  # those for logging off and shutting down have higher numbers
 _CLOSING_TIME = 4.8  # s: Windows ends the process after 5
 _ERROR_BOX_ON_TOP = 0x10 | 0x1000

@@ -162,12 +162,11 @@ def test_the_guard_outlives_an_editor_that_kills_the_program_and_all_its_descend
 
 @windows
 @pytest.mark.parametrize("breakaway", [True, False])
-def test_in_a_job_object_the_guard_survives_its_end_or_the_motor_stays_off(
-    ready, start, monkeypatch, breakaway
-):
+def test_in_a_job_object_the_guard_survives_its_end_or_the_motor_stays_off(ready, start, breakaway):
     from windows_user import Job
 
-    monkeypatch.delenv("QUBE_RT_ALLOW_JOB", raising=False)
+    if os.environ.get("QUBE_RT_ALLOW_JOB"):
+        pytest.skip("the tests themselves are held in a job object")
     job, process = Job(breakaway), start(*RUN, creationflags=SUSPENDED)
     job.take(process)
     if breakaway:

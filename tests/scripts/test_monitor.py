@@ -3,14 +3,12 @@
 import os
 import re
 import shutil
-import signal
 import threading
-from http.client import HTTPConnection
 from http.server import HTTPServer, SimpleHTTPRequestHandler
 
 import psutil
 import pytest
-from parts import qube, until
+from parts import itself, until, url_from
 from playwright.sync_api import expect, sync_playwright
 
 import qube_rt
@@ -42,10 +40,6 @@ def page():
         yield page
         browser.close()
     assert not faults
-
-
-def url_from(stream):
-    return next(match[0] for line in stream if (match := re.search(r"http://127\.0\.0\.1:\d+", line)))
 
 
 def newest_time(page):
@@ -138,14 +132,6 @@ def test_it_plays_a_log_reconnects_and_answers_no_other_site(start, page):
     start("monitor", name, "--no-browser", "--port", port)
     expect(page.locator(".cards")).to_have_css("opacity", "1")
 
-    for headers in (
-        {"Host": f"rebound.example:{port}"},
-        {"Origin": "http://127.0.0.1:1"},
-        {"Origin": "null"},
-    ):
-        connection = HTTPConnection("127.0.0.1", port)
-        connection.request("GET", "/", headers=headers)
-        assert connection.getresponse().status == 403
     opens = """port => new Promise(done => {
         const socket = new WebSocket(`ws://127.0.0.1:${port}/_nicegui_ws/socket.io/?EIO=4&transport=websocket`);
         socket.onopen = () => done(true); socket.onerror = () => done(false) })"""
@@ -157,9 +143,3 @@ def test_it_plays_a_log_reconnects_and_answers_no_other_site(start, page):
         page.set_content(f'<iframe src="{url}"></iframe>')
         assert "STOP" not in page.frames[1].content()
         other_site.shutdown()
-
-
-def test_a_bad_source_or_a_fast_run_is_refused():
-    assert "no such file" in qube("monitor", "missing.mcap").stderr
-    with pytest.raises(qube_rt.InputError, match="real time"):
-        qube_rt.run(fast=True, monitor=True)

@@ -1,6 +1,7 @@
 """Controllers that misbehave on purpose, and helpers for real processes."""
 
 import os
+import re
 import signal
 import socket
 import subprocess
@@ -71,6 +72,10 @@ def qube(*arguments, **options):
     return subprocess.run(
         [*QUBE, *map(str, arguments)], capture_output=True, text=True, timeout=300, **options
     )
+
+
+def url_from(stream):
+    return next(match[0] for line in stream if (match := re.search(r"http://127\.0\.0\.1:\d+", line)))
 
 
 def itself(process):
