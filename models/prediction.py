@@ -7,7 +7,7 @@ import numpy as np
 
 from qube_rt.models import kalman
 from qube_rt.models.data.dataset import Dataset, Rows, around
-from qube_rt.rt_core.io.store import Storable
+from qube_rt.rt_core.io.store import Storable, check_fits
 from qube_rt.rt_core.plant import Array
 from qube_rt.rt_core.rig import Rig
 
@@ -99,5 +99,11 @@ class StateModel(Model):
 class LearnedModel(StateModel, Storable):
     """One that can stand in for a rig. `rig` holds equations fitted to the same data, for designs and braking."""
 
-    rig: Rig
     period: float
+
+    def __init__(self, rig: Rig, period: float, memory: int) -> None:
+        self.rig, self.plant, self.period, self._memory = rig, rig.plant, period, memory
+
+    def memory(self, period: float) -> int:
+        check_fits("the model", (self.plant, self.period), self.plant, period)
+        return self._memory

@@ -10,9 +10,8 @@ import numpy as np
 from qube_rt.models.physics.model import PhysicsModel
 from qube_rt.models.physics.parameters import rig_from_text
 from qube_rt.models.prediction import LearnedModel
-from qube_rt.rt_core.errors import InputError
 from qube_rt.rt_core.io.rig_file import rig_toml
-from qube_rt.rt_core.io.store import About, Stored, check_fits
+from qube_rt.rt_core.io.store import About, Stored, reporting_damage
 from qube_rt.rt_core.plant import Array
 from qube_rt.rt_core.registry import PLANTS
 from qube_rt.rt_core.rig import Rig
@@ -24,6 +23,7 @@ CREEP_TIMES = (0.2, 0.7)
 SIGN_RATE, SIGN_VOLTS = 0.2, 0.1  # rad/s, V: widths of the smoothed signs of the arm's rate and the inputs
 
 Tensor = Any  # a numpy array or a torch tensor; `xp` is its module
+Step = Callable[[Tensor, Tensor], Tensor]  # the equations over one period, from a state and extra torques
 
 
 def perceptron(layers: Sequence[Tensor], z: Tensor) -> Tensor:
@@ -36,9 +36,8 @@ def perceptron(layers: Sequence[Tensor], z: Tensor) -> Tensor:
 def features(xp: Any, x: Tensor, inputs: Tensor, joints: int) -> Tensor:
     """The network's inputs: the angles' sines and cosines, the other states, the inputs, and signs for friction."""
     angles = x[..., :joints]
-    signs = xp.tanh(
-        xp.concatenate([x[..., joints : joints + 1] / SIGN_RATE, inputs[..., :2] / SIGN_VOLTS], -1)
-    )
+    first_rate = x[..., joints : joints + 1]
+    signs = xp.tanh(xp.concatenate([first_rate / SIGN_RATE, inputs[..., :2] / SIGN_VOLTS], -1))
     return xp.concatenate([xp.sin(angles), xp.cos(angles), x[..., joints:], inputs, signs], -1)
 
 
@@ -46,14 +45,7 @@ def creep_decay(plant: str, period: float) -> Array:
     return np.array([math.exp(-period / time) for time in CREEP_TIMES if PLANTS[plant].has_pendulum])
 
 
-def advance(
-    xp: Any,
-    x: Tensor,
-    output: Tensor,
-    decay: Tensor,
-    period: float,
-    physics: Callable[[Tensor, Tensor], Tensor] | None,
-) -> Tensor:
+def advance(xp: Any, x: Tensor, output: Tensor, decay: Tensor, period: float, physics: Step | None) -> Tensor:
     """The next state. The network's `output` is the change in the rates or, with `physics`, residual torques."""
     joints = output.shape[-1]
     if physics:
@@ -82,21 +74,17 @@ class NetworkModel(LearnedModel):
     def __init__(
         self, rig: Rig, period: float, layers: Sequence[Tensor], residual: bool, training: TrainingRecord
     ) -> None:
-        self.rig, self.plant, self.period = rig, rig.plant, period
+        self._physics = PhysicsModel(rig)
+        super().__init__(rig, period, self._physics.memory(period))
         self.layers = [np.ascontiguousarray(layer, dtype=np.float32) for layer in layers]
         self.residual, self.training = residual, training
         self._decay = creep_decay(rig.plant, period)
         self.hidden = len(self._decay)
         self._joints = len(PLANTS[rig.plant].joints)
-        self._physics = PhysicsModel(rig)
 
     @property
     def members(self) -> int:
         return len(self.layers[0])
-
-    def memory(self, period: float) -> int:
-        check_fits("the network", (self.plant, self.period), self.plant, period)
-        return self._physics.memory(period)
 
     def step(self, x: Array, inputs: Array, period: float) -> Array:
         network_input = features(np, x, inputs, self._joints).astype(np.float32)
@@ -115,7 +103,7 @@ class NetworkModel(LearnedModel):
     @classmethod
     def from_stored(cls, stored: Stored, name: str) -> "NetworkModel":
         about = stored.about
-        try:
+        with reporting_damage(name):
             layers = [stored.arrays[f"layer{index}"] for index in range(len(stored.arrays))]
             if {layer.ndim for layer in layers} != {3} or len({len(layer) for layer in layers}) != 1:
                 raise ValueError("its layers do not make an ensemble")
@@ -125,6 +113,4 @@ class NetworkModel(LearnedModel):
             moved = model.step(rest, np.zeros((1, model.memory(about.period))), about.period)
             if moved.shape != rest.shape or not math.isfinite(moved.sum()):
                 raise ValueError("its layers do not fit its plant")
-        except (KeyError, IndexError, TypeError, ValueError) as error:
-            raise InputError(f"{name} is damaged: {error}") from None
         return model

@@ -15,7 +15,7 @@ from qube_rt.models.kalman import COUNT_NOISE
 from qube_rt.models.physics.friction import Friction
 from qube_rt.models.physics.friction_fit import without_friction
 from qube_rt.rt_core.errors import InputError, whole_number
-from qube_rt.rt_core.io.store import About, Stored
+from qube_rt.rt_core.io.store import About, Stored, reporting_damage
 from qube_rt.rt_core.plant import Array
 from qube_rt.rt_core.registry import PLANTS
 
@@ -70,7 +70,7 @@ class ArmModel:
     @classmethod
     def from_stored(cls, stored: Stored, name: str) -> "ArmModel":
         about = stored.about
-        try:
+        with reporting_damage(name):
             own = msgspec.convert(about.details, _Details)
             x, y, u = (stored.arrays[key] for key in "xyu")
             if x.shape[1:] != inputs_of(about.plant, np.array(PLANTS[about.plant].rest)).shape:
@@ -80,8 +80,6 @@ class ArmModel:
             # On one thread it rounds alike on every machine, so that a log replays exactly.
             with threadpool_limits(1):
                 gp = GaussianProcess(own.f, own.g, own.noise, own.b).fit(x, y, u, optimise=False)
-        except (KeyError, ValueError, msgspec.ValidationError) as error:
-            raise InputError(f"{name} is damaged: {error}") from None
         return cls(about.plant, about.period, gp, own.friction, own.sigma, own.pendulum)
 
 

@@ -8,9 +8,8 @@ import numpy as np
 from qube_rt.models.gp.arm import ArmModel, inputs_of
 from qube_rt.models.physics.parameters import rig_from_text
 from qube_rt.models.prediction import LearnedModel
-from qube_rt.rt_core.errors import InputError
 from qube_rt.rt_core.io.rig_file import rig_toml
-from qube_rt.rt_core.io.store import Stored, check_fits
+from qube_rt.rt_core.io.store import Stored, reporting_damage
 from qube_rt.rt_core.plant import Array
 from qube_rt.rt_core.registry import PLANTS
 from qube_rt.rt_core.rig import Rig
@@ -24,11 +23,8 @@ BAND = 3.0  # standard deviations
 
 class GpModel(LearnedModel):
     def __init__(self, rig: Rig, arm: ArmModel) -> None:
-        self.rig, self.arm, self.plant, self.period = rig, arm, arm.plant, arm.period
-
-    def memory(self, period: float) -> int:
-        check_fits("the Gaussian process", (self.plant, self.period), self.plant, period)
-        return 1
+        super().__init__(rig, arm.period, memory=1)
+        self.arm, self.plant = arm, arm.plant
 
     def step(self, x: Array, inputs: Array, period: float) -> Array:
         """By the midpoint rule."""
@@ -37,21 +33,18 @@ class GpModel(LearnedModel):
     def _derivative(self, x: Array, u: Array) -> Array:
         rates = x[:, x.shape[1] // 2 :]
         arm = self.arm.gp.mean(inputs_of(self.plant, x), self.arm.friction.effective_input(u, rates[:, 0]))
-        pendulum = (
-            [self.arm.pendulum_acceleration(x[:, 1], x[:, 2], x[:, 3], arm)]
-            if PLANTS[self.plant].has_pendulum
-            else []
-        )
-        return np.column_stack([rates, arm, *pendulum])
+        if not PLANTS[self.plant].has_pendulum:
+            return np.column_stack([rates, arm])
+        return np.column_stack([rates, arm, self.arm.pendulum_acceleration(x[:, 1], x[:, 2], x[:, 3], arm)])
 
     def stored(self) -> Stored:
         return self.arm.stored(KIND, rig=rig_toml(self.rig))
 
     @classmethod
     def from_stored(cls, stored: Stored, name: str) -> "GpModel":
-        if not isinstance(text := stored.about.details.get("rig"), str):
-            raise InputError(f"{name} is damaged: it has no rig")
-        return cls(rig_from_text(text, name), ArmModel.from_stored(stored, name))
+        with reporting_damage(name):
+            rig = rig_from_text(stored.about.details["rig"], name)
+        return cls(rig, ArmModel.from_stored(stored, name))
 
     def plot(self) -> "Figure":
         """f̂ and ĝ along each state, with the others at zero."""

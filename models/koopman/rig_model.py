@@ -1,5 +1,6 @@
 """A Koopman model of a rig: its default settings, its states, its file, and the interface common to all models."""
 
+import itertools
 import math
 from collections.abc import Sequence
 from dataclasses import asdict, replace
@@ -14,7 +15,7 @@ from qube_rt.models.physics.parameters import rig_from_text
 from qube_rt.models.prediction import LearnedModel, Past
 from qube_rt.rt_core.errors import InputError
 from qube_rt.rt_core.io.rig_file import rig_toml
-from qube_rt.rt_core.io.store import About, Stored, check_fits
+from qube_rt.rt_core.io.store import About, Stored, reporting_damage
 from qube_rt.rt_core.plant import Array, wrap
 from qube_rt.rt_core.registry import PLANTS
 from qube_rt.rt_core.rig import Rig
@@ -51,13 +52,9 @@ def variants(koopman: Koopman) -> list[Koopman]:
     """What `--auto` chooses among: smaller and larger dictionaries, and penalties."""
     own = koopman.dictionary
     harmonics = sorted({own.harmonics // 2 + 1, own.harmonics}) if own.harmonics else [0]
-    dictionaries = [
-        replace(own, degree=degree, harmonics=count) for degree in (1, 2, 3) for count in harmonics
-    ]
     return [
-        replace(koopman, dictionary=each, ridge=ridge)
-        for each in dictionaries
-        for ridge in (1e-7, 1e-5, 1e-3)
+        replace(koopman, dictionary=replace(own, degree=degree, harmonics=count), ridge=ridge)
+        for degree, count, ridge in itertools.product((1, 2, 3), harmonics, (1e-7, 1e-5, 1e-3))
     ]
 
 
@@ -103,25 +100,20 @@ def pack_koopman(koopman: Koopman) -> tuple[dict[str, Any], dict[str, Array]]:
 
 
 def unpack_koopman(stored: Stored, name: str) -> Koopman:
-    try:
+    with reporting_damage(name):
         settings, arrays = stored.about.details["koopman"], stored.arrays
         koopman = Koopman(**settings | {"dictionary": Dictionary(**settings["dictionary"])})
         n = len(PLANTS[stored.about.plant].states)
-        centres, widths = (
-            np.ascontiguousarray(arrays[key], dtype=np.float64) for key in ("centres", "widths")
-        )
+        centres = np.ascontiguousarray(arrays["centres"], dtype=np.float64)
+        widths = np.ascontiguousarray(arrays["widths"], dtype=np.float64)
         koopman.arrange(n, 1, centres, widths)
         koopman.weights = arrays["weights"].astype(np.float64)
         koopman.caps[:] = arrays["caps"]
         count = koopman.dictionary.centres
-        shapes = (
-            (koopman.size if koopman.form == "linear" else n, len(koopman.basis.shape)),
-            (count, n * bool(count)),
-        )
+        targets = koopman.size if koopman.form == "linear" else n
+        shapes = (targets, len(koopman.basis.shape)), (count, n * bool(count))
         if (koopman.weights.shape, centres.shape) != shapes or widths.shape != centres.shape[1:]:
             raise ValueError("its arrays do not fit its dictionary")
-    except (KeyError, TypeError, ValueError) as error:
-        raise InputError(f"{name} is damaged: {error}") from None
     return koopman
 
 
@@ -131,14 +123,10 @@ class KoopmanModel(LearnedModel):
     def __init__(
         self, rig: Rig, period: float, koopman: Koopman, centre: float, sources: Sequence[str]
     ) -> None:
-        self.rig, self.plant, self.period = rig, rig.plant, period
+        super().__init__(rig, period, koopman.layout.input_delays + 1)
         self.koopman, self.centre, self.sources = koopman, centre, list(sources)
         self._n = koopman.layout.states
         self.hidden = koopman.layout.state_span - self._n
-
-    def memory(self, period: float) -> int:
-        check_fits("the Koopman model", (self.plant, self.period), self.plant, period)
-        return self.koopman.layout.input_delays + 1
 
     def step(self, x: Array, inputs: Array, period: float) -> Array:
         n, copies = self._n, self.koopman.delays
@@ -163,9 +151,8 @@ class KoopmanModel(LearnedModel):
             origin[:, 1] = x[:, 1] - wrap(x[:, 1] - self.centre)
         states = np.tile(x[:, :n] - origin, self.koopman.delays + 1)
         states[:, n:] += x[:, n:]
-        return np.asarray(
-            self.koopman.roll(np.hstack([states, earlier]), u[..., None], afresh) + origin[:, None]
-        )
+        moved = self.koopman.roll(np.hstack([states, earlier]), u[..., None], afresh)
+        return moved + origin[:, None]
 
     def stored(self) -> Stored:
         settings, arrays = pack_koopman(self.koopman)
@@ -176,8 +163,6 @@ class KoopmanModel(LearnedModel):
     @classmethod
     def from_stored(cls, stored: Stored, name: str) -> "KoopmanModel":
         about, koopman = stored.about, unpack_koopman(stored, name)
-        try:
+        with reporting_damage(name):
             rig = rig_from_text(about.details["rig"], name)
             return cls(rig, about.period, koopman, float(about.details["centre"]), about.origin["sources"])
-        except (KeyError, TypeError, ValueError) as error:
-            raise InputError(f"{name} is damaged: {error}") from None

@@ -4,8 +4,8 @@ import json
 import math
 import zipfile
 from abc import ABC, abstractmethod
-from collections.abc import Sequence
-from contextlib import nullcontext, suppress
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager, nullcontext, suppress
 from dataclasses import dataclass, field
 from importlib.metadata import version
 from pathlib import Path
@@ -112,27 +112,41 @@ def _check_npz_size(path: Path, limit: SizeLimit) -> None:
                     limit.add_bytes(entry.file_size)
                     continue
                 first_version = npy.read_magic(file) == (1, 0)
-                shape, _, dtype = (npy.read_array_header_1_0 if first_version else npy.read_array_header_2_0)(
-                    file
-                )
+                read_header = npy.read_array_header_1_0 if first_version else npy.read_array_header_2_0
+                shape, _, dtype = read_header(file)
                 limit.add_array(shape, dtype.itemsize)
 
 
-def read_npz(path: Path, numbers_only: bool = False) -> dict[str, NDArray[Any]]:
-    limit = SizeLimit(path)
+@contextmanager
+def reading_as(kind: str, path: Path) -> Iterator[None]:
+    """Report any failure of the library that reads a file of this `kind` as damage to the file."""
     try:
+        yield
+    except (InputError, PermissionError):
+        raise
+    except Exception as error:  # a flipped bit makes such libraries raise nearly anything
+        raise InputError(f"{path} is damaged, or is not {kind}: {error}") from None
+
+
+@contextmanager
+def reporting_damage(name: object) -> Iterator[None]:
+    """For a `from_stored`: report anything that is missing or misshapen as damage to the file `name`."""
+    try:
+        yield
+    except (LookupError, TypeError, ValueError, msgspec.ValidationError) as error:
+        raise InputError(f"{name} is damaged: {error}") from None
+
+
+def read_npz(path: Path, numbers_only: bool = False) -> dict[str, NDArray[Any]]:
+    limit, found = SizeLimit(path), {}
+    with reading_as("an npz file of numbers", path):
         _check_npz_size(path, limit)
         with np.load(path, allow_pickle=False) as arrays:
-            found = {}
             for name in arrays:
                 # ValueError means a pickled object, such as a dict.
                 with suppress(ValueError) if numbers_only else nullcontext():
                     found[name] = arrays[name]
-            return found
-    except (PermissionError, InputError):
-        raise
-    except Exception as error:  # a flipped bit makes zipfile and numpy raise nearly anything
-        raise InputError(f"{path} is damaged, or is not an npz file of numbers: {error}") from None
+    return found
 
 
 def load_stored(path: Path) -> Stored:

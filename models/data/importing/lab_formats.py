@@ -4,8 +4,6 @@ import importlib
 import struct
 import zlib
 from collections import Counter
-from collections.abc import Iterator
-from contextlib import contextmanager
 from pathlib import Path
 from types import ModuleType
 from typing import Any
@@ -14,7 +12,7 @@ import numpy as np
 
 from qube_rt.models.data.importing.columns import WAVEFORM_TIME
 from qube_rt.rt_core.errors import InputError
-from qube_rt.rt_core.io.store import SizeLimit
+from qube_rt.rt_core.io.store import SizeLimit, reading_as
 
 MAT_HEADER, MAT_COMPRESSED = 128, 15  # bytes before the first variable, and the tag of a compressed one
 NODE_BYTES = 20_000  # what each HDF5 node counts as, so that endless references meet the size limit too
@@ -25,7 +23,7 @@ def read_mat(path: Path) -> dict[str, Any]:
     from scipy.io.matlab import loadmat, matfile_version, whosmat
 
     limit = SizeLimit(path)
-    with _reading(path, "MAT"):
+    with reading_as("a MAT file", path):
         if (version := matfile_version(path, appendmat=False)[0]) == 2:
             with _library("h5py", path, "a MAT file of version 7.3").File(path, "r") as file:
                 _from_hdf5(file, limit, read=False)
@@ -41,7 +39,7 @@ def read_mat(path: Path) -> dict[str, Any]:
 def read_tdms(path: Path) -> dict[str, Any]:
     """Each channel under its name and unit. A name that several groups use has the group's before it."""
     limit, nptdms = SizeLimit(path), _library("nptdms", path, "a TDMS file")
-    with _reading(path, "TDMS"), path.open("rb") as stream, nptdms.TdmsFile.open(stream) as file:
+    with reading_as("a TDMS file", path), path.open("rb") as stream, nptdms.TdmsFile.open(stream) as file:
         channels = [channel for group in file.groups() for channel in group.channels()]
         for channel in channels:
             limit.add_array([len(channel)])
@@ -64,16 +62,6 @@ def _library(name: str, path: Path, kind: str) -> ModuleType:
         raise InputError(
             f'{path} is {kind}, which needs {name}. In the qube-rt folder, run: pip install ".[formats]"'
         ) from None
-
-
-@contextmanager
-def _reading(path: Path, kind: str) -> Iterator[None]:
-    try:
-        yield
-    except (InputError, PermissionError):
-        raise
-    except Exception as error:  # a flipped bit makes these libraries raise nearly anything
-        raise InputError(f"{path} is damaged, or is not a {kind} file: {error}") from None
 
 
 def _check_unpacked_size(path: Path) -> None:
