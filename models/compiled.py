@@ -1,33 +1,26 @@
 """numba decorators for the numerical kernels. They cache, use IEEE division, and keep type hints."""
 
 from collections.abc import Callable
-from typing import ParamSpec, TypeVar, cast
+from functools import partial
+from typing import Any, TypeVar
 
 from numba import njit
 
 from qube_rt.rt_core.plant import Array
 
-P = ParamSpec("P")
-R = TypeVar("R")
+Function = TypeVar("Function", bound=Callable[..., Any])
 
 
-def compiled(function: Callable[P, R]) -> Callable[P, R]:
-    return cast(Callable[P, R], njit(cache=True, error_model="numpy", nogil=True)(function))
+def _decorator(**options: Any) -> Callable[[Function], Function]:
+    return partial(njit, error_model="numpy", **options)
 
 
-def inlined(function: Callable[P, R]) -> Callable[P, R]:
-    return cast(Callable[P, R], njit(cache=True, error_model="numpy", inline="always")(function))
-
-
-def embedded(function: Callable[P, R]) -> Callable[P, R]:
-    """Compile with no cache, for functions that are inlined into their compiled callers and may have no file."""
-    return cast(Callable[P, R], njit(error_model="numpy", forceinline=True)(function))
-
-
-def vectorised(function: Callable[P, R]) -> Callable[P, R]:
-    """Sums may be reordered, so that they can use the processor's vector units. NaN keeps its meaning."""
-    options = {"cache": True, "error_model": "numpy", "fastmath": {"reassoc", "contract"}}
-    return cast(Callable[P, R], njit(**options)(function))
+compiled = _decorator(cache=True, nogil=True)
+inlined = _decorator(cache=True, inline="always")
+# With no cache, for functions that are inlined into their compiled callers and may have no file.
+embedded = _decorator(forceinline=True)
+# Sums may be reordered, so that they can use the processor's vector units. NaN keeps its meaning.
+vectorised = _decorator(cache=True, fastmath={"reassoc", "contract"})
 
 
 @compiled

@@ -20,10 +20,8 @@ def plot_scores(models: Mapping[str, Model], data: Dataset, scores: Sequence[Sco
     starts = window_starts(data, horizon)
     ranked = starts[np.argsort(np.ptp(data.angles[around(starts, 0, horizon)], axis=1).sum(axis=1))]
     shown = ranked[np.unique(np.linspace(len(ranked) // 2, len(ranked) - 1, EXAMPLES).astype(int))]
-    size = (3 * len(shown) + 3, 2.7 * len(joints) + 0.7)
-    figure, grid = plt.subplots(
-        len(joints), len(shown) + 1, figsize=size, squeeze=False, layout="constrained"
-    )
+    figure = plt.figure(figsize=(3 * len(shown) + 3, 2.7 * len(joints) + 0.7), layout="constrained")
+    grid = figure.subplots(len(joints), len(shown) + 1, squeeze=False)
     t = np.arange(1, horizon + 1) * data.period
     curves = {"recorded": data.angles[around(shown, 1, horizon)]}
     curves |= {name: predict(model, data, shown, horizon) for name, model in models.items()}
@@ -42,6 +40,5 @@ def plot_scores(models: Mapping[str, Model], data: Dataset, scores: Sequence[Sco
     for axes in grid[-1]:
         axes.set_xlabel("time ahead (s)")
     legend = figure.legend(grid[0, 0].lines, list(curves), loc="outside upper center", ncols=len(curves))
-    for text in legend.get_texts():
-        text.set_parse_math(False)
+    plt.setp(legend.get_texts(), parse_math=False)
     return figure

@@ -73,16 +73,13 @@ class Dataset(Storable):
 
     def starts(self, before: int, after: int, stride: int = 1) -> Rows:
         """Every `stride`-th row that has `before` earlier rows and `after` later rows in its own episode."""
-        ranges = (
-            np.arange(episode.start + before, episode.stop - after, stride) for episode in self.episodes
-        )
+        ranges = (np.arange(rows.start + before, rows.stop - after, stride) for rows in self.episodes)
         return np.concatenate([np.zeros(0, np.int64), *ranges])
 
     def take(self, pieces: Sequence[slice]) -> "Dataset":
         """A new data set with one episode for each slice of rows."""
-        rows = np.concatenate(
-            [np.zeros(0, np.int64), *(np.arange(piece.start, piece.stop) for piece in pieces)]
-        )
+        ranges = (np.arange(piece.start, piece.stop) for piece in pieces)
+        rows = np.concatenate([np.zeros(0, np.int64), *ranges])
         bounds = np.cumsum([0, *(piece.stop - piece.start for piece in pieces)])
         return replace(self, angles=self.angles[rows], u=self.u[rows], bounds=bounds)
 
@@ -105,9 +102,8 @@ class Dataset(Storable):
             blocks += list(map(slice, edges, edges[1:]))
         order = np.random.default_rng(seed).permutation(len(blocks))
         held = set(order[: max(1, round(share * len(blocks)))].tolist())
-        rest, out = (
-            [block for i, block in enumerate(blocks) if (i in held) == side] for side in (False, True)
-        )
+        rest = [block for index, block in enumerate(blocks) if index not in held]
+        out = [block for index, block in enumerate(blocks) if index in held]
         return self.take(rest), self.take(out)
 
     def require(self, seconds: float, purpose: str, driven: bool = True) -> None:
@@ -148,9 +144,8 @@ class Dataset(Storable):
             raise InputError(f"{name} holds a {about.kind}, not data")
         angles, u, bounds = (stored.arrays.get(key, np.zeros(0)) for key in ("angles", "u", "bounds"))
         shaped = u.ndim == bounds.ndim == 1 and angles.shape == (len(u), len(PLANTS[about.plant].joints))
-        if not (
-            shaped and len(bounds) > 1 and [bounds[0], bounds[-1]] == [0, len(u)] and min(np.diff(bounds)) > 0
-        ):
+        spanning = shaped and len(bounds) > 1 and [bounds[0], bounds[-1]] == [0, len(u)]
+        if not (spanning and min(np.diff(bounds)) > 0):
             raise InputError(f"{name} is damaged: its arrays do not fit together")
         rigs = tuple(map(str, about.origin.get("rigs", ())))
         return cls(about.plant, about.period, angles, u, bounds, (name,), rigs=rigs)

@@ -41,6 +41,5 @@ def matching_filter(values: Array, period: float, held: bool = False, reach: flo
 
     `held` is for an input that stays constant from each row to the next.
     """
-    return _convolve(
-        values, np.convolve(triangle(margin(period, reach)), [0.5, 0.5, 0] if held else [1 / 6, 2 / 3, 1 / 6])
-    )
+    within_row = [0.5, 0.5, 0] if held else [1 / 6, 2 / 3, 1 / 6]
+    return _convolve(values, np.convolve(triangle(margin(period, reach)), within_row))

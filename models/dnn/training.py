@@ -4,22 +4,16 @@ import itertools
 import math
 from collections.abc import Callable, Sequence
 from dataclasses import asdict, dataclass
-from typing import Any
+from functools import partial
 
 import numpy as np
 import torch
 from scipy.signal import lfilter
 
 from qube_rt.models.data import smoothing
-from qube_rt.models.data.dataset import Dataset, around
-from qube_rt.models.dnn.network import (
-    NetworkModel,
-    TrainingRecord,
-    advance,
-    creep_decay,
-    features,
-    perceptron,
-)
+from qube_rt.models.data.dataset import Dataset, Rows, around
+from qube_rt.models.dnn import network
+from qube_rt.models.dnn.network import NetworkModel, TrainingRecord, creep_decay, features
 from qube_rt.models.physics.model import PhysicsModel
 from qube_rt.models.physics.parameters import pack
 from qube_rt.rt_core.errors import InputError
@@ -72,18 +66,16 @@ def train_network(
             share = (step + 1) / steps
             optimiser.param_groups[0]["lr"] = stage.rate * min(20 * share, 1.02 - share)
             optimiser.zero_grad()
-            learner.loss(
-                starts[generator.integers(len(starts), size=members * stage.batch)], ticks
-            ).backward()
+            batch = generator.choice(starts, members * stage.batch)
+            learner.loss(batch, ticks).backward()
             torch.nn.utils.clip_grad_norm_(learner.layers, 1.0)
             optimiser.step()
             progress((done + share * stage.steps * stage.seconds) / total)
         done += stage.steps * stage.seconds
     settings = {"hidden": list(hidden), "effort": effort, "seed": seed, "stages": list(map(asdict, stages))}
     layers = [layer.detach().numpy() for layer in learner.scaled_layers()]
-    return NetworkModel(
-        rig, data.period, layers, residual, TrainingRecord(settings, list(data.sources), len(data))
-    )
+    record = TrainingRecord(settings, list(data.sources), len(data))
+    return NetworkModel(rig, data.period, layers, residual, record)
 
 
 def recorded_states(data: Dataset) -> Array:
@@ -106,20 +98,20 @@ class _Learner:
         generator: np.random.Generator,
     ) -> None:
         self._data, self._members, self._joints = data, members, data.angles.shape[1]
-        self._physics = PhysicsModel(rig) if residual else None
-        self.memory = PhysicsModel(rig).memory(data.period)
+        self._physics, self._residual = PhysicsModel(rig), residual
+        self.memory = self._physics.memory(data.period)
         self._states = recorded_states(data)
         self._decay = _tensor(creep_decay(data.plant, data.period))
         rows = generator.choice(data.starts(self.memory, 1), 20_000)
-        network_input = features(
-            np, self._states[rows], data.u[around(rows, 0, 1 - self.memory)], self._joints
-        )
+        inputs = data.u[around(rows, 0, 1 - self.memory)]
+        network_input = features(np, self._states[rows], inputs, self._joints)
         self._centre, spread = _tensor(network_input.mean(axis=0))[None], network_input.std(axis=0) + 1e-6
         spread[: 2 * self._joints] = 0.7  # an angle that hardly varies must not be blown up
         self._gain = _tensor(1 / spread)[:, None]
         if PLANTS[data.plant].is_rotor:
             self._gain[:2] = 0.0  # a rotor's angle has no effect on its motion
-        self._output_scale = _tensor(_torque_scale(rig) if residual else self._increment_scale(rows))
+        increments = (data.x[rows + 1] - data.x[rows])[:, self._joints :]
+        self._output_scale = _tensor(_torque_scale(rig) if residual else increments.std(axis=0) + 1e-6)
         self.layers = []
         sizes = [network_input.shape[1], *hidden, self._joints]
         for index, (fan_in, fan_out) in enumerate(itertools.pairwise(sizes)):
@@ -127,17 +119,13 @@ class _Learner:
             for shape in ((members, fan_in, fan_out), (members, 1, fan_out)):
                 self.layers.append(_tensor(generator.uniform(-reach, reach, shape)).requires_grad_())
 
-    def _increment_scale(self, rows: Any) -> Array:
-        x = self._data.x[:, self._joints :]
-        return np.asarray((x[rows + 1] - x[rows]).std(axis=0) + 1e-6)
-
     def scaled_layers(self) -> list[torch.Tensor]:
         """The layers with the normalisation folded in, so that they take raw features and give SI units."""
         weights, bias, *middle, last_weights, last_bias = self.layers
         weights, scale = weights * self._gain, self._output_scale
         return [weights, bias - self._centre @ weights, *middle, last_weights * scale, last_bias * scale]
 
-    def loss(self, starts: Any, ticks: int) -> torch.Tensor:
+    def loss(self, starts: Rows, ticks: int) -> torch.Tensor:
         data, joints, shape = self._data, self._joints, (self._members, -1)
         # Whole turns are taken out, since single precision is too coarse for a disk that has spun far.
         turns = math.tau * np.round(data.angles[starts] / math.tau)
@@ -150,10 +138,9 @@ class _Learner:
         layers, path = self.scaled_layers(), []
         for tick in range(ticks):
             acting = slice(ticks - 1 - tick, ticks - 1 - tick + self.memory)
-            output = perceptron(layers, features(torch, x, newest_first[..., acting], joints))
-            x = advance(
-                torch, x, output, self._decay, data.period, self._differentiable_physics(timeline[:, acting])
-            )
+            output = network.perceptron(layers, features(torch, x, newest_first[..., acting], joints))
+            physics = partial(self._physics_step, timeline[:, acting]) if self._residual else None
+            x = network.advance(torch, x, output, self._decay, data.period, physics)
             path.append(x)
         errors = torch.stack(path, 2)[..., :joints] - truth
         with torch.no_grad():
@@ -163,26 +150,17 @@ class _Learner:
         sizes = torch.nn.functional.huber_loss(errors / expected, torch.zeros_like(errors), reduction="none")
         return torch.mean(sizes * on_course).mul(self._members)
 
-    def _differentiable_physics(
-        self, inputs: Array
-    ) -> Callable[[torch.Tensor, torch.Tensor], torch.Tensor] | None:
+    def _physics_step(self, inputs: Array, x: torch.Tensor, torques: torch.Tensor) -> torch.Tensor:
         """The physics step as a torch function. Its gradient is the finite-difference Jacobian."""
-        if not (physics := self._physics):
-            return None
-
-        def step(x: torch.Tensor, torques: torch.Tensor) -> torch.Tensor:
-            both, n = torch.cat([x, torques], -1), x.shape[-1]
-            sizes = np.r_[np.ones(n), self._output_scale.numpy()] * DIFFERENCE_STEP
-            point = both.detach().numpy().reshape(-1, 1, len(sizes))
-            probes = (point + np.vstack([0 * sizes, np.diag(sizes)])).reshape(-1, len(sizes))
-            moved = physics.step(
-                probes[:, :n], inputs.repeat(len(sizes) + 1, 0), self._data.period, probes[:, n:]
-            )
-            moved = moved.reshape(*x.shape[:2], -1, n)
-            jacobian = _tensor((moved[:, :, 1:] - moved[:, :, :1]) / sizes[:, None])
-            return _tensor(moved[:, :, 0]) + ((both - both.detach())[..., None] * jacobian).sum(-2)
-
-        return step
+        both, n = torch.cat([x, torques], -1), x.shape[-1]
+        sizes = np.r_[np.ones(n), self._output_scale.numpy()] * DIFFERENCE_STEP
+        point = both.detach().numpy().reshape(-1, 1, len(sizes))
+        probes = (point + np.vstack([0 * sizes, np.diag(sizes)])).reshape(-1, len(sizes))
+        inputs = inputs.repeat(len(sizes) + 1, 0)
+        moved = self._physics.step(probes[:, :n], inputs, self._data.period, probes[:, n:])
+        moved = moved.reshape(*x.shape[:2], -1, n)
+        jacobian = _tensor((moved[:, :, 1:] - moved[:, :, :1]) / sizes[:, None])
+        return _tensor(moved[:, :, 0]) + ((both - both.detach())[..., None] * jacobian).sum(-2)
 
 
 def _torque_scale(rig: Rig) -> Array:

@@ -100,7 +100,7 @@ def learn_arm(data: Dataset, points: int, seed: int = 0) -> ArmModel:
     plant, period, reach = data.plant, data.period, smoothing_time(data.plant)
     frictionless, friction = without_friction(data)
     rows = data.starts(margin := 2 * smoothing.margin(period, reach), margin)
-    if PLANTS[plant].has_pendulum:
+    if has_pendulum := PLANTS[plant].has_pendulum:
         rows = rows[(np.abs(data.x[rows, 2:]) < SWING_RATES).all(axis=1)]
     if len(rows) < 10 * len(inputs_of(plant, data.x[0])):
         raise InputError(f"fitting a Gaussian process needs episodes of over {4 * reach + 0.2:g} s")
@@ -110,27 +110,20 @@ def learn_arm(data: Dataset, points: int, seed: int = 0) -> ArmModel:
     def filtered(values: Array, held: bool = False) -> Array:
         return smoothing.matching_filter(values, period, held, reach)[rows]
 
-    x, u, raw_u = (
-        filtered(inputs_of(plant, data.x)),
-        filtered(frictionless.u, held=True),
-        filtered(data.u, held=True),
-    )
+    x, u = filtered(inputs_of(plant, data.x)), filtered(frictionless.u, held=True)
     accelerations = smoothing.accelerations(data.angles, period, reach)[rows]
     y = accelerations[:, 0]
     # Latency makes the previous input act for part of this period. Uncorrected, that would be fitted as a rough f.
     step = filtered(np.roll(frictionless.u, 1), held=True) - u
     now, late = np.linalg.lstsq(np.column_stack([u, step, x, np.ones(len(x))]), y, rcond=None)[0][:2]
     u = u + step * np.clip(late / now if now else 0.0, 0, MAX_DELAY / period)
-    b = _prior_gain(x, y, raw_u, math.sqrt(6 * COUNT_NOISE) / reach**2)
+    b = _prior_gain(x, y, filtered(data.u, held=True), math.sqrt(6 * COUNT_NOISE) / reach**2)
     gp = GaussianProcess(b=b).fit(x[:TUNING_POINTS], y[:TUNING_POINTS], u[:TUNING_POINTS])
     # The most informative points lie at the extremes, but precision matters most in calm rows, so those get a quota.
     speed = np.abs(x[:, -1])
-    calm = (
-        x[:, 2] > math.cos(UPRIGHT) if PLANTS[plant].has_pendulum else speed < np.quantile(speed, CALM_SHARE)
-    )
-    kept = min(
-        round((ROTOR_CALM_POINTS if PLANTS[plant].is_rotor else CALM_POINTS) * points), int(calm.sum())
-    )
+    calm = x[:, 2] > math.cos(UPRIGHT) if has_pendulum else speed < np.quantile(speed, CALM_SHARE)
+    quota = ROTOR_CALM_POINTS if PLANTS[plant].is_rotor else CALM_POINTS
+    kept = min(round(quota * points), int(calm.sum()))
     groups = (np.flatnonzero(calm), kept), (np.flatnonzero(~calm), points - kept)
     picked = np.concatenate(
         [group[gp.most_informative(x[group], u[group], count)] for group, count in groups]
@@ -142,15 +135,13 @@ def learn_arm(data: Dataset, points: int, seed: int = 0) -> ArmModel:
         if gp.at(point.copy())
     ]
     sigma = float(np.quantile(sigmas, 0.95))
-    if not PLANTS[plant].has_pendulum:
+    if not has_pendulum:
         return ArmModel(plant, period, gp, friction, sigma)
     alpha, theta_rate = data.x[:, 1], data.x[:, 2]
-    terms = np.column_stack([x[:, 1], x[:, 2] * y, -x[:, 4]])
+    terms = np.column_stack([x[:, 1], x[:, 2] * y, -x[:, 4]])  # gravity, coupling and damping
     centrifugal = filtered(np.sin(alpha) * np.cos(alpha) * theta_rate**2)
-    gravity, coupling, damping = np.linalg.lstsq(terms, accelerations[:, 1] - centrifugal, rcond=None)[
-        0
-    ].tolist()
-    return ArmModel(plant, period, gp, friction, sigma, (gravity, coupling, damping))
+    pendulum = np.linalg.lstsq(terms, accelerations[:, 1] - centrifugal, rcond=None)[0]
+    return ArmModel(plant, period, gp, friction, sigma, tuple(pendulum.tolist()))
 
 
 def _prior_gain(x: Array, y: Array, u: Array, count_noise: float) -> float:

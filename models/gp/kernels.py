@@ -45,14 +45,9 @@ def covariance(
 @vectorised
 def solve_lower(lower: Array, v: Array) -> float:
     """v ← L⁻¹ v, four rows at a time so that v is read less often. Returns its squared length."""
-    size, total = len(v), 0.0
+    size, last, total = len(v), len(v) - 1, 0.0
     for i in range(0, size, 4):
-        a, b, c, d = (
-            lower[i],
-            lower[min(i + 1, size - 1)],
-            lower[min(i + 2, size - 1)],
-            lower[min(i + 3, size - 1)],
-        )
+        a, b, c, d = lower[i], lower[min(i + 1, last)], lower[min(i + 2, last)], lower[min(i + 3, last)]
         sum_a = sum_b = sum_c = sum_d = 0.0
         for j in range(i):
             sum_a += a[j] * v[j]
@@ -122,10 +117,9 @@ def drop_first(lower: Array, count: int) -> None:
         radius = math.hypot(lower[k, k], column[k])
         cosine, sine = lower[k, k] / radius, column[k] / radius
         for i in range(k, count - 1):
-            lower[i, k], column[i] = (
-                cosine * lower[i, k] + sine * column[i],
-                cosine * column[i] - sine * lower[i, k],
-            )
+            old = lower[i, k]
+            lower[i, k] = cosine * old + sine * column[i]
+            column[i] = cosine * column[i] - sine * old
 
 
 @vectorised

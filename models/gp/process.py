@@ -76,8 +76,7 @@ class GaussianProcess:
             InputError: The data is not finite or does not fit the kernels, or the kernel matrix is singular.
         """
         x, y, u = self._checked(x, y, u)
-        whole_number("the number of points", max(len(x), room), 1, MAX_POINTS)
-        size = max(len(x), room)
+        size = whole_number("the number of points", max(len(x), room), 1, MAX_POINTS)
         self._x, self._u, self._y = np.zeros((x.shape[1], size)), np.zeros(size), np.zeros(size)
         self._lower, self._weights = np.zeros((size, size)), np.zeros(size)
         self.count = len(x)
@@ -119,9 +118,7 @@ class GaussianProcess:
                 k = self._covariance(points[rows], part)
                 explained = solve_triangular(lower, k.T, lower=True, check_finite=False) if n else k.T
                 out[2 * part, rows] = k @ self._weights[:n]
-                out[2 * part + 1, rows] = np.maximum(
-                    self._prior_variance[part] - np.sum(explained**2, axis=0), 0
-                )
+                out[2 * part + 1, rows] = (self._prior_variance[part] - np.sum(explained**2, axis=0)).clip(0)
         out[2] += self.known_g(points) if self.known_g else self.b
         return Prediction(*out)
 
@@ -132,16 +129,8 @@ class GaussianProcess:
 
     def at(self, point: Array) -> tuple[float, float]:
         """f̂ and ĝ at one point, quickly enough for a tick."""
-        f, g = kernels.means(
-            self._x,
-            self._u,
-            self._weights,
-            self._inverse_lengths,
-            self._prior_variance,
-            self.matern,
-            point,
-            self._rows,
-        )
+        scales, power = self._inverse_lengths, self._prior_variance
+        f, g = kernels.means(self._x, self._u, self._weights, scales, power, self.matern, point, self._rows)
         return f, g + (np.asarray(self.known_g(point[None])).item() if self.known_g else self.b)
 
     def variance(self, u: float = 0.0) -> float:
@@ -170,13 +159,12 @@ class GaussianProcess:
     def most_informative(self, x: Array, u: Array, count: int) -> list[int]:
         """The indices of `count` rows, chosen greedily by the largest posterior variance."""
         columns, picked = np.array(x.T, order="C"), []
-        left = self._prior_variance[0] + u**2 * self._prior_variance[1]
+        scales, power = self._inverse_lengths, self._prior_variance
+        left = power[0] + u**2 * power[1]
         factors, rows = np.zeros((min(count, len(x)), len(x))), np.zeros((2, len(x)))
         for step in range(len(factors)):
             picked.append(best := int(np.argmax(left)))
-            kernels.means(
-                columns, u, u, self._inverse_lengths, self._prior_variance, self.matern, x[best].copy(), rows
-            )
+            kernels.means(columns, u, u, scales, power, self.matern, x[best].copy(), rows)
             fresh = rows[0] + u[best] * rows[1] - factors[:step, best] @ factors[:step]
             factors[step] = fresh / math.sqrt(max(left[best], 0) + self._noise**2)
             left = left - factors[step] ** 2
@@ -185,17 +173,11 @@ class GaussianProcess:
 
     def _checked(self, x: ArrayLike, y: ArrayLike, u: ArrayLike | None) -> tuple[Array, Array, Array]:
         """Validate the data, and subtract the known or prior part of g u from y."""
-        y = np.ravel(y).astype(np.float64)
-        x, u = (
-            np.asarray(x, dtype=np.float64),
-            np.zeros(len(y)) if u is None else np.ravel(u).astype(np.float64),
-        )
+        x, y = np.asarray(x, dtype=np.float64), np.ravel(y).astype(np.float64)
+        u = np.zeros(len(y)) if u is None else np.ravel(u).astype(np.float64)
         x = x[:, None] if x.ndim == 1 else x
-        if (
-            x.ndim != 2
-            or not len(x) == len(y) == len(u) > 0
-            or not all(np.isfinite(a).all() for a in (x, y, u))
-        ):
+        finite = all(np.isfinite(values).all() for values in (x, y, u))
+        if not (finite and x.ndim == 2 and len(x) == len(y) == len(u) > 0):
             raise InputError("a Gaussian process needs a finite y, and u if any, for each row of x")
         return (x, y - self.known_g(x) * u, 0 * u) if self.known_g else (x, y - self.b * u, u)
 
@@ -214,14 +196,8 @@ class GaussianProcess:
                 )
 
     def _covariance(self, points: Array, part: int) -> Array:
-        k = kernels.covariance(
-            self._x,
-            self.count,
-            np.ascontiguousarray(points),
-            self._inverse_lengths[part],
-            self._prior_variance[part],
-            self.matern,
-        )
+        scales, power = self._inverse_lengths[part], self._prior_variance[part]
+        k = kernels.covariance(self._x, self.count, np.ascontiguousarray(points), scales, power, self.matern)
         return k * self._u[: self.count] if part else k
 
     def _factor(self) -> list[Array]:
@@ -230,10 +206,8 @@ class GaussianProcess:
 
         assert self.f and self.noise  # noqa: PT018
         self._inverse_lengths = 1 / np.array([self.f.lengths, (self.g or self.f).lengths], dtype=np.float64)
-        self._prior_variance, self._noise = (
-            np.array([self.f.scale, self.g.scale if self.g else 0.0]) ** 2,
-            self.noise,
-        )
+        self._prior_variance = np.array([self.f.scale, self.g.scale if self.g else 0.0]) ** 2
+        self._noise = self.noise
         n, (x, _, u) = self.count, self.points
         parts = [self._covariance(x, 0), *([self._covariance(x, 1) * u[:, None]] if self.g else [])]
         whole = parts[0] + parts[1] if self.g else parts[0].copy()
@@ -279,14 +253,10 @@ class GaussianProcess:
         start, bounds = [], []
         for kernel in filter(None, (self.f, self.g)):
             start += [*kernel.lengths, kernel.scale]
-            bounds += [
-                *((spread / 20, spread * 200) for spread in self._spreads),
-                (kernel.scale / 1e3, kernel.scale * 30),
-            ]
-        logs, limits = (
-            np.log([*start, self.noise or 1.0]),
-            np.log([*bounds, (self._y_rms / 1e4, self._y_rms * 3)]),
-        )
+            bounds += [(spread / 20, spread * 200) for spread in self._spreads]
+            bounds.append((kernel.scale / 1e3, kernel.scale * 30))
+        logs = np.log([*start, self.noise or 1.0])
+        limits = np.log([*bounds, (self._y_rms / 1e4, self._y_rms * 3)])
         prior_stds = np.full(len(logs), math.inf)
         if self.doubt:
             length, scale, noise = self.doubt

@@ -56,10 +56,8 @@ class GpModel(LearnedModel):
         spans = dict.fromkeys(states, math.pi) | {n: 1.3 * s for n, s in seen.items() if n.endswith("_dot")}
         spans |= {"theta": 2.0} if PLANTS[self.plant].has_pendulum else {}
         shown = states[1:] if PLANTS[self.plant].is_rotor else states
-        size = (3.2 * len(shown) + 2, 6)
-        figure, grid = plt.subplots(
-            2, len(shown), sharex="col", figsize=size, squeeze=False, layout="constrained"
-        )
+        figure = plt.figure(figsize=(3.2 * len(shown) + 2, 6), layout="constrained")
+        grid = figure.subplots(2, len(shown), sharex="col", squeeze=False)
         for column, name in zip(grid.T, shown, strict=True):
             x = np.zeros((200, len(states)))
             x[:, states.index(name)] = along = np.linspace(-spans[name], spans[name], len(x))

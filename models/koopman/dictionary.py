@@ -125,9 +125,8 @@ def build_basis(
 
 def _check_size(dictionary: Dictionary, layout: Layout, form: str, plain: int, waves: int) -> None:
     variables = plain + (layout.inputs if form == "nonlinear" else 0)
-    size = (
-        waves * math.comb(variables + dictionary.degree, variables) + dictionary.centres + layout.span - plain
-    )
+    products = waves * math.comb(variables + dictionary.degree, variables)
+    size = products + dictionary.centres + layout.span - plain
     size *= 1 + layout.inputs if form == "bilinear" else 1
     if size > MAX_FUNCTIONS:
         raise InputError(

@@ -93,9 +93,8 @@ class Koopman:
             used = np.delete(used, periodic_variables(self.dictionary, self.layout))
         identity = np.eye(cross.shape[1], len(gram))
         self.weights = identity.copy()
-        self.weights[:, used] += regression.solve(
-            gram[np.ix_(used, used)], cross[used], power, self.ridge, self.l1
-        )
+        changes = regression.solve(gram[np.ix_(used, used)], cross[used], power, self.ridge, self.l1)
+        self.weights[:, used] += changes
         if self.project:
             fitted, following = self.weights, cross + gram @ identity.T
             self.P = regression.solve(fitted @ gram @ fitted.T, fitted @ following, np.ones(len(fitted)))
@@ -148,13 +147,12 @@ class Koopman:
 
     def roll(self, starts: Array, u: Array, afresh: bool = False) -> Array:
         """Simulate from the delay-embedded `starts`, under `u[window, tick, input]`. `afresh` lifts at each step."""
-        n, u, starts = self.layout.states, np.array(u, order="C"), np.array(starts, order="C")
+        n, state_span = self.layout.states, self.layout.state_span
+        u, starts = np.array(u, order="C"), np.array(starts, order="C")
         if self.form == "linear" and not afresh:
             return lifting.predict_staying_lifted(self.weights.T.copy(), self.lift(starts).copy(), u, n)
         changes = self.weights[:n] - np.eye(n, len(self.caps))
-        return lifting.predict_lifting_afresh(
-            self.basis, changes, self.caps, starts, u, self.layout.state_span
-        )
+        return lifting.predict_lifting_afresh(self.basis, changes, self.caps, starts, u, state_span)
 
     def error(self, x: Episodes, u: Episodes | None, horizon: int) -> float:
         """The RMS error up to `horizon` steps ahead, with each state in units of its spread."""

@@ -41,9 +41,8 @@ def _lasso(gram: Array, cross: Array, l1: float) -> Array:
             largest = 0.0
             for j in range(len(w)):
                 correlation = left[j] + gram[j, j] * w[j]
-                change = (
-                    np.sign(correlation) * max(abs(correlation) - l1, 0.0) / max(gram[j, j], 1e-300) - w[j]
-                )
+                shrunk = np.sign(correlation) * max(abs(correlation) - l1, 0.0)
+                change = shrunk / max(gram[j, j], 1e-300) - w[j]
                 if change:
                     w[j] += change
                     largest = max(largest, abs(change))

@@ -111,11 +111,8 @@ class _Problem:
         self._start |= {"alpha_offset": 0.0} if PLANTS[data.plant].has_pendulum else {}
         self.names = list(self._start)
         self.z = np.zeros(len(self.names))
-        bounds = [self._bounds(name) for name in self.names]
-        self.prior_std = np.array(
-            [PRIOR_STD_RELATIVE if name in POSITIVE else PRIOR_STD_SCALED for name in self.names]
-        )
-        self.low, self.high = np.array(bounds).T
+        self.prior_std = np.where(np.isin(self.names, [*POSITIVE]), PRIOR_STD_RELATIVE, PRIOR_STD_SCALED)
+        self.low, self.high = np.array([self._bounds(name) for name in self.names]).T
 
     def _bounds(self, name: str) -> tuple[float, float]:
         if name in POSITIVE:
@@ -139,9 +136,8 @@ class _Problem:
         starts = data.starts(before, length, length)
         if len(starts) * length < len(data) / 2:  # episodes too short for such windows
             length, starts = short, data.starts(before, short, short)
-        starts = starts[
-            np.linspace(0, len(starts), min(len(starts), round(most / length / period)), False, dtype=int)
-        ]
+        count = min(len(starts), round(most / length / period))
+        starts = starts[np.linspace(0, len(starts), count, endpoint=False, dtype=int)]
 
         def windows(chosen: Rows, ticks: int) -> Iterator[_Windows]:
             for held in np.unique(self._arm_held[chosen]).tolist():
@@ -221,11 +217,8 @@ def _descend(problem: _Problem, groups: list[_Windows], free: list[int], toleran
         return _weighted_errors(problem, groups, z)
 
     def snapshot() -> tuple[float, Array, list[_Windows]]:
-        return (
-            float(np.abs(_weighted_errors(problem, groups, problem.z)).mean()),
-            problem.z.copy(),
-            deepcopy(groups),
-        )
+        error = float(np.abs(_weighted_errors(problem, groups, problem.z)).mean())
+        return error, problem.z.copy(), deepcopy(groups)
 
     # The solver sizes its first step by the starting point, so that is moved away from zero.
     low, high = problem.low[free] + 1, problem.high[free] + 1
@@ -255,10 +248,9 @@ def _descend(problem: _Problem, groups: list[_Windows], free: list[int], toleran
 
 def _gram_matrices(problem: _Problem, groups: list[_Windows]) -> Array:
     """For each window in order of time, the Gram matrix of its errors and their Jacobian. See jackknife.py."""
-    residuals, h = _weighted_errors(problem, groups, problem.z), 1e-6
-    slopes = [
-        (_weighted_errors(problem, groups, problem.z + e) - residuals) / h for e in h * np.eye(len(problem.z))
-    ]
+    z, h = problem.z, 1e-6
+    residuals = _weighted_errors(problem, groups, z)
+    slopes = [(_weighted_errors(problem, groups, z + e) - residuals) / h for e in h * np.eye(len(z))]
     softening = (1 + (residuals / _outlier_scale(residuals)) ** 2) ** 0.25  # as the solver's loss weighs them
     both = np.column_stack([residuals * softening, np.transpose(slopes) / softening[:, None] ** 3])
     edges = np.cumsum([window.size for group in groups for window in group.angles])[:-1]
@@ -268,20 +260,15 @@ def _gram_matrices(problem: _Problem, groups: list[_Windows]) -> Array:
 
 def fit_physics(data: Dataset, start: Rig, hold: Collection[str] = ()) -> PhysicsFit:
     data.require(MIN_TIME, "fitting the physics", driven=False)
-    problem = _Problem(data, start)
+    problem, plant = _Problem(data, start), PLANTS[data.plant]
     for name in set(hold) - {*start.parameters, "latency"}:
         raise unknown("parameter to hold", name, [*start.parameters, "latency"])
     # Some parameters cannot be identified together, so those that the plant names are taken as known.
-    known = dict.fromkeys(PLANTS[data.plant].default("fit.held", ()), "it sets the scale") | dict.fromkeys(
-        hold, "as asked"
-    )
+    known = dict.fromkeys(plant.default("fit.held", ()), "it sets the scale")
+    known |= dict.fromkeys(hold, "as asked")
     held = dict(known)
     # With no voltage, the motor only adds to the arm's damping.
-    if (
-        PLANTS[data.plant].has_pendulum
-        and not data.input_varies
-        and abs(np.median(data.u)) < SCALES["dead_band"]
-    ):
+    if plant.has_pendulum and not data.input_varies and abs(np.median(data.u)) < SCALES["dead_band"]:
         held = dict.fromkeys(MOTOR, "the input never changes") | held
     if arm_held(data).all():
         held = {name: "the arm is held" for name in problem.names if name not in PENDULUM} | held
@@ -314,11 +301,9 @@ def _unidentifiable(problem: _Problem, products: Array, free: list[int]) -> list
 
     They are removed worst first, since the others may be identifiable without it.
     """
-    left = list(free)
+    left, prior = list(free), np.clip(np.abs(problem.z) / 2, problem.prior_std, 1)
     while left:
-        uncertainty = (
-            standard_errors(products, left) / np.clip(np.abs(problem.z) / 2, problem.prior_std, 1)[left]
-        )
+        uncertainty = standard_errors(products, left) / prior[left]
         if uncertainty.max() < 1:
             break
         del left[uncertainty.argmax()]
@@ -332,8 +317,10 @@ def _result(
         name: float(f"{value:.7g}") if abs(value) > 1e-4 * SCALES.get(name, 0.0) else 0.0
         for name, value in problem.values(problem.z).items()
     }
-    scaled = {problem.names[index]: error for index, error in errors.items()}
-    scaled.pop("alpha_offset", None)  # each run finds its own zero
+    absolute = {}
+    for index, error in errors.items():
+        if (name := problem.names[index]) != "alpha_offset":  # each run finds its own zero
+            absolute[name] = error * (values[name] if name in POSITIVE else SCALES[name])
     held.pop("alpha_offset", None)
     parameters = {name: values[name] for name in start.parameters}
     try:
@@ -349,16 +336,8 @@ def _result(
         rows = np.concatenate([part.reshape(-1, len(joints)) for part in parts])
         return dict(zip(joints, np.sqrt(np.mean(rows**2, axis=0)).tolist(), strict=True))
 
-    return PhysicsFit(
-        replace(
-            start, driver="sim", parameters=parameters, latency=values["latency"], simulation=Simulation()
-        ),
-        {
-            name: error * (values[name] if name in POSITIVE else SCALES[name])
-            for name, error in scaled.items()
-        },
-        held,
-        rms([problem.errors(problem.z, group) for group in groups]),
-        rms(swings),
-        problem.data,
+    rig = replace(
+        start, driver="sim", parameters=parameters, latency=values["latency"], simulation=Simulation()
     )
+    misses = [problem.errors(problem.z, group) for group in groups]
+    return PhysicsFit(rig, absolute, held, rms(misses), rms(swings), problem.data)

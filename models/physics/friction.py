@@ -24,9 +24,8 @@ class Friction:
 
     def effective_input(self, u: Array, rate: Array) -> Array:
         """The effective input: what is left of each voltage after the dead band and dry friction."""
-        return np.asarray(
-            u - u.clip(-self.dead_band, self.dead_band) - self.dry * (rate / FADE_RATE).clip(-1, 1)
-        )
+        dry = self.dry * (rate / FADE_RATE).clip(-1, 1)
+        return np.asarray(u - u.clip(-self.dead_band, self.dead_band) - dry)
 
     def compensate(self, u: float, rate: float, fade: float = 1.0) -> float:
         """Add friction and dead band compensation to `u`. `fade` widens the spans over which it fades in."""

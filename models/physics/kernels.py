@@ -44,9 +44,8 @@ def runge_kutta(p: Any, q: Joints, v: Joints, u: float, h: float, push: Joints) 
 
 def rebound(p: Any, q: Joints, v: Joints) -> Joints:
     """The rates after the first joint hits a stop. An impulse moves the joints in the same ratio as a torque does."""
-    effect = add_scaled(
-        accelerations(q, v, 0.0, p, pushes(LARGE_TORQUE, 0.0)), -1.0, accelerations(q, v, 0.0, p, ZEROS)
-    )
+    pushed = accelerations(q, v, 0.0, p, pushes(LARGE_TORQUE, 0.0))
+    effect = add_scaled(pushed, -1.0, accelerations(q, v, 0.0, p, ZEROS))
     rebounded: Joints = add_scaled(v, -(1 + RESTITUTION) * v[0] / effect[0], effect)
     return rebounded
 

@@ -22,9 +22,8 @@ MAX_RATE = 400.0
 def default_rig(name: str) -> Rig:
     """The default rig of a plant, or a built-in rig file by its name, such as "datasheet"."""
     if name not in PLANTS:
-        return rig_from_text(
-            (files("qube_rt.models.plants") / f"{name}.toml").read_text(encoding="utf-8"), name
-        )
+        file = files("qube_rt.models.plants") / f"{name}.toml"
+        return rig_from_text(file.read_text(encoding="utf-8"), name)
     plant = PLANTS[name]
     limits = Limits(plant.input_limit, plant.travel, plant.hard_stop, plant.speed_limit)
     return Rig("sim", name, dict(plant.parameters), limits)
@@ -37,9 +36,8 @@ def rig_from_text(text: str, origin: str) -> Rig:
 
 def pack(plant: str, parameters: Mapping[str, float]) -> tuple[Dynamics, Array]:
     """The plant's compiled equations, and the parameter vector that they take."""
-    return dynamics_of(plant), np.array(
-        [parameters[name] for name in PLANTS[plant].parameters], dtype=np.float64
-    )
+    values = [parameters[name] for name in PLANTS[plant].parameters]
+    return dynamics_of(plant), np.array(values, dtype=np.float64)
 
 
 def pack_truth(rig: Rig, changed: Mapping[str, float] | None = None) -> tuple[Dynamics, Array]:

@@ -20,17 +20,6 @@ FIRST_LINE, LAST_LINE = "# qube-rt rig file: start", "# qube-rt rig file: end"
 def read_rig_file(path: Path) -> dict[str, Any]:
     """The file's settings, with top-level names in lower case."""
     text = read_text(path, MAX_BYTES)
-    _check_not_truncated(text, path)
-    return parse_rig(text, str(path))
-
-
-def write_rig_file(path: Path, text: str) -> None:
-    """Write `text` between a start line and an end line, so that a truncated copy can be detected."""
-    with replacing(path) as scratch:
-        scratch.write_text(f"{FIRST_LINE}\n{text.rstrip()}\n\n{LAST_LINE}\n", encoding="utf-8")
-
-
-def _check_not_truncated(text: str, path: Path) -> None:
     begins, ends = (mark in text.lower() for mark in (FIRST_LINE.lower(), LAST_LINE.lower()))
     if begins != ends:
         end, mark = ("end", LAST_LINE) if begins else ("start", FIRST_LINE)
@@ -38,6 +27,13 @@ def _check_not_truncated(text: str, path: Path) -> None:
             f"{path} is cut off at its {end}, so limits or signs may be missing. Copy or make it again. "
             f"If you are sure that it is whole, put back the line: {mark}"
         )
+    return parse_rig(text, str(path))
+
+
+def write_rig_file(path: Path, text: str) -> None:
+    """Write `text` between a start line and an end line, so that a truncated copy can be detected."""
+    with replacing(path) as scratch:
+        scratch.write_text(f"{FIRST_LINE}\n{text.rstrip()}\n\n{LAST_LINE}\n", encoding="utf-8")
 
 
 def parse_rig(text: str, origin: str) -> dict[str, Any]:
@@ -77,9 +73,7 @@ def rig_toml(rig: Rig, portable: bool = False) -> str:
     settings = msgspec.to_builtins(rig)
     simulation = settings.pop("simulation")
     omitted_defaults = {"reversed": (), "homing": True, "tests_off": ()} | ({"card": "0"} if portable else {})
-    settings = {
-        name: value for name, value in settings.items() if (name, value) not in omitted_defaults.items()
-    }
+    settings = dict(item for item in settings.items() if item not in omitted_defaults.items())
     if portable:
         del settings["driver"]
     elif rig.simulated:

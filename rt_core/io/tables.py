@@ -233,9 +233,8 @@ class _Parser:
         """Whether a row with no readable number is damaged data: it starts with digits, or fills every column."""
         if not row or _is_comment(row) or _heading(row, self._separator) in self._preamble:
             return False
-        return (
-            bool(_NUMBER_AND_REST.fullmatch(row[0])) or sum(bool(cell.strip()) for cell in row) == self._width
-        )
+        filled = sum(bool(cell.strip()) for cell in row)
+        return bool(_NUMBER_AND_REST.fullmatch(row[0])) or filled == self._width
 
 
 def _heading(row: list[str], separator: str) -> list[str]:

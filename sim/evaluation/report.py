@@ -53,14 +53,8 @@ def plot_evaluation(evaluation: Evaluation) -> Figure:
     names = list(dict.fromkeys(name for task in lines.values() for name in task))
     slowest = max((row.tick_time for row in evaluation if np.isfinite(row.tick_time)), default=0.0)
     height = 2.4 if sweep else 1.0 + 0.28 * len(names)
-    figure, grid = plt.subplots(
-        len(lines),
-        len(labels),
-        sharex=bool(sweep),
-        squeeze=False,
-        figsize=(14, 0.9 + height * len(lines)),
-        layout="constrained",
-    )
+    figure = plt.figure(figsize=(14, 0.9 + height * len(lines)), layout="constrained")
+    grid = figure.subplots(len(lines), len(labels), sharex=bool(sweep), squeeze=False)
     for panels, (task, rows) in zip(grid, lines.items(), strict=True):
         for axes, (name, label) in zip(panels, labels.items(), strict=True):
             if task == "tracking" and name == "catch_time":
@@ -125,11 +119,7 @@ def write_report(evaluation: Evaluation, path: Path) -> None:
     )
     stopped = [f"The trials ended early: {evaluation.stopped.cause}"] if evaluation.stopped else []
     notes = "".join(f"<p>{html.escape(note)}</p>" for note in (*stopped, *evaluation.skipped, LEGEND))
-    page = PAGE.format(
-        title=html.escape(evaluation.title),
-        rows=rows,
-        notes=notes,
-        plots=base64.b64encode(svg.getvalue()).decode(),
-    )
+    plots = base64.b64encode(svg.getvalue()).decode()
+    page = PAGE.format(title=html.escape(evaluation.title), rows=rows, notes=notes, plots=plots)
     with replacing(path) as scratch:
         scratch.write_text(page, encoding="utf-8")

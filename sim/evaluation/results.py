@@ -20,6 +20,7 @@ if TYPE_CHECKING:
 
 Z = statistics.NormalDist().inv_cdf(0.975)
 MEDIANS = ("catch_time", "error", "effort", "steady_error", "steady_alpha", "steady_u", "tick_time")
+TALLIES = ("safety_stops", "hard_stops", "failed_seeds", "looks_ahead", "raised_by")
 REPORT_SUFFIXES = (".html", ".png", ".pdf", ".svg")
 
 
@@ -96,20 +97,8 @@ class Row:
         return next((trial.raised_by for trial in self.trials if trial.raised_by), None)
 
     def fields(self) -> dict[str, Any]:
-        names: tuple[str, ...] = (
-            "success",
-            "interval",
-            *MEDIANS,
-            "safety_stops",
-            "hard_stops",
-            "failed_seeds",
-        )
-        names += ("looks_ahead", "raised_by")
-        return (
-            self.condition._asdict()
-            | {"trials": len(self.trials)}
-            | {name: getattr(self, name) for name in names}
-        )
+        figures = {name: getattr(self, name) for name in ("success", "interval", *MEDIANS, *TALLIES)}
+        return self.condition._asdict() | {"trials": len(self.trials)} | figures
 
 
 @dataclass
@@ -147,11 +136,9 @@ class Evaluation:
             line |= {f"effort ({unit})": _text(row.effort, 2), "tick (µs)": _text(row.tick_time * 1e6, 0)}
             line |= {"stops": str(row.safety_stops), "looks ahead": "yes" if row.looks_ahead else "no"}
             lines.append(line | ({"raised by": row.raised_by or "-"} if any_raised else {}))
-        return (
-            [list(lines[0]), *(list(line.values()) for line in lines)]
-            if lines
-            else [["no trial was finished"]]
-        )
+        if not lines:
+            return [["no trial was finished"]]
+        return [list(lines[0]), *(list(line.values()) for line in lines)]
 
     def label(self, controller: str) -> str:
         """A controller's name in a plot, noting any preview, and any swing-up by another law."""

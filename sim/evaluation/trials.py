@@ -102,11 +102,8 @@ def judge(plan: TrialPlan, run: Run) -> Metrics:
         success = stayed_up and _rms(error[steady]) < TRACKED
     else:
         steady = t > plan.duration - plan.lead - STEADY_TIME
-        caught = (
-            _settling_time(t, np.abs(alpha) < UPRIGHT if pendulum else np.abs(error) < RECOVERED)
-            if finished
-            else math.inf
-        )
+        settled = np.abs(alpha) < UPRIGHT if pendulum else np.abs(error) < RECOVERED
+        caught = _settling_time(t, settled) if finished else math.inf
         success = caught <= CATCH_BY if plan.task == "swingup" else stayed_up and caught <= RECOVER_BY
     return Metrics(
         success=success,

@@ -1,4 +1,4 @@
-"""Gymnasium environments. Actions are the input as a share of its limit."""
+"""Gymnasium environments. The task is to bring the state to zero; actions are the input as a share of its limit."""
 
 from collections.abc import Callable, Collection, Sequence
 from typing import Any, ClassVar
@@ -12,26 +12,43 @@ from gymnasium.vector.utils import batch_space
 from numpy.typing import NDArray
 
 from qube_rt.rt_core.errors import InputError, unknown, whole_number
+from qube_rt.rt_core.plant import Array
 from qube_rt.rt_core.protocols import Setup
 from qube_rt.rt_core.rig import Rig
 from qube_rt.rt_core.safety.causes import Cause
 from qube_rt.sim.batch import Batch
-from qube_rt.sim.gym import task
 from qube_rt.sim.gym.stepping import Stepper, StepResult
 from qube_rt.sim.variation import START_SPREAD
 
 Vector = NDArray[np.float32]
 
 MAX_SEED = 2**128
+BOUND = 1e6  # no observation comes near it; Gymnasium wants a finite one
+REFERENCE_SPREAD = 1.0  # rad: range of starting angles with no pendulum, since zero is already the goal
+
+
+def observe(x: Array, last_u: Array | float, setup: Setup) -> Vector:
+    """The observation: [θ, sin α, cos α, θ', α', last action] with a pendulum, else [q, q', last action]."""
+    angles = [x[..., 0], np.sin(x[..., 1]), np.cos(x[..., 1])] if x.shape[-1] == 4 else [x[..., 0]]
+    rates = np.moveaxis(x[..., x.shape[-1] // 2 :], -1, 0)
+    return np.stack([*angles, *rates, np.divide(last_u, setup.limits.voltage)], axis=-1).astype(np.float32)
+
+
+def reward(x: Array, u: Array | float, setup: Setup) -> Array:
+    """From 0 to 1 a tick, so that ending an episode early never pays."""
+    height = (1 + np.cos(x[..., 1])) / 2 if x.shape[-1] == 4 else 1.0
+    speed_factor = 1 / (1 + 0.002 * np.sum(x[..., x.shape[-1] // 2 :] ** 2, axis=-1))
+    effort_factor = 1 - 0.2 * np.square(np.divide(u, setup.limits.voltage))
+    return np.asarray(height * speed_factor * effort_factor / (1 + x[..., 0] ** 2))
 
 
 def _spaces(setup: Setup) -> tuple[Space[Any], Space[Any]]:
-    shape = task.observe(np.array(setup.plant.rest), 0.0, setup).shape
-    return Box(-task.BOUND, task.BOUND, shape, np.float32), Box(-1.0, 1.0, (1,), np.float32)
+    shape = observe(np.array(setup.plant.rest), 0.0, setup).shape
+    return Box(-BOUND, BOUND, shape, np.float32), Box(-1.0, 1.0, (1,), np.float32)
 
 
 def start_spread(setup: Setup) -> float:
-    return START_SPREAD if setup.plant.has_pendulum else task.REFERENCE_SPREAD
+    return START_SPREAD if setup.plant.has_pendulum else REFERENCE_SPREAD
 
 
 def _checked_options(options: dict[str, Any] | None, known: Collection[str]) -> dict[str, Any]:
@@ -72,16 +89,16 @@ class RigEnv(gymnasium.Env[Vector, Vector]):
         self._running = not frame.cause
         truncated = not self._running and Cause(frame.cause).asked_for
         terminated = not self._running and not truncated
-        reward = 0.0 if terminated else float(task.reward(np.array(frame.x), frame.applied, self._setup))
+        earned = 0.0 if terminated else float(reward(np.array(frame.x), frame.applied, self._setup))
         info = {"cause": frame.cause, "detail": frame.detail} if frame.cause else {}
-        return self._observe(frame), reward, terminated, truncated, info
+        return self._observe(frame), earned, terminated, truncated, info
 
     def close(self) -> None:
         self._running = False
         self._stepper.close()
 
     def _observe(self, frame: StepResult) -> Vector:
-        return task.observe(np.array(frame.x), frame.applied, self._setup)
+        return observe(np.array(frame.x), frame.applied, self._setup)
 
 
 class BatchEnv(VectorEnv[Vector, Vector, NDArray[Any]]):
@@ -122,7 +139,7 @@ class BatchEnv(VectorEnv[Vector, Vector, NDArray[Any]]):
                 self._generators[index] = seeding.np_random(seeds[index])[0]
         self._ticks[which], self._ended[which], self._u[which] = 0, False, 0.0
         self._x[which] = self._batch.restart(which, self._starts(which) if given is None else given[which])
-        return task.observe(self._x, self._u, self._setup), {}
+        return observe(self._x, self._u, self._setup), {}
 
     def step(
         self, actions: Vector
@@ -130,9 +147,8 @@ class BatchEnv(VectorEnv[Vector, Vector, NDArray[Any]]):
         if np.size(actions) != self.num_envs:
             raise InputError(f"step() needs {self.num_envs} actions, not {np.size(actions)}")
         resetting = self._ended
-        self._u = u = (
-            np.clip(np.ravel(actions).astype(float), -1, 1) * self._setup.limits.voltage * ~resetting
-        )
+        shares = np.clip(np.ravel(actions).astype(float), -1, 1)
+        self._u = u = shares * self._setup.limits.voltage * ~resetting
         terminated = self._batch.would_stop(self._x, u) & ~resetting
         self._x = self._batch.step(u)
         if resetting.any():
@@ -140,8 +156,8 @@ class BatchEnv(VectorEnv[Vector, Vector, NDArray[Any]]):
         self._ticks = np.where(resetting, 0, self._ticks + 1)
         truncated = (self._ticks >= self._length) & ~terminated
         self._ended = terminated | truncated
-        rewards = task.reward(self._x, u, self._setup) * ~(terminated | resetting)
-        return task.observe(self._x, u, self._setup), rewards, terminated, truncated, {}
+        rewards = reward(self._x, u, self._setup) * ~(terminated | resetting)
+        return observe(self._x, u, self._setup), rewards, terminated, truncated, {}
 
     def _seeds(self, seed: Any) -> list[int | None]:
         if not np.ndim(seed):
@@ -151,7 +167,7 @@ class BatchEnv(VectorEnv[Vector, Vector, NDArray[Any]]):
             raise InputError(f"reset() needs one seed, or {self.num_envs} of them, not {len(seed)}")
         return [None if each is None else whole_number("a seed", each, 0, MAX_SEED) for each in seed]
 
-    def _given_starts(self, x0: Any) -> NDArray[np.float64] | None:
+    def _given_starts(self, x0: Any) -> Array | None:
         if x0 is None:
             return None
         rows = x0 if np.array(x0, dtype=object).ndim == 2 else [x0]
@@ -159,7 +175,7 @@ class BatchEnv(VectorEnv[Vector, Vector, NDArray[Any]]):
             raise InputError(f"x0 is one state, or {self.num_envs} of them, not {len(rows)}")
         return np.broadcast_to(np.array([self._check_start(row) for row in rows]), self._x.shape)
 
-    def _starts(self, which: NDArray[np.bool_]) -> NDArray[np.float64]:
+    def _starts(self, which: NDArray[np.bool_]) -> Array:
         """Each rig draws from its own seed, so that its episodes do not depend on the others'."""
         starts, spread = np.tile(self._setup.plant.rest, (int(which.sum()), 1)), start_spread(self._setup)
         generators = (self._generators.get(index, self.np_random) for index in np.flatnonzero(which).tolist())

@@ -22,11 +22,7 @@ HEADINGS = {
     "theta": ("theta", "θ", "arm", "arm_angle"),
     "alpha": ("alpha", "α", "pendulum", "pendulum_angle"),
     "q": ("q", "angle", "position", *ANGLE_UNIT_HEADINGS),
-    **{
-        f"{part}_{joint}": (f"{part}_{joint}",)
-        for joint in ("theta", "alpha", "q")
-        for part in ("sin", "cos")
-    },
+    **{name: (name,) for name in ("sin_theta", "cos_theta", "sin_alpha", "cos_alpha", "sin_q", "cos_q")},
     "episode": ("episode", "trial", "run"),
 }
 # Recorded rates are ignored: they are always computed from the angles.
@@ -71,9 +67,9 @@ def reorderings(tables: Sequence[Table], roles: Roles) -> Iterator[tuple[str, st
     # Only a column that rises can be the time.
     steps = {role: np.diff(roles[role][0].values[:, roles[role][1]]) for role in plain}
     falling = [role for role in plain if np.mean(steps[role] < 0) > MAX_FALLING]
-    for permutation in (
-        permutation for permutation in permutations if all(permutation.get(role) != "t" for role in falling)
-    ):
+    for permutation in permutations:
+        if any(permutation.get(role) == "t" for role in falling):
+            continue
         moved = {}
         for role, number in numbers.items():
             part, mark, signal = role.rpartition("_")
@@ -89,9 +85,8 @@ def listing(tables: Sequence[Table]) -> str:
     left_out = "".join(f"; {remark}" for table in tables for remark in table.left_out)
     if not any(names):
         return f"It has {len(names)} columns and no header"
-    return (
-        f"Its columns are {', '.join(f'{i}: {name[:30]}' for i, name in enumerate(names[:30], 1))}{left_out}"
-    )
+    numbered = ", ".join(f"{number}: {name[:30]}" for number, name in enumerate(names[:30], 1))
+    return f"Its columns are {numbered}{left_out}"
 
 
 def _parse(spec: ColumnSpec | None) -> tuple[list[tuple[str, str]], bool]:

@@ -50,12 +50,11 @@ def to_dataset(recording: Recording, options: ImportOptions, bridged: float = 0.
         raise _too_broken(recording, options.skip, period, split)
     parts, contacts = [], []
     for rows in split.pieces:
-        part = _resampled(
-            recording.plant, split.t[rows], split.u[rows], split.angles[rows], options.delay * step, period
-        )
+        t, u, angles = split.t[rows], split.u[rows], split.angles[rows]
+        part = _resampled(recording.plant, t, u, angles, options.delay * step, period)
         if len(part) >= MIN_EPISODE_ROWS:
             parts.append(part)
-            contacts.append((split.t[rows.start], blocked(part)))
+            contacts.append((t[0], blocked(part)))
     if not parts:
         raise InputError(f"{name} has no unbroken stretch of {MIN_EPISODE_ROWS} rows at {period * 1e3:g} ms")
     notes = [*split.repairs, *recording.notes]
@@ -85,9 +84,8 @@ class _Split:
         if PLANTS[recording.plant].has_motor:
             numeric &= np.abs(recording.u) <= 2 * AMPLIFIER_VOLTS  # such as 9999, for a missing value
         steps = np.diff(recording.t, append=np.inf)
-        nearby = _local_steps(np.nan_to_num(steps, nan=recording.sample_time).clip(0, SAMPLE_TIMES[1])).min(
-            axis=0
-        )
+        plausible = np.nan_to_num(steps, nan=recording.sample_time).clip(0, SAMPLE_TIMES[1])
+        nearby = _local_steps(plausible).min(axis=0)
         crowded = (steps < CROWDED * nearby) & (steps > -GAP * nearby)
         crowded &= np.diff(recording.episode, append=0) == 0
         kept = numeric & ~crowded & (recording.elapsed >= skip - 1e-9)
@@ -162,9 +160,8 @@ def _local_steps(steps: Array) -> Array:
 
 def _motion(angles: Array) -> Array:
     """The angle travelled in each step, ignoring one count of encoder noise."""
-    return np.asarray(
-        (np.abs(np.diff(angles, axis=0)) - 1.1 * math.tau / COUNTS_PER_TURN).clip(0).sum(axis=1)
-    )
+    beyond_noise = np.abs(np.diff(angles, axis=0)) - 1.1 * math.tau / COUNTS_PER_TURN
+    return np.asarray(beyond_noise.clip(0).sum(axis=1))
 
 
 def _travel(data: Dataset) -> float:

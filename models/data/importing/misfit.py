@@ -71,9 +71,8 @@ class MotorEquation:
 
     def __init__(self, data: Dataset, max_shift: float) -> None:
         self._data, self._terms, starts = data, _motor_terms(data), _starts(data)
-        self._first, self._last = (
-            np.repeat(rows, np.diff(data.bounds)) for rows in (data.bounds[:-1], data.bounds[1:] - 1)
-        )
+        self._first = np.repeat(data.bounds[:-1], np.diff(data.bounds))
+        self._last = np.repeat(data.bounds[1:] - 1, np.diff(data.bounds))
         # Every delay is judged on the same windows.
         shifts = np.linspace(-max_shift, max_shift, 7)
         inputs = _integrated(data, starts, [self._input(shift) for shift in shifts])
@@ -94,7 +93,7 @@ class MotorEquation:
     @property
     def sharp(self) -> bool:
         """Whether the input changes so fast, and in so many windows, that nothing else can mimic a delay."""
-        u = self._data.u[around(self._starts, 0, _width(self._data) - 1)]
+        u = self._data.u[around(self._starts, 0, window_rows(self._data) - 1)]
         return len(u) >= SHARP_WINDOWS and bool(np.square(np.diff(u)).sum() > SHARP**2 * np.square(u).sum())
 
     def best_delay(self, sign: float, delays: Sequence[float]) -> tuple[float, float]:
@@ -118,15 +117,11 @@ class MotorEquation:
         inputs = [sign * self._input(delay, limit) for limit in (math.inf, *bands)]
         lost = [Term(values, 0.0, share) for values, share in zip(inputs[1:], bands.values(), strict=True)]
         columns = _integrated(self._data, self._starts[windows], inputs)
-        misfit, factors = _fit(
-            np.concatenate([columns, self._motion[windows]], axis=2),
-            [*lost, *self._terms],
-            self._power[windows],
-        )
+        with_motion = np.concatenate([columns, self._motion[windows]], axis=2)
+        misfit, factors = _fit(with_motion, [*lost, *self._terms], self._power[windows])
         # Relative to the input that is left, or a dead band would explain any small input.
-        left = np.square(columns @ np.r_[1, -factors[: len(lost)]]).sum() / (
-            np.square(columns[..., 0]).sum() + 1e-12
-        )
+        effective = columns @ np.r_[1, -factors[: len(lost)]]
+        left = np.square(effective).sum() / (np.square(columns[..., 0]).sum() + 1e-12)
         return min(1.0, misfit / (float(left) + 1e-12))
 
     def _input(self, delay: float, limit: float = math.inf) -> Array:
@@ -141,16 +136,11 @@ def _motor_terms(data: Dataset) -> list[Term]:
     angle, rate, first = data.angles[:, 0], data.x[:, data.angles.shape[1]], accelerations[:, 0]
     if not PLANTS[data.plant].has_motor:
         weight = _filtered(data, p["M"] * GRAVITY * p["l"] * np.sin(angle))
-        return [
-            Term(p["J"] * first, 0.3, 3.5),
-            Term(_filtered(data, p["D"] * rate), 0, 4),
-            Term(weight, 0.2, 4),
-        ]
+        damping = _filtered(data, p["D"] * rate)
+        return [Term(p["J"] * first, 0.3, 3.5), Term(damping, 0, 4), Term(weight, 0.2, 4)]
     volts = p["Rm"] / p["km"]  # for each N m
-    back_emf, friction = (
-        _filtered(data, p["km"] * rate),
-        Term(_filtered(data, np.tanh(rate / 0.3)), 0.0, 0.25),
-    )
+    back_emf = _filtered(data, p["km"] * rate)
+    friction = Term(_filtered(data, np.tanh(rate / 0.3)), 0.0, 0.25)
     if PLANTS[data.plant].is_rotor:  # from the bare hub to a heavy load. Its top speed hardly depends on that
         return [Term(volts * p["J"] * first, 0.15, 6.0), Term(back_emf, 0.8, 1.8), friction]
     s, c, swing = np.sin(data.angles[:, 1]), np.cos(data.angles[:, 1]), data.x[:, 3]
@@ -176,16 +166,12 @@ def _filtered(data: Dataset, values: Array) -> Array:
     return smoothing.matching_filter(values, data.period, reach=data.period)
 
 
-def window_rows(plant: str, period: float) -> int:
-    return round((WINDOW if PLANTS[plant].has_motor else SLOW_WINDOW) / period)
-
-
-def _width(data: Dataset) -> int:
-    return window_rows(data.plant, data.period)
+def window_rows(data: Dataset) -> int:
+    return round((WINDOW if PLANTS[data.plant].has_motor else SLOW_WINDOW) / data.period)
 
 
 def _starts(data: Dataset) -> Rows:
-    return data.starts(1, _width(data), max(1, _width(data) // 10))
+    return data.starts(1, window_rows(data), max(1, window_rows(data) // 10))
 
 
 def _thinned(chosen: Mask, most: int = MAX_WINDOWS) -> Rows:
@@ -204,7 +190,7 @@ def _integrator(width: int) -> Array:
 
 def _integrated(data: Dataset, starts: Rows, signals: Sequence[Array]) -> Array:
     """Each signal integrated twice over each window, as [window, row, signal]."""
-    rows, matrix = around(starts, 0, _width(data) - 1), _integrator(_width(data))
+    rows, matrix = around(starts, 0, window_rows(data) - 1), _integrator(window_rows(data))
     return np.stack([signal[rows] @ matrix.T for signal in signals], axis=2)
 
 

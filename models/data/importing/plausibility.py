@@ -22,12 +22,7 @@ from qube_rt.models.data.importing.episodes import (
     to_dataset,
     unknown_input,
 )
-from qube_rt.models.data.importing.misfit import (
-    USUAL_GRAVITY,
-    MotorEquation,
-    pendulum_misfit,
-    window_rows,
-)
+from qube_rt.models.data.importing.misfit import USUAL_GRAVITY, MotorEquation, pendulum_misfit, window_rows
 from qube_rt.models.data.importing.recording import (
     ANGLE_UNITS,
     ImportOptions,
@@ -122,12 +117,10 @@ def _advice(tables: Sequence[Table], options: ImportOptions) -> str | None:
         )
     if given and PLANTS[plant].has_pendulum:
         _check_time_base(name, given)
-    if (
-        given
-        and max(given.known, default=0) < HOPELESS
-        and (any(each is given for each in rivals) or not (given.known or good))
-    ):
-        return None
+    if given and max(given.known, default=0) < HOPELESS:
+        undecided = not given.known and not good
+        if undecided or any(each is given for each in rivals):
+            return None
     raise InputError(
         f"{name} does not move like a {plant} as it is read, and the motion does not single out the cause. "
         f"Compare its columns, units, signs and time between rows with the program that wrote it. {WAY_OUT}"
@@ -157,9 +150,8 @@ def _liveliest(tables: Sequence[Table], options: ImportOptions) -> list[Table]:
     except InputError:
         return [replace(table, values=table.values[:SAMPLE_ROWS]) for table in tables]
     first = int(np.argmax(recording.elapsed >= options.skip))
-    motion = np.cumsum(
-        np.nan_to_num(np.abs(np.diff(recording.angles[first:], n=2, axis=0))).clip(0, 1).sum(1)
-    )
+    bends = np.nan_to_num(np.abs(np.diff(recording.angles[first:], n=2, axis=0)))
+    motion = np.cumsum(bends.clip(0, 1).sum(1))
     if len(motion) > SAMPLE_ROWS:
         first += int(np.argmax(motion[SAMPLE_ROWS:] - motion[:-SAMPLE_ROWS]))
     return [replace(table, values=table.values[first : first + SAMPLE_ROWS]) for table in tables]
@@ -194,9 +186,10 @@ def _data_to_judge(recording: Recording, options: ImportOptions) -> tuple[Datase
 
     Lost rows are spanned only if too few rows, or too few of the input's changes, are in the windows between them.
     """
-    usual, width = replace(options, resample=USUAL_PERIOD), window_rows(recording.plant, USUAL_PERIOD)
+    usual = replace(options, resample=USUAL_PERIOD)
     with suppress(InputError):
         data = to_dataset(recording, usual)
+        width = window_rows(data)
         changes = [(len(u), np.square(np.diff(u)).sum()) for u in (data.u[rows] for rows in data.episodes)]
         unseen = sum(change for rows, change in changes if rows <= width + 1)
         if len(data.starts(1, width)) > len(data) / 4 and unseen <= sum(change for _, change in changes) / 2:
@@ -223,9 +216,8 @@ def _alpha_variants(candidate: _Interpretation) -> Iterator[_Interpretation]:
         if mirrored:
             changes.add(("negate", "alpha"))
             options = _negating(options, "alpha", candidate.data.plant)
-        data = replace(
-            candidate.data, angles=candidate.data.angles * [1, -1 if mirrored else 1] + [0, math.pi * turned]
-        )
+        angles = candidate.data.angles * [1, -1 if mirrored else 1] + [0, math.pi * turned]
+        data = replace(candidate.data, angles=angles)
         misfit, _ = pendulum_misfit(data) or (None, None)
         if not changes or (misfit is not None and misfit < HOPELESS):
             yield _Interpretation(frozenset(changes), options, (misfit, None), data, candidate.guessed)
@@ -233,21 +225,16 @@ def _alpha_variants(candidate: _Interpretation) -> Iterator[_Interpretation]:
 
 def _input_variants(candidate: _Interpretation, step: float) -> Iterator[_Interpretation]:
     """The interpretation with each sign of the input: as timed, and with the best delay if that exceeds a latency."""
-    motor = MotorEquation(candidate.data, DELAYS[-1])
+    motor, plant = MotorEquation(candidate.data, DELAYS[-1]), candidate.data.plant
     longest = float(np.clip(LATENCY_ROWS * step, *LATENCY_RANGE))
-    negated = replace(
-        candidate,
-        changes=candidate.changes | {("negate", "u")},
-        options=_negating(candidate.options, "u", candidate.data.plant),
-    )
+    options = _negating(candidate.options, "u", plant)
+    negated = replace(candidate, changes=candidate.changes | {("negate", "u")}, options=options)
     for sign, signed in ((1, candidate), (-1, negated)):
         if not motor.informative:
             yield signed
             continue
         # The link is too slow to show a delay of a few rows.
-        misfit, delay = motor.best_delay(
-            sign, [0.0] if not PLANTS[candidate.data.plant].has_motor else DELAYS
-        )
+        misfit, delay = motor.best_delay(sign, DELAYS if PLANTS[plant].has_motor else [0.0])
         delayed = replace(signed, misfits=(signed.misfits[0], misfit))
         sure = motor.sharp and misfit < GOOD and DELAYS[0] < delay < DELAYS[-2]
         # In doubt, advise too little: a fit takes the rest as latency, which cannot be negative.

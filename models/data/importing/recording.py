@@ -9,7 +9,7 @@ import numpy as np
 
 from qube_rt.models.data.dataset import MIN_EPISODE_ROWS
 from qube_rt.models.data.importing.columns import HEADINGS, ColumnSpec, Roles, assign, listing
-from qube_rt.models.data.importing.timing import Clock, Mask, sampling_clock, usual_step
+from qube_rt.models.data.importing.timing import Mask, sampling_clock, usual_step
 from qube_rt.rt_core.errors import InputError, number, unknown
 from qube_rt.rt_core.io.headings import UNITS
 from qube_rt.rt_core.io.tables import Table
@@ -59,12 +59,12 @@ class ImportOptions:
 
 @dataclass(frozen=True)
 class Recording:
-    """Signals in our units and signs, on the file's own rows. Angles are unwrapped; `t` and `steady` are a `Clock`."""
+    """Signals in our units and signs, on the file's own rows. Angles are unwrapped."""
 
     name: str
     plant: str
     t: Array
-    steady: Mask
+    steady: Mask  # the rows that lie on a fixed grid, so that a longer step means that rows are missing
     u: Array
     angles: Array
     episode: Array
@@ -73,9 +73,8 @@ class Recording:
     @cached_property
     def elapsed(self) -> Array:
         """Time since the first row, through any restart of the clock."""
-        return np.asarray(
-            np.cumsum(np.nan_to_num(np.diff(self.t, prepend=self.t[0]), posinf=0.0).clip(min=0))
-        )
+        steps = np.nan_to_num(np.diff(self.t, prepend=self.t[0]), posinf=0.0)
+        return np.cumsum(steps.clip(min=0))
 
     @cached_property
     def sample_time(self) -> float:
@@ -98,15 +97,12 @@ def identify(tables: Sequence[Table], options: ImportOptions) -> tuple[str, str,
 def read_recording(tables: Sequence[Table], options: ImportOptions) -> Recording:
     name, plant, roles = identify(tables, options)
     home, _ = roles["u"]
-    if len(tables) > 1 and any(len(table.values) != len(home.values) for table in tables):
-        raise InputError(f"{name}: joined files must have the same number of rows")
-    clocks = [
-        table.column(index)
-        for table in tables[: len(tables) * (len(tables) > 1)]
-        if (index := table.find(*HEADINGS["t"])) is not None
-    ]
-    if any(not np.allclose(clock, clocks[0], rtol=0, atol=1e-4, equal_nan=True) for clock in clocks):
-        raise InputError(f"{name}: joined files must have the same times, row for row")
+    if len(tables) > 1:
+        if any(len(table.values) != len(home.values) for table in tables):
+            raise InputError(f"{name}: joined files must have the same number of rows")
+        clocks = [table.column(i) for table in tables if (i := table.find(*HEADINGS["t"])) is not None]
+        if any(not np.allclose(clock, clocks[0], rtol=0, atol=1e-4, equal_nan=True) for clock in clocks):
+            raise InputError(f"{name}: joined files must have the same times, row for row")
     notes = [f"left out a signal: {remark}" for table in tables for remark in table.left_out]
 
     def signal(role: str, scale: float | None = None) -> Array:
@@ -142,8 +138,8 @@ def read_recording(tables: Sequence[Table], options: ImportOptions) -> Recording
         raise InputError(f"{name} has {len(episode)} rows, and at least {MIN_EPISODE_ROWS} are needed")
     angles = np.column_stack([_unwrapped(signals[joint]) for joint in joints])
     stamps = signal("t", TIME_UNITS.get(options.time_unit or "")) if "t" in roles else None
-    clock, remarks = _clock(stamps, angles, options.period)
-    recording = Recording(name, plant, *clock, signals["u"], angles, episode, (*notes, *remarks))
+    t, steady, remarks = _clock(stamps, angles, options.period)
+    recording = Recording(name, plant, t, steady, signals["u"], angles, episode, (*notes, *remarks))
     _check_scales(recording)
     return recording
 
@@ -163,11 +159,11 @@ def _unwrapped(angle: Array) -> Array:
     return unwrapped
 
 
-def _clock(stamps: Array | None, angles: Array, period: float | None) -> tuple[Clock, list[str]]:
-    """The rows' times, and notes on any repair. Stamps that agree with `period` are kept, as they show lost rows."""
+def _clock(stamps: Array | None, angles: Array, period: float | None) -> tuple[Array, Mask, list[str]]:
+    """`t`, `steady` and notes on any repair. Stamps that agree with `period` are kept, as they show lost rows."""
     if period and (stamps is None or not _agrees(stamps, period)):
-        clock = Clock(np.arange(len(angles), dtype=np.float64) * period, np.ones(len(angles), bool))
-        return clock, [] if stamps is None else ["its time column disagrees with --period, and is ignored"]
+        notes = [] if stamps is None else ["its time column disagrees with --period, and is ignored"]
+        return np.arange(len(angles), dtype=np.float64) * period, np.ones(len(angles), bool), notes
     assert stamps is not None
     same_time = np.r_[False, np.diff(stamps) == 0]
     repeated = same_time & np.r_[False, (np.diff(angles, axis=0) == 0).all(axis=1)]
@@ -180,7 +176,7 @@ def _clock(stamps: Array | None, angles: Array, period: float | None) -> tuple[C
     copies = np.flatnonzero(np.isfinite(stamps) & ~timed)
     originals = np.maximum.accumulate(np.arange(len(t)) * timed)[copies]
     t[copies], steady[copies] = t[originals], steady[originals]
-    return Clock(t, steady), notes if moved > 0.05 * usual_step(t[timed]) else []
+    return t, steady, notes if moved > 0.05 * usual_step(t[timed]) else []
 
 
 def _agrees(stamps: Array, period: float) -> bool:

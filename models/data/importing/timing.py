@@ -6,7 +6,6 @@ the loop ran unevenly and the stamps are true. The motion tells which: it is smo
 
 import itertools
 from collections.abc import Iterator
-from typing import NamedTuple
 
 import numpy as np
 from numpy.typing import NDArray
@@ -25,34 +24,23 @@ WANDER = 0.35  # of a step: how far a steady clock's earliest stamps may stray
 STEADY_ADVANTAGE = 1.2  # a steady clock wins unless the motion is this much rougher on it
 
 
-class Clock(NamedTuple):
-    """`steady` marks the rows that lie on a fixed grid, so that a longer step means that rows are missing."""
-
-    t: Array
-    steady: Mask
-
-
 def usual_step(t: Array) -> float:
     """The median time step, averaged over a few rows, since in a burst most steps are near zero."""
     rows = max(1, min(BURST_ROWS, len(t) // 4))
     return float(np.median(t[rows:] - t[:-rows])) / rows if len(t) > 1 else 0.0
 
 
-def sampling_clock(stamps: Array, angles: Array) -> Clock:
-    """Estimate the true sample times from finite `stamps`, by which clock makes the unwrapped `angles` smoothest."""
+def sampling_clock(stamps: Array, angles: Array) -> tuple[Array, Mask]:
+    """From finite `stamps` and unwrapped `angles`: the true sample times, and which rows lie on a fixed grid."""
     t, steady, usual = stamps.copy(), np.zeros(len(stamps), bool), usual_step(stamps)
     steps = np.diff(stamps)
     pauses = (steps > max(PAUSE, PAUSE_STEPS * usual)) | (steps < -PAUSE_STEPS * usual)
     for first, end in itertools.pairwise([0, *(np.flatnonzero(pauses) + 1), len(t)]):
         own = stamps[first:end]
-        if (
-            len(own) >= MIN_EPISODE_ROWS
-            and own[-1] > own[0]
-            and usual_step(own) > 0
-            and np.mean(np.diff(own) < 0) < 0.2
-        ):
+        usable = len(own) >= MIN_EPISODE_ROWS and own[-1] > own[0]
+        if usable and usual_step(own) > 0 and np.mean(np.diff(own) < 0) < 0.2:
             t[first:end], steady[first:end] = _best_clock(own, angles[first:end])
-    return Clock(t, steady)
+    return t, steady
 
 
 def _best_clock(stamps: Array, angles: Array) -> tuple[Array, bool]:
