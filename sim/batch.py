@@ -80,7 +80,7 @@ class Batch:
 
     def step(self, u: ArrayLike) -> Array:
         """Advance one period, with one voltage for all or for each. Returns the states that a controller would see."""
-        self._advance(_finite("u", u, (len(self.state),))[:, None])
+        self._advance(self._clamped(_finite("u", u, (len(self.state),)))[:, None])
         return self._observe()
 
     def rollout(self, u: ArrayLike) -> Array:
@@ -91,43 +91,35 @@ class Batch:
         u = _finite("u", u)
         if u.ndim != 2 or len(u) != len(self.state):
             raise InputError(f"u needs a row of finite voltages for each of the {len(self.state)} rigs")
-        states = self._advance(u)
+        states = self._advance(self._clamped(u))
         for tick in range(states.shape[1])[-self._estimator.memory(self.setup.period) :]:
             self._estimator.estimate(self._angles(states[:, tick]), self.setup.period)
         return states
 
+    def _clamped(self, u: ArrayLike) -> Array:
+        limit = self.setup.limits.voltage
+        return np.ascontiguousarray(np.clip(u, -limit, limit, dtype=np.float64))
+
     def _advance(self, u: Array) -> Array:
-        limits = self.setup.limits
-        u = np.ascontiguousarray(self.effective_input(np.clip(u, -limits.voltage, limits.voltage)))
+        """Apply `u[rig, tick]` as it is, and return the true states."""
         if self._learned:
             states = np.empty((*u.shape, self.state.shape[1]))
             for tick, volts in enumerate(u.T):
                 self.touched_hard_stop |= self._learned.step(self.state, volts)
                 states[:, tick] = self.state
             return states
+        period, hard_stop, pushes = self.setup.period, self.setup.limits.hard_stop, np.zeros((len(u), 1))
         states, touched = self._dynamics.rollout(
-            self._p,
-            self.state,
-            self._inputs,
-            u,
-            self._latency,
-            self.setup.period,
-            limits.hard_stop,
-            np.zeros((len(u), 1)),
+            self._p, self.state, self._inputs, u, self._latency, period, hard_stop, pushes
         )
         self.touched_hard_stop |= touched > 0
         return states
 
-    def effective_input(self, u: Array) -> Array:
-        """The effective input for the applied voltages. A subclass overrides this to add model errors."""
-        return u
-
     def would_stop(self, x: Array, u: ArrayLike) -> NDArray[np.bool_]:
         """For which rigs the loop would stop, given the estimated states `x` and the requests `u`."""
-        limits = self.setup.limits
-        requests = np.clip(np.broadcast_to(u, len(x)), -limits.voltage, limits.voltage, dtype=np.float64)
+        requests = self._clamped(np.broadcast_to(u, len(x)))
         overruns = self._brake.reaches(x, self._inputs[:, 0].copy(), requests) - self._brake.allowed
-        past = excess(limits, x[:, 0], x[:, len(self.setup.plant.joints)])
+        past = excess(self.setup.limits, x[:, 0], x[:, len(self.setup.plant.joints)])
         return np.asarray(np.max([overruns, *past], axis=0) > 0)
 
     def _angles(self, state: Array) -> list[Array]:

@@ -47,18 +47,17 @@ class UncertainBatch(Batch):
         self._last_u[which], self._last_rate[which] = 0.0, self.state[which, self.state.shape[1] // 2]
         return x
 
-    def effective_input(self, u: Array) -> Array:
-        u, angle, rate = u[:, 0], self.state[:, 0], self.state[:, self.state.shape[1] // 2].copy()
+    def _advance(self, u: Array) -> Array:
+        """Tick by tick, since the errors depend on the state."""
+        states = np.empty((*u.shape, self.state.shape[1]))
+        for tick in range(u.shape[1]):
+            states[:, tick : tick + 1] = super()._advance(self._effective_input(u[:, tick])[:, None])
+        return states
+
+    def _effective_input(self, u: Array) -> Array:
+        angle, rate = self.state[:, 0], self.state[:, self.state.shape[1] // 2].copy()
         gained = (rate - self._last_rate) / self._rate_per_volt
-        signals = (
-            u,
-            gained,
-            self._last_u - u,
-            np.ones(len(u)),
-            angle,
-            rate,
-            -np.tanh(10 * u),
-            -np.tanh(5 * rate),
-        )
+        dead_band, friction = -np.tanh(10 * u), -np.tanh(5 * rate)
+        signals = u, gained, self._last_u - u, np.ones(len(u)), angle, rate, dead_band, friction
         self._last_u, self._last_rate = u.copy(), rate
-        return np.asarray(u + np.einsum("ij,ij->j", self._terms[:-1], signals))[:, None]
+        return np.asarray(u + np.einsum("ij,ij->j", self._terms[:-1], signals))
