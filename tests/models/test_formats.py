@@ -14,6 +14,7 @@ import h5py
 import hdf5storage
 import nptdms
 import numpy as np
+import psutil
 import pytest
 import scipy.io
 from lab_logs import COUNT, record
@@ -165,3 +166,24 @@ def test_oversized_files_are_refused_before_they_are_unpacked(write, message):
         assert tracemalloc.get_traced_memory()[1] < 50e6
     finally:
         tracemalloc.stop()
+
+
+@pytest.mark.parametrize("name", ["a.csv", "a.npz", "old.mat", "a.mat", "a.tdms", "set.npz"])
+def test_no_file_stays_open_or_mapped_since_windows_could_not_replace_it(name):
+    columns = dict(zip("tuq", signals(), strict=True))
+    np.savetxt("a.csv", signals().T, delimiter=",", header="t,u,q")
+    np.savez("a.npz", **columns)
+    scipy.io.savemat("old.mat", columns)
+    write_mat73(**columns)
+    write_tdms(**{key: (column,) for key, column in columns.items()})
+    qube_rt.import_data("a.csv", plant="disk", check=False).save("set.npz")
+    whole, process, kept = Path(name).read_bytes(), psutil.Process(), []
+    for content in (whole, whole[:-30], whole[:600], whole[:70]):
+        Path(name).write_bytes(content)
+        try:
+            kept.append(qube_rt.import_data(name, plant="disk", check=False))
+        except qube_rt.InputError as error:
+            kept.append(error)  # with its traceback, as a notebook keeps it
+        in_use = [*process.open_files(), *(process.memory_maps() if psutil.LINUX else ())]
+        assert name not in [Path(each.path).name for each in in_use]
+    assert (type(kept[0]), type(kept[-1])) == (qube_rt.Dataset, qube_rt.InputError)
