@@ -11,7 +11,7 @@ from numpy.typing import NDArray
 
 from qube_rt.models.data import smoothing
 from qube_rt.rt_core.errors import InputError, number
-from qube_rt.rt_core.io.store import About, Storable, Stored
+from qube_rt.rt_core.io.store import DATA_SET, About, Storable, Stored
 from qube_rt.rt_core.io.tables import Table
 from qube_rt.rt_core.log.run import Run
 from qube_rt.rt_core.plant import Array
@@ -21,7 +21,6 @@ from qube_rt.rt_core.safety.machine import Mode
 
 Rows = NDArray[np.int64]
 
-KIND = "data set"
 MIN_EPISODE_ROWS = 10
 MAX_ROWS = 50_000_000
 BLOCK_TIME = 10.0  # s: the longest block that `split` keeps together
@@ -134,13 +133,13 @@ class Dataset(Storable):
 
     def stored(self) -> Stored:
         origin = {"sources": self.sources, "notes": self.notes, "rigs": self.rigs}
-        about = About(KIND, self.plant, self.period, origin)
+        about = About(DATA_SET, self.plant, self.period, origin)
         return Stored(about, {"angles": self.angles, "u": self.u, "bounds": self.bounds})
 
     @classmethod
     def from_stored(cls, stored: Stored, name: str) -> "Dataset":
         about = stored.about
-        if about.kind != KIND:
+        if about.kind != DATA_SET:
             raise InputError(f"{name} holds a {about.kind}, not data")
         angles, u, bounds = (stored.arrays.get(key, np.zeros(0)) for key in ("angles", "u", "bounds"))
         shaped = u.ndim == bounds.ndim == 1 and angles.shape == (len(u), len(PLANTS[about.plant].joints))

@@ -20,8 +20,9 @@ from qube_rt.models.physics.jackknife import dependence, standard_errors
 from qube_rt.models.physics.model import simulate
 from qube_rt.models.physics.parameters import POSITIVE, check_parameters, pack
 from qube_rt.rt_core.errors import InputError, unknown
-from qube_rt.rt_core.io.files import PathLike, as_path, check_writable
+from qube_rt.rt_core.io.files import PathLike, as_path
 from qube_rt.rt_core.io.rig_file import rig_toml, write_rig_file
+from qube_rt.rt_core.io.store import check_savable
 from qube_rt.rt_core.plant import Array
 from qube_rt.rt_core.registry import PLANTS
 from qube_rt.rt_core.rig import Rig, Simulation
@@ -76,7 +77,8 @@ class PhysicsFit:
         return {**self.rig.parameters, "latency": self.rig.latency}
 
     def save(self, path: PathLike, *, overwrite: bool = False) -> None:
-        check_writable(as_path(path), overwrite)
+        """Write a rig file. `overwrite` lets it replace a file, but never a log, a recording or a data set."""
+        check_savable(as_path(path), overwrite)
         remarks = {name: f"± {error:.2g}" for name, error in self.errors.items()}
         remarks |= {name: f"held: {reason}" for name, reason in self.held.items()}
         lines = [f"# Fitted by `qube fit physics` to {len(self.data) * self.data.period:.0f} s of data."]

@@ -13,6 +13,7 @@ from typing import Any, BinaryIO
 
 import msgspec
 import numpy as np
+from mcap.writer import MCAP0_MAGIC
 from numpy.lib import format as npy
 from numpy.typing import NDArray
 
@@ -25,6 +26,7 @@ from qube_rt.rt_core.io.files import (
     check_writable,
     replacing,
 )
+from qube_rt.rt_core.io.rig_file import FIRST_LINE
 from qube_rt.rt_core.registry import PLANTS
 
 FORMAT = 1
@@ -33,6 +35,8 @@ MAX_LENGTH = 50_000_000  # of an array, along any axis
 # A compressed file may unpack to this many bytes, or to this many times its size. Measurements give under 10.
 FREELY_UNPACKED, MAX_EXPANSION = 128_000_000, 30
 METADATA = "qube_rt"
+DATA_SET = "data set"  # as a file's kind
+RECORDING_SUFFIXES = (".csv", ".tsv", ".txt", ".dat", ".log", ".mat", ".tdms")
 
 
 class About(msgspec.Struct, frozen=True):
@@ -51,7 +55,7 @@ class Stored:
     arrays: dict[str, NDArray[Any]] = field(default_factory=dict)
 
     def save(self, path: Path, overwrite: bool) -> None:
-        check_writable(path, overwrite)
+        check_savable(path, overwrite, self.about.kind)
         with replacing(path) as scratch, scratch.open("wb") as file:
             self.write(file)
 
@@ -67,7 +71,10 @@ class Storable(ABC):
     def stored(self) -> Stored: ...
 
     def save(self, path: PathLike, *, overwrite: bool = False) -> None:
-        """Write an npz file. Raises InputError if `path` exists, unless `overwrite` is set."""
+        """Write an npz file. Raises InputError if `path` exists, unless `overwrite` is set.
+
+        Even then it replaces no log or recording, and only a data set replaces a data set.
+        """
         self.stored().save(as_path(path), overwrite)
 
 
@@ -78,6 +85,32 @@ def is_stored(path: Path) -> bool:
     with path.open("rb") as file:
         start = file.read(64)
     return start.startswith(b"PK") and f"{METADATA}.npy".encode() in start
+
+
+def check_savable(path: Path, overwrite: bool, kind: str = "") -> None:
+    """`check_writable`, and refuse to replace data, since what is being saved may have been made from it."""
+    check_writable(path, overwrite)
+    if is_stored(path):
+        is_data = kind != DATA_SET and _kind_in(path) == DATA_SET
+    else:
+        is_data = path.is_file() and _is_recording(path)
+    if is_data:
+        raise InputError(f"{path} holds recorded data, which saving would destroy. Choose another name")
+
+
+def _kind_in(path: Path) -> str | None:
+    """None if the file is damaged."""
+    with suppress(InputError), reading_as("an npz file", path), path.open("rb") as file:
+        return str(json.loads(str(np.load(file)[METADATA]))["kind"])
+    return None
+
+
+def _is_recording(path: Path) -> bool:
+    """Whether it is a log, another program's npz file, or named like a recording without being a rig file."""
+    with path.open("rb") as file:
+        start = file.read(len(FIRST_LINE))
+    named = path.resolve().suffix.lower() in RECORDING_SUFFIXES and start != FIRST_LINE.encode()
+    return named or start.startswith((MCAP0_MAGIC, b"PK"))
 
 
 class SizeLimit:
