@@ -49,10 +49,9 @@ class UncertainBatch(Batch):
 
     def _advance(self, u: Array) -> Array:
         """Tick by tick, since the errors depend on the state."""
-        states = np.empty((*u.shape, self.state.shape[1]))
-        for tick in range(u.shape[1]):
-            states[:, tick : tick + 1] = super()._advance(self._effective_input(u[:, tick])[:, None])
-        return states
+        if u.shape[1] == 1:
+            return super()._advance(self._effective_input(u[:, 0])[:, None])
+        return np.hstack([self._advance(volts[:, None]) for volts in u.T])
 
     def _effective_input(self, u: Array) -> Array:
         angle, rate = self.state[:, 0], self.state[:, self.state.shape[1] // 2].copy()
