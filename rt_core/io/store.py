@@ -4,8 +4,8 @@ import json
 import math
 import zipfile
 from abc import ABC, abstractmethod
-from collections.abc import Sequence
-from contextlib import nullcontext, suppress
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager, nullcontext, suppress
 from dataclasses import dataclass, field
 from importlib.metadata import version
 from pathlib import Path
@@ -13,6 +13,7 @@ from typing import Any, BinaryIO
 
 import msgspec
 import numpy as np
+from mcap.writer import MCAP0_MAGIC
 from numpy.lib import format as npy
 from numpy.typing import NDArray
 
@@ -25,6 +26,7 @@ from qube_rt.rt_core.io.files import (
     check_writable,
     replacing,
 )
+from qube_rt.rt_core.io.rig_file import FIRST_LINE
 from qube_rt.rt_core.registry import PLANTS
 
 FORMAT = 1
@@ -33,6 +35,8 @@ MAX_LENGTH = 50_000_000  # of an array, along any axis
 # A compressed file may unpack to this many bytes, or to this many times its size. Measurements give under 10.
 FREELY_UNPACKED, MAX_EXPANSION = 128_000_000, 30
 METADATA = "qube_rt"
+DATA_SET = "data set"  # as a file's kind
+RECORDING_SUFFIXES = (".csv", ".tsv", ".txt", ".dat", ".log", ".mat", ".tdms")
 
 
 class About(msgspec.Struct, frozen=True):
@@ -51,7 +55,7 @@ class Stored:
     arrays: dict[str, NDArray[Any]] = field(default_factory=dict)
 
     def save(self, path: Path, overwrite: bool) -> None:
-        check_writable(path, overwrite)
+        check_savable(path, overwrite, self.about.kind)
         with replacing(path) as scratch, scratch.open("wb") as file:
             self.write(file)
 
@@ -67,7 +71,10 @@ class Storable(ABC):
     def stored(self) -> Stored: ...
 
     def save(self, path: PathLike, *, overwrite: bool = False) -> None:
-        """Write an npz file. Raises InputError if `path` exists, unless `overwrite` is set."""
+        """Write an npz file. Raises InputError if `path` exists, unless `overwrite` is set.
+
+        Even then it replaces no log or recording, and only a data set replaces a data set.
+        """
         self.stored().save(as_path(path), overwrite)
 
 
@@ -78,6 +85,32 @@ def is_stored(path: Path) -> bool:
     with path.open("rb") as file:
         start = file.read(64)
     return start.startswith(b"PK") and f"{METADATA}.npy".encode() in start
+
+
+def check_savable(path: Path, overwrite: bool, kind: str = "") -> None:
+    """`check_writable`, and refuse to replace data, since what is being saved may have been made from it."""
+    check_writable(path, overwrite)
+    if is_stored(path):
+        is_data = kind != DATA_SET and _kind_in(path) == DATA_SET
+    else:
+        is_data = path.is_file() and _is_recording(path)
+    if is_data:
+        raise InputError(f"{path} holds recorded data, which saving would destroy. Choose another name")
+
+
+def _kind_in(path: Path) -> str | None:
+    """None if the file is damaged."""
+    with suppress(InputError), reading_as("an npz file", path), path.open("rb") as file:
+        return str(json.loads(str(np.load(file)[METADATA]))["kind"])
+    return None
+
+
+def _is_recording(path: Path) -> bool:
+    """Whether it is a log, another program's npz file, or named like a recording without being a rig file."""
+    with path.open("rb") as file:
+        start = file.read(len(FIRST_LINE))
+    named = path.resolve().suffix.lower() in RECORDING_SUFFIXES and start != FIRST_LINE.encode()
+    return named or start.startswith((MCAP0_MAGIC, b"PK"))
 
 
 class SizeLimit:
@@ -112,27 +145,41 @@ def _check_npz_size(path: Path, limit: SizeLimit) -> None:
                     limit.add_bytes(entry.file_size)
                     continue
                 first_version = npy.read_magic(file) == (1, 0)
-                shape, _, dtype = (npy.read_array_header_1_0 if first_version else npy.read_array_header_2_0)(
-                    file
-                )
+                read_header = npy.read_array_header_1_0 if first_version else npy.read_array_header_2_0
+                shape, _, dtype = read_header(file)
                 limit.add_array(shape, dtype.itemsize)
 
 
-def read_npz(path: Path, numbers_only: bool = False) -> dict[str, NDArray[Any]]:
-    limit = SizeLimit(path)
+@contextmanager
+def reading_as(kind: str, path: Path) -> Iterator[None]:
+    """Report any failure of the library that reads a file of this `kind` as damage to the file."""
     try:
+        yield
+    except (InputError, PermissionError):
+        raise
+    except Exception as error:  # a flipped bit makes such libraries raise nearly anything
+        raise InputError(f"{path} is damaged, or is not {kind}: {error}") from None
+
+
+@contextmanager
+def reporting_damage(name: object) -> Iterator[None]:
+    """For a `from_stored`: report anything that is missing or misshapen as damage to the file `name`."""
+    try:
+        yield
+    except (LookupError, TypeError, ValueError, msgspec.ValidationError) as error:
+        raise InputError(f"{name} is damaged: {error}") from None
+
+
+def read_npz(path: Path, numbers_only: bool = False) -> dict[str, NDArray[Any]]:
+    limit, found = SizeLimit(path), {}
+    with reading_as("an npz file of numbers", path):
         _check_npz_size(path, limit)
         with np.load(path, allow_pickle=False) as arrays:
-            found = {}
             for name in arrays:
                 # ValueError means a pickled object, such as a dict.
                 with suppress(ValueError) if numbers_only else nullcontext():
                     found[name] = arrays[name]
-            return found
-    except (PermissionError, InputError):
-        raise
-    except Exception as error:  # a flipped bit makes zipfile and numpy raise nearly anything
-        raise InputError(f"{path} is damaged, or is not an npz file of numbers: {error}") from None
+    return found
 
 
 def load_stored(path: Path) -> Stored:
