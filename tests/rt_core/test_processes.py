@@ -15,6 +15,7 @@ from parts import OWN_CONSOLE, QUBE, WINDOWS, at_its_console, free_ports, press_
 
 import qube_rt
 from qube_rt.rt_core.bus.discovery import live_runs
+from qube_rt.rt_core.safety.machine import Mode
 
 posix = pytest.mark.skipif(WINDOWS, reason="Windows has no fork, and no limit on a file's size")
 windows = pytest.mark.skipif(not WINDOWS, reason="for Windows' consoles and job objects")
@@ -198,7 +199,7 @@ def test_closing_the_console_brakes(live):
     assert "qube guard" not in finish(process)
     run = qube_rt.load("run.mcap")
     assert (run.summary.cause, run.events[-1].kind, device.is_off) == ("interrupted", "end", True)
-    assert len(run.all_ticks["t"]) > len(run.t) + 10
+    assert np.count_nonzero(run.all_ticks["mode"] == Mode.BRAKING) > 10
 
 
 @windows
