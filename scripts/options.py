@@ -2,10 +2,11 @@
 
 import ast
 import re
+from collections.abc import Collection
 from pathlib import Path
 from typing import Annotated, Any
 
-from typer import Argument, Option
+from typer import Argument, Context, Option
 
 from qube_rt.rt_core.errors import InputError, brief, number
 
@@ -41,6 +42,11 @@ Yes = Annotated[bool, Option("--yes", "-y", help="Replace files that exist.")]
 Json = Annotated[bool, Option("--json", help="Print JSON.")]
 
 
+def passed_on(context: Context, but: Collection[str]) -> dict[str, Any]:
+    """A command's arguments, for the Python call that has the same names. Paths are text here, and lists tuples."""
+    return {name: value for name, value in context.params.items() if name not in but}
+
+
 def split_commas(given: list[str] | None) -> list[str]:
     """Flatten an option that may be repeated, or given as a comma-separated list."""
     return [part.strip() for text in given or () for part in text.split(",")]
@@ -60,6 +66,10 @@ def parse_value(text: str) -> Any:
         _check_size(value)
         return list(value) if isinstance(value, tuple) else value
     return text
+
+
+def parse_values(given: list[str] | None) -> list[Any]:
+    return [parse_value(text) for text in split_commas(given)]
 
 
 def _check_size(value: object, depth: int = 0) -> None:

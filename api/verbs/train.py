@@ -3,7 +3,7 @@
 import dataclasses
 import logging
 import zlib
-from collections.abc import Callable, Iterable, Mapping
+from collections.abc import Callable, Mapping
 from contextlib import closing
 from functools import partial
 from pathlib import Path
@@ -26,7 +26,7 @@ from qube_rt.models.gp.arm import learn_arm
 from qube_rt.models.physics.model import PhysicsModel
 from qube_rt.models.prediction import LearnedModel
 from qube_rt.rigs import MAX_SEED, RigSpec, make_rig
-from qube_rt.rt_core.errors import DeviceError, InputError, QubeError, number, unknown, whole_number
+from qube_rt.rt_core.errors import DeviceError, InputError, QubeError, number, whole_number
 from qube_rt.rt_core.io.destinations import check_apart, protecting_inputs
 from qube_rt.rt_core.io.files import PathLike, as_path, check_writable
 from qube_rt.rt_core.io.rig_file import amend, rig_toml
@@ -189,8 +189,7 @@ def train_ddpg(
     Returns:
         The best round's policy, which can be saved or given to `run` as the controller.
     """
-    check_ddpg_settings(settings)
-    config, source = DdpgSettings(**settings), _source(data, model)
+    config, source = DdpgSettings.of(settings), _source(data, model)
     period = (source.period or 0.01) if period is None else number("the period", period)
     check_fits("the model" if model else "the data", (source.plant, source.period), source.plant, period)
     limits = None
@@ -254,8 +253,7 @@ def train_ddpg_seeds(
     Returns:
         The policies, best first.
     """
-    check_ddpg_settings(settings)
-    first, source = DdpgSettings(**settings).seed, _source(data, model)
+    first, source = DdpgSettings.of(settings).seed, _source(data, model)
     processes = count_workers(workers, scheduler, whole_number("seeds", seeds, 1, MAX_TRAININGS))
     rig = None if rig is None else make_rig(rig)
     if isinstance(source, Dataset):
@@ -267,11 +265,6 @@ def train_ddpg_seeds(
             finished(policy)
             policies.append(policy)
     return sorted(policies, key=lambda policy: -merit(policy.kept))
-
-
-def check_ddpg_settings(names: Iterable[str]) -> None:
-    for name in set(names) - DdpgSettings.__dataclass_fields__.keys():
-        raise unknown("setting", name, DdpgSettings.__dataclass_fields__)
 
 
 def _source(data: DataSpec | None, model: ModelSpec | None) -> Dataset | PhysicsModel | LearnedModel:

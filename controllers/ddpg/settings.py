@@ -1,8 +1,9 @@
 """Everything that shapes a DDPG training."""
 
 from dataclasses import dataclass
+from typing import Any
 
-from qube_rt.rt_core.errors import number, whole_number
+from qube_rt.rt_core.errors import number, unknown, whole_number
 
 
 @dataclass(frozen=True)
@@ -25,6 +26,12 @@ class DdpgSettings:
     target_noise: float = 0.0
     seed: int = 0
 
+    @classmethod
+    def of(cls, settings: dict[str, Any]) -> "DdpgSettings":
+        for name in settings.keys() - cls.__dataclass_fields__:
+            raise unknown("setting", name, cls.__dataclass_fields__)
+        return cls(**settings)
+
     def __post_init__(self) -> None:
         for name, low, high in (
             ("rounds", 1, 10_000),
@@ -35,9 +42,9 @@ class DdpgSettings:
             ("memory_ticks", 100, 20_000),
             ("n_step", 1, 15),
             ("actor_delay", 1, 100),
-            ("seed", 0, 2**32 - 1),
         ):
             whole_number(name, getattr(self, name), low, high)
+        whole_number("the seed", self.seed, 0, 2**32 - 1)
         for name in ("actor_rate", "critic_rate", "target_rate", "target_noise"):
             number(name, getattr(self, name), 0, 1)
         number("discount", self.discount, 0.5, 0.9999)

@@ -5,11 +5,14 @@ from contextlib import nullcontext
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated
 
-from typer import Argument, Exit, Option
+from typer import Argument, Context, Exit, Option
 
 import qube_rt
+from qube_rt.rt_core.io.destinations import protecting_inputs
+from qube_rt.rt_core.io.files import check_writable
 from qube_rt.rt_core.io.shell import shell_words
 from qube_rt.scripts import options
+from qube_rt.scripts.report import progress_bar, table
 from qube_rt.scripts.rig.run import INTERRUPTED, STOPPED
 
 if TYPE_CHECKING:
@@ -19,6 +22,7 @@ SEEDS_SHOWN = 10
 
 
 def evaluate(
+    context: Context,
     controllers: Annotated[
         list[str] | None,
         Argument(metavar="[CONTROLLER]...", help="As in `qube run`. swingup+X raises the pendulum for X."),
@@ -60,17 +64,18 @@ def evaluate(
     """Compare controllers on the same seeded swing-up, tracking and push trials."""
     import msgspec
 
-    from qube_rt.rt_core.io.destinations import protecting_inputs
-    from qube_rt.rt_core.io.files import check_writable
-    from qube_rt.scripts.report import progress_bar, table
     from qube_rt.sim.evaluation.results import REPORT_SUFFIXES
 
     for path, suffixes in ((out, REPORT_SUFFIXES), (csv, (".csv",))):
         if path:
             check_writable(path, yes, suffixes)
-    periods, latencies = (
-        [options.parse_value(text) for text in options.split_commas(given)] for given in (period, latency)
-    )
+    arguments = options.passed_on(context, but=("out", "csv", "as_json", "yes")) | {
+        "controllers": controllers or None,
+        "task": options.split_commas(task),
+        "period": options.parse_values(period) or 0.01,
+        "latency": options.parse_values(latency) or None,
+        "settings": options.parse_settings(settings),
+    }
     chosen = qube_rt.make_rig(rig)
     simulated = chosen.simulated
     try:
@@ -79,22 +84,7 @@ def evaluate(
             protecting_inputs({"--out": out, "--csv": csv}, [chosen.simulation.model]),
             progress_bar("Trials") if simulated else nullcontext(_print_progress) as progress,
         ):
-            result = qube_rt.evaluate(
-                controllers or None,
-                rig,
-                task=options.split_commas(task),
-                trials=trials,
-                vary=vary,
-                seed=seed,
-                period=periods or 0.01,
-                latency=latencies or None,
-                settings=options.parse_settings(settings),
-                preview=preview,
-                logs=logs,
-                workers=workers,
-                scheduler=scheduler,
-                progress=progress,
-            )
+            result = qube_rt.evaluate(**arguments, progress=progress)
     except KeyboardInterrupt as interruption:
         if not getattr(interruption, "evaluation", None):
             raise

@@ -4,12 +4,13 @@ import json
 from pathlib import Path
 from typing import Annotated
 
-from typer import Option, Typer
+from typer import Context, Option, Typer
 
 import qube_rt
 from qube_rt.rt_core.io.destinations import check_apart, protecting_inputs
 from qube_rt.rt_core.io.files import check_writable
 from qube_rt.scripts import options
+from qube_rt.scripts.report import check_figure, errors_text, progress_bar, table, write_figure
 
 app = Typer(help="Fit a model to data.", no_args_is_help=True, rich_markup_mode=None)
 
@@ -28,18 +29,12 @@ def physics(
     yes: options.Yes = False,
 ) -> None:
     """Fit the equations' parameters, and write a rig file."""
-    from qube_rt.scripts.report import errors_text, table
-
     with protecting_inputs({"--out": out}, data):
         check_writable(out, yes)
         fit = qube_rt.fit_physics(data, rig, hold=options.split_commas(hold))
     fit.save(out, overwrite=yes)
     if as_json:
-        print(
-            json.dumps(
-                {"values": fit.values, "errors": fit.errors, "held": fit.held, "residual": fit.residual}
-            )
-        )
+        print(json.dumps({name: getattr(fit, name) for name in ("values", "errors", "held", "residual")}))
         return
     remarks = {name: f"+/- {error:.2g}" for name, error in fit.errors.items()}
     remarks |= {name: f"held: {reason}" for name, reason in fit.held.items()}
@@ -49,6 +44,7 @@ def physics(
 
 @app.command()
 def dnn(
+    context: Context,
     data: options.Data,
     out: Annotated[Path, Option(metavar="FILE", help="The model.")] = Path("dnn.npz"),
     hidden: Annotated[str, Option(metavar="WIDTHS", help="The hidden layers.")] = "200,200",
@@ -62,21 +58,12 @@ def dnn(
     yes: options.Yes = False,
 ) -> None:
     """Train a neural network that predicts the rig. Needs torch."""
-    from qube_rt.scripts.report import errors_text, progress_bar
-
     widths = options.parse_value(hidden)
+    arguments = options.passed_on(context, but=("out", "yes"))
+    arguments["hidden"] = widths if isinstance(widths, list) else [widths]
     with protecting_inputs({"--out": out}, data), progress_bar("Training") as progress:
         check_writable(out, yes)
-        model = qube_rt.fit_dnn(
-            data,
-            hidden=widths if isinstance(widths, list) else [widths],
-            ensemble=ensemble,
-            residual=residual,
-            rig=rig,
-            effort=effort,
-            seed=seed,
-            progress=progress,
-        )
+        model = qube_rt.fit_dnn(**arguments, progress=progress)
     model.save(out, overwrite=yes)
     if errors := model.training.held_out:
         print(
@@ -87,6 +74,7 @@ def dnn(
 
 @app.command()
 def koopman(
+    context: Context,
     data: options.Data,
     out: Annotated[Path, Option(metavar="FILE", help="The model.")] = Path("koopman.npz"),
     form: Annotated[str, Option(metavar="NAME", help="linear, bilinear or nonlinear.")] = "bilinear",
@@ -111,20 +99,10 @@ def koopman(
     yes: options.Yes = False,
 ) -> None:
     """Fit a Koopman model."""
-    from qube_rt.scripts.report import table
-
     check_apart({"--out": out}, data)
     check_writable(out, yes)
-    given = {
-        "degree": degree,
-        "harmonics": harmonics,
-        "centres": centres,
-        "delays": delays,
-        "ridge": ridge,
-        "l1": l1,
-    }
-    settings = {name: value for name, value in given.items() if value is not None}
-    model = qube_rt.fit_koopman(data, form, auto=auto, project=project, seed=seed, **settings)
+    given = options.passed_on(context, but=("out", "yes"))
+    model = qube_rt.fit_koopman(**{name: value for name, value in given.items() if value is not None})
     model.save(out, overwrite=yes)
     fitted = model.koopman
     if fitted.ranking:
@@ -150,8 +128,6 @@ def gp(
     yes: options.Yes = False,
 ) -> None:
     """Learn the first joint's acceleration, f + g u, and plot f and g with their bands."""
-    from qube_rt.scripts.report import check_figure, write_figure
-
     plot = plot or out.with_name(f"{out.stem}{'-plot' if out.suffix.lower() == '.png' else ''}.png")
     check_apart({"--out": out, "--plot": plot}, data)
     check_writable(out, yes)

@@ -3,13 +3,17 @@
 from pathlib import Path
 from typing import Annotated
 
-from typer import Argument, Option
+from typer import Argument, Context, Option
 
 import qube_rt
+from qube_rt.rt_core.io.destinations import check_apart
+from qube_rt.rt_core.io.files import check_writable
 from qube_rt.scripts import options
+from qube_rt.scripts.report import coverage_lines, labelled
 
 
 def import_data(
+    context: Context,
     files: Annotated[
         list[Path], Argument(metavar="FILES...", help="CSV, MAT, TDMS or npz files, or folders of them.")
     ],
@@ -44,28 +48,11 @@ def import_data(
 ) -> None:
     """Turn other programs' recordings into a data set."""
     from qube_rt.models.data.coverage import coverage
-    from qube_rt.rt_core.io.destinations import check_apart
-    from qube_rt.rt_core.io.files import check_writable
-    from qube_rt.scripts.report import coverage_lines, labelled
 
     check_apart({"--out": out}, files)
     check_writable(out, yes)
-    data = qube_rt.import_data(
-        files,
-        columns=columns,
-        plant=plant,
-        angles=angles,
-        alpha_zero=alpha_zero,
-        negate=options.split_commas(negate),
-        delay=delay,
-        period=period,
-        time_unit=time_unit,
-        resample=resample,
-        skip=skip,
-        clip=clip,
-        join=join,
-        check=not unchecked,
-    )
+    arguments = options.passed_on(context, but=("out", "negate", "unchecked", "yes"))
+    data = qube_rt.import_data(**arguments, negate=options.split_commas(negate), check=not unchecked)
     data.save(out, overwrite=yes)
     about = f"{data.plant}, {len(data):,} rows at {data.period * 1e3:g} ms; episodes: {len(data.episodes)}"
     found = coverage(data, qube_rt.make_rig(f"sim:{data.plant}").limits)

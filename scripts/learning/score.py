@@ -9,7 +9,9 @@ from typer import Argument, Option
 from typer.core import TyperCommand
 
 import qube_rt
+from qube_rt.rt_core.io.destinations import protecting_inputs
 from qube_rt.scripts import options
+from qube_rt.scripts.report import check_figure, table, write_figure
 
 
 class ScoreCommand(TyperCommand):
@@ -38,13 +40,9 @@ def score(
     yes: options.Yes = False,
 ) -> None:
     """Score how well models predict recorded data from its inputs alone."""
-    from qube_rt.rt_core.io.destinations import protecting_inputs
-    from qube_rt.scripts.report import check_figure, table, write_figure
-
-    ticks = [options.parse_value(horizon) for horizon in options.split_commas(horizons)] or [100]
     with protecting_inputs({"--out": out}, data):
         check_figure(out, yes)
-        scores = qube_rt.score(models, data, ticks)
+        scores = qube_rt.score(models, data, options.parse_values(horizons) or [100])
     write_figure(scores.plot, out, yes)
     if as_json:
         rows = [

@@ -4,13 +4,17 @@ from contextlib import ExitStack
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated, Any
 
-from typer import Argument, Option, Typer
+from typer import Argument, Context, Option, Typer
 
 import qube_rt
 from qube_rt.rt_core.errors import InputError, whole_number
 from qube_rt.rt_core.io.destinations import check_apart, protecting_inputs
+from qube_rt.rt_core.io.files import check_writable
 from qube_rt.rt_core.io.shell import shell_words
+from qube_rt.rt_core.registry import PLANTS
 from qube_rt.scripts import options
+from qube_rt.scripts.report import check_figure, progress_bar, write_figure
+from qube_rt.scripts.rig.run import status_line
 
 if TYPE_CHECKING:
     from qube_rt.controllers.ddpg.policy import TrainedPolicy
@@ -31,8 +35,6 @@ def koopman_mpc(
     yes: options.Yes = False,
 ) -> None:
     """Fit the Koopman model that the MPC plans with."""
-    from qube_rt.rt_core.io.files import check_writable
-
     check_apart({"--out": out}, data)
     check_writable(out, yes)
     trained = qube_rt.train_koopman_mpc(data, form)
@@ -67,17 +69,15 @@ def ddpg(
     yes: options.Yes = False,
 ) -> None:
     """Train a swing-up policy inside a model of the rig. Needs torch. After Ctrl-C, the same command goes on."""
-    from qube_rt.rt_core.io.files import check_writable
-    from qube_rt.scripts.report import check_figure, progress_bar, write_figure
-    from qube_rt.verbs.train import MAX_TRAININGS, check_ddpg_settings
+    from qube_rt.controllers.ddpg.settings import DdpgSettings
+    from qube_rt.verbs.train import MAX_TRAININGS
 
     def file_of(seed: int) -> Path:
         return out.with_stem(f"{out.stem}-seed{seed}")
 
     arguments: dict[str, Any] = {"seed": seed} | options.parse_settings(settings)
-    check_ddpg_settings(arguments)
+    first = DdpgSettings.of(arguments).seed
     parallel = whole_number("--seeds", seeds, 1, MAX_TRAININGS) > 1 or scheduler
-    first = whole_number("the seed", arguments["seed"], 0, 2**32 - 1)
     per_seed = {f"seed {n}'s policy": file_of(n) for n in range(first, first + seeds) if parallel}
     results = {"--out": out} | per_seed
     checkpoint = out.parent / f"{out.name}.unfinished"
@@ -118,6 +118,7 @@ def ddpg(
 
 @app.command("et-irl")
 def et_irl(
+    context: Context,
     rig: options.Rig = DEFAULT_RIG,
     out: Annotated[Path, Option(metavar="FILE", help="The controller.")] = Path("et-irl.npz"),
     start: Annotated[
@@ -137,10 +138,6 @@ def et_irl(
     yes: options.Yes = False,
 ) -> None:
     """Learn a critic on the rig itself, under a probing input. This moves the motor."""
-    from qube_rt.rt_core.io.files import check_writable
-    from qube_rt.scripts.report import check_figure, write_figure
-    from qube_rt.scripts.rig.run import status_line
-
     checkpoint = out.parent / f"{out.name}.unfinished"
     outputs = {"--out": out, "--log": log, "--plot": plot}
     check_apart(outputs, [start, checkpoint])
@@ -150,20 +147,10 @@ def et_irl(
         raise InputError(
             f"{checkpoint} is from an unfinished training. Go on with --from {shell_words(checkpoint)}, or delete it"
         )
+    arguments = options.passed_on(context, but=("out", "plot", "yes"))
+    arguments["settings"] = options.parse_settings(settings)
     with protecting_inputs(outputs):
-        trained = qube_rt.train_et_irl(
-            rig,
-            start=start,
-            duration=duration,
-            fast=fast,
-            seed=seed,
-            settings=options.parse_settings(settings),
-            checkpoint=checkpoint,
-            period=period,
-            log=log,
-            overwrite=yes,
-            watcher=status_line,
-        )
+        trained = qube_rt.train_et_irl(**arguments, checkpoint=checkpoint, overwrite=yes, watcher=status_line)
     trained.save(out, overwrite=yes)
     checkpoint.unlink(missing_ok=True)
     write_figure(trained.plot, plot, yes)
@@ -186,8 +173,6 @@ def gp_fl(
 ) -> None:
     """Fit the Gaussian process that feedback linearisation cancels."""
     from qube_rt.controllers.gp_fl.controller import BETA, default_rate
-    from qube_rt.rt_core.io.files import check_writable
-    from qube_rt.rt_core.registry import PLANTS
 
     check_apart({"--out": out}, data)
     check_writable(out, yes)

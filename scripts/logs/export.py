@@ -6,6 +6,8 @@ from typing import Annotated
 from typer import Option
 
 import qube_rt
+from qube_rt.rt_core.io.destinations import check_apart
+from qube_rt.rt_core.io.files import check_writable
 from qube_rt.scripts import options
 
 
@@ -16,8 +18,6 @@ def export(
     yes: options.Yes = False,
 ) -> None:
     """Write a log as a table with one row a tick."""
-    from qube_rt.rt_core.io.destinations import check_apart
-    from qube_rt.rt_core.io.files import check_writable
     from qube_rt.rt_core.log.export import SUFFIXES
 
     check_apart({"--out": out}, [log])

@@ -6,7 +6,9 @@ from typing import Annotated
 from typer import Argument, Option
 
 import qube_rt
+from qube_rt.rt_core.io.destinations import check_apart
 from qube_rt.scripts import options
+from qube_rt.scripts.report import check_figure, write_figure
 
 
 def plot(
@@ -29,8 +31,6 @@ def plot(
     import matplotlib.pyplot as plt
 
     from qube_rt.controllers.tuner.storage.record import is_study
-    from qube_rt.rt_core.io.destinations import check_apart
-    from qube_rt.scripts.report import check_figure, write_figure
 
     if not show:
         plt.switch_backend("agg")

@@ -5,16 +5,19 @@ import math
 from pathlib import Path
 from typing import Annotated
 
-from typer import Argument, Exit, Option
+from typer import Argument, Context, Exit, Option
 
 import qube_rt
+from qube_rt.rt_core.io.destinations import protecting_inputs
 from qube_rt.scripts import options
+from qube_rt.scripts.report import check_figure, labelled, write_figure
 
 DIFFERS = 1
 MAX_SHOWN = 5
 
 
 def replay(
+    context: Context,
     log: options.Log,
     controller: Annotated[
         str | None, Argument(metavar="[CONTROLLER]", help="By default the log's own, if it is built in.")
@@ -32,19 +35,11 @@ def replay(
     yes: options.Yes = False,
 ) -> None:
     """Feed a log through a controller, and report where its voltages differ. If they do, the status is 1."""
-    from qube_rt.rt_core.io.destinations import protecting_inputs
-    from qube_rt.scripts.report import check_figure, labelled, write_figure
-
+    arguments = options.passed_on(context, but=("out", "as_json", "yes"))
+    arguments |= {"settings": options.parse_settings(settings), "offer": offer or ()}
     with protecting_inputs({"--out": out}, [log]):
         check_figure(out, yes)
-        result = qube_rt.replay(
-            log,
-            controller,
-            settings=options.parse_settings(settings),
-            balance=balance,
-            offer=offer or (),
-            reference=reference,
-        )
+        result = qube_rt.replay(**arguments)
     ticks, differing, (largest, at) = len(result.t), len(result.differs), result.largest
     lines = {"Voltages": f"the same on all {ticks:,} ticks"}
     if differing:

@@ -13,14 +13,13 @@ def rig_svg(plant: Plant, tick: Mapping[str, float]) -> str:
     """A pendulum from the front and above, a disk from above, or a link from the side. The reference is dashed."""
     reference = tick["reference"]
     if plant.has_pendulum and plant.has_motor:
-        shapes = _arm_and_pendulum(tick["theta"], tick["alpha"], reference)
+        shapes = _arm_and_pendulum(tick[plant.joints[0]], tick[plant.joints[1]], reference)
     else:
         disk = plant.is_rotor
         shapes = f'<circle r="{105 if disk else 8}" class="top"/>'
         for angle, kind in ((reference, "wanted"), (tick[plant.joints[0]], "arm" if disk else "pendulum")):
-            shapes += _line(
-                (0, 0), (100 * math.sin(_finite(angle)), 100 * math.cos(_finite(angle))), kind, angle
-            )
+            tip = 100 * math.sin(_finite(angle)), 100 * math.cos(_finite(angle))
+            shapes += _line((0, 0), tip, kind, angle)
     return f'<svg viewBox="-150 -125 300 260" role="img" aria-label="the rig">{shapes}<circle r="5" class="hub"/></svg>'
 
 

@@ -14,6 +14,14 @@ SPANS = (2, 5, 10, 30, 60)
 PLOT_HEIGHT, GAP = 122, 36  # px
 COLOURS = ("#2563eb", "#dc2626", "#0d9488", "#9333ea", "#ea580c", "#4d7c0f", "#be185d", "#475569")
 GREY, FAINT = "#64748b", "#eef2f6"
+# The ECharts options that all plots share.
+HIDDEN = {"show": False}
+AXIS = {"type": "value", "axisLine": HIDDEN, "axisTick": HIDDEN, "splitLine": {"lineStyle": {"color": FAINT}}}
+VALUE_AXIS = AXIS | {"scale": True, "splitNumber": 3, "axisLabel": {"color": GREY}}
+TIME_LABELS = {"showMinLabel": False, "showMaxLabel": False, "hideOverlap": True, "color": GREY}
+GRID = {"height": PLOT_HEIGHT, "left": 54, "right": 8, "outerBoundsMode": "none"}
+LINE = {"type": "line", "showSymbol": False, "silent": True}
+REFERENCE = {"name": "reference", "color": GREY, "lineStyle": {"width": 1, "type": "dashed"}}
 
 
 class Scope:
@@ -65,54 +73,15 @@ class Scope:
         options: dict[str, Any] = {part: [] for part in ("title", "grid", "xAxis", "yAxis", "series")}
         for index, name in enumerate(names):
             top, unit, colour = index * (PLOT_HEIGHT + GAP), plant.units.get(name), COLOURS[index]
-            lines = {"splitLine": {"lineStyle": {"color": FAINT}}, "gridIndex": index, "type": "value"}
-            ends = {"showMinLabel": False, "showMaxLabel": False, "hideOverlap": True, "color": GREY}
-            options["title"].append(
-                {
-                    "text": f"{name} ({unit})" if unit else name,
-                    "top": top,
-                    "left": 48,
-                    "textStyle": {"fontSize": 13, "color": colour},
-                }
-            )
-            options["grid"].append(
-                {
-                    "top": top + GAP - 8,
-                    "height": PLOT_HEIGHT,
-                    "left": 54,
-                    "right": 8,
-                    "outerBoundsMode": "none",
-                }
-            )
-            options["xAxis"].append(
-                lines
-                | {
-                    "axisLabel": ends | {"show": name == names[-1], "formatter": "{value} s"},
-                    "axisLine": {"show": False},
-                    "axisTick": {"show": False},
-                }
-            )
-            options["yAxis"].append(
-                lines
-                | {
-                    "scale": True,
-                    "splitNumber": 3,
-                    "axisLabel": {"color": GREY},
-                    "axisLine": {"show": False},
-                    "axisTick": {"show": False},
-                }
-            )
-            line = {
-                "type": "line",
-                "showSymbol": False,
-                "silent": True,
-                "xAxisIndex": index,
-                "yAxisIndex": index,
-            }
+            title, font = f"{name} ({unit})" if unit else name, {"fontSize": 13, "color": colour}
+            labels = TIME_LABELS | {"show": name == names[-1], "formatter": "{value} s"}
+            options["title"].append({"text": title, "top": top, "left": 48, "textStyle": font})
+            options["grid"].append(GRID | {"top": top + GAP - 8})
+            options["xAxis"].append(AXIS | {"gridIndex": index, "axisLabel": labels})
+            options["yAxis"].append(VALUE_AXIS | {"gridIndex": index})
+            line = LINE | {"xAxisIndex": index, "yAxisIndex": index}
             if name == plant.joints[0]:
-                options["series"].append(
-                    line | {"name": "reference", "color": GREY, "lineStyle": {"width": 1, "type": "dashed"}}
-                )
+                options["series"].append(line | REFERENCE)
             options["series"].append(line | {"name": name, "color": colour, "lineStyle": {"width": 1.5}})
         with self._frame:
             self._chart = ui.echart(

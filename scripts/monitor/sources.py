@@ -18,7 +18,6 @@ from qube_rt.rt_core.bus.discovery import LiveRun, live_runs
 from qube_rt.rt_core.episode import LOG_FOLDER
 from qube_rt.rt_core.errors import InputError
 from qube_rt.rt_core.io.files import as_path
-from qube_rt.rt_core.io.rig_file import parse_rig
 from qube_rt.rt_core.log.reader import load
 from qube_rt.rt_core.log.recorder import Event
 from qube_rt.rt_core.plant import Array
@@ -86,12 +85,11 @@ class LogSource:
     """A log that is being played. `at` is the playback time."""
 
     def __init__(self, path: Path) -> None:
-        run, self.title = load(path), path.name
+        run = load(path)
         if not len(run.all_ticks["t"]):
             raise InputError(f"{path} holds no ticks: the run ended before its first ({run.summary.cause})")
         self._ticks, self._events, self._header = run.all_ticks, run.events, run.header
         self._missed = self._ticks["missed"].cumsum()
-        self._limits = parse_rig(run.header.rig, "the log's rig").get("limits", {})
         self.at, self.end = 0.0, float(self._ticks["t"][-1])
 
     @property
@@ -104,7 +102,7 @@ class LogSource:
         for event in self._events:
             name = event.command.get("controller", name) if event.command and event.t < self.at else name
         about = {field: getattr(header, field) for field in ("plant", "period", "columns", "clock", "driver")}
-        return about | {"controller": name, "limits": self._limits}
+        return about | {"controller": name}
 
     @property
     def missed(self) -> int:

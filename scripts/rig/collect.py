@@ -3,14 +3,16 @@
 from pathlib import Path
 from typing import Annotated
 
-from typer import Argument, Option
+from typer import Argument, Context, Option
 
 import qube_rt
 from qube_rt.scripts import options
+from qube_rt.scripts.report import coverage_lines
 from qube_rt.scripts.rig.run import report_run, status_line
 
 
 def collect(
+    context: Context,
     signal: Annotated[str, Argument(metavar="[SIGNAL]", help="mix, sine, chirp, noise or free.")] = "mix",
     rig: options.Rig = "sim:furuta",
     duration: Annotated[float, Option(metavar="S", help="How long to collect.")] = 120.0,
@@ -27,7 +29,6 @@ def collect(
     """Excite a rig, and log the data to fit models with."""
     from qube_rt.models.data.coverage import coverage
     from qube_rt.models.data.dataset import Dataset
-    from qube_rt.scripts.report import coverage_lines
 
     def covered(run: "qube_rt.Run") -> tuple[dict[str, object], dict[str, str]]:
         if not len(data := Dataset.from_run(run)):
@@ -36,14 +37,8 @@ def collect(
         trips = sum(event.kind == "resume" for event in run.events)
         rested = float(run["resting"].sum()) * period
         about = f"{len(data):,} rows; limit trips: {trips}; rested the motor for {rested:.0f} s"
-        return {"rows": len(data), "trips": trips, "coverage": vars(found)}, {
-            "Data": about,
-            **coverage_lines(found),
-        }
+        fields = {"rows": len(data), "trips": trips, "coverage": vars(found)}
+        return fields, {"Data": about, **coverage_lines(found)}
 
-    wiring = {"period": period, "fast": fast, "log": out or True, "overwrite": yes, "watcher": status_line}
-    report_run(
-        lambda: qube_rt.collect(rig, signal, duration=duration, amplitude=amplitude, seed=seed, **wiring),
-        as_json,
-        covered,
-    )
+    arguments = options.passed_on(context, but=("out", "as_json", "yes")) | {"log": out or True}
+    report_run(lambda: qube_rt.collect(**arguments, overwrite=yes, watcher=status_line), as_json, covered)

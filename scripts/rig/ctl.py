@@ -8,6 +8,7 @@ from typer import Argument, Option
 
 import qube_rt
 from qube_rt.scripts import options
+from qube_rt.scripts.report import labelled
 
 app = typer.Typer(help="Command a live run.", no_args_is_help=True, rich_markup_mode=None)
 
@@ -25,8 +26,6 @@ def stop(address: options.Address = None, key: options.Key = None) -> None:
 @app.command()
 def status(address: options.Address = None, key: options.Key = None, as_json: options.Json = False) -> None:
     """Show the controller in charge, its live parameters, and the controllers on offer."""
-    from qube_rt.scripts.report import labelled
-
     with qube_rt.Client(address, key=key) as client:
         about = client.status()
     lines = {"Run": f"{about['controller']} on {about['driver']} ({about['plant']})"}

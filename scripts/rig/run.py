@@ -1,5 +1,6 @@
 """qube run"""
 
+import dataclasses
 import json
 import logging
 import subprocess
@@ -9,15 +10,17 @@ from contextlib import contextmanager, nullcontext, suppress
 from pathlib import Path
 from typing import Annotated
 
-from typer import Argument, Exit, Option
+from typer import Argument, Context, Exit, Option
 
 import qube_rt
 from qube_rt.scripts import options
+from qube_rt.scripts.report import labelled
 
 STOPPED, INTERRUPTED = 1, 130
 
 
 def run(
+    context: Context,
     controller: Annotated[
         str | None,
         Argument(
@@ -59,30 +62,13 @@ def run(
     yes: options.Yes = False,
 ) -> None:
     """Run a controller on a rig, with a log, telemetry and a summary."""
-    report_run(
-        lambda: qube_rt.run(
-            controller,
-            rig,
-            duration=duration,
-            period=period,
-            fast=fast,
-            seed=seed,
-            x0=None if x0 is None else options.parse_value(x0),
-            reference=reference,
-            settings=options.parse_settings(settings),
-            balance=balance,
-            estimator=estimator,
-            log=log or True,
-            overwrite=yes,
-            bus=bus,
-            key=key,
-            offer=offer,
-            monitor=monitor,
-            keep=False,
-            watcher=status_line,
-        ),
-        as_json,
-    )
+    arguments = options.passed_on(context, but=("as_json", "yes")) | {
+        "x0": None if x0 is None else options.parse_value(x0),
+        "settings": options.parse_settings(settings),
+        "offer": offer,
+        "log": log or True,
+    }
+    report_run(lambda: qube_rt.run(**arguments, overwrite=yes, keep=False, watcher=status_line), as_json)
 
 
 def report_run(
@@ -91,18 +77,58 @@ def report_run(
     more: Callable[["qube_rt.Run"], tuple[dict[str, object], dict[str, str]]] | None = None,
 ) -> None:
     """Do the run, print its summary, and exit with its status. `more(run)` gives extra JSON fields and text lines."""
-    from qube_rt.scripts.report import labelled, summary_fields, summary_lines
-
     try:
         result = job()
         status = 0 if result.ok else STOPPED
     except qube_rt.Interrupted as interruption:
         result, status = interruption.run, INTERRUPTED
     fields, lines = more(result) if more else ({}, {})
-    lines = summary_lines(result, figures=not more) | lines | ({"Log": str(result.log)} if result.log else {})
+    lines = _summary_lines(result, figures=not more) | lines
+    if result.log:
+        lines["Log"] = str(result.log)
     with suppress(OSError) if status == INTERRUPTED else nullcontext():  # the terminal may be gone
-        print(json.dumps(summary_fields(result) | fields) if as_json else labelled(lines), flush=True)
+        print(json.dumps(_summary_fields(result) | fields) if as_json else labelled(lines), flush=True)
     raise Exit(status)
+
+
+def _summary_fields(run: "qube_rt.Run") -> dict[str, object]:
+    header = run.header
+    about = {"controller": header.controller["name"], "driver": header.driver, "plant": header.plant}
+    return {**about, "ok": run.ok, **dataclasses.asdict(run.summary), "log": str(run.log)}
+
+
+def _summary_lines(run: "qube_rt.Run", figures: bool) -> dict[str, str]:
+    from qube_rt.rt_core.io.rig_file import logged_rig
+    from qube_rt.rt_core.log.summary import STEADY_TIME
+
+    summary, header = run.summary, run.header
+    joint, unit = run.plant.joints[0], run.plant.input_unit
+    lines = {
+        "Run": f"{header.controller['name']} on {header.driver} ({header.plant}), {header.period * 1e3:g} ms",
+        "Ended": f"{summary.cause} after {summary.duration:g} s",
+    }
+    if figures and summary.ticks:
+        steady = f"{joint} error {summary.steady_error:.4f} rad, u {summary.steady_u:.2f} {unit}"
+        if summary.steady_alpha is not None:
+            caught = summary.catch_time
+            lines["Pendulum"] = "not upright at the end" if caught is None else f"upright from {caught:.2f} s"
+            steady = f"alpha {summary.steady_alpha:.4f} rad, {steady}"
+        lines[f"Last {min(STEADY_TIME, summary.duration):g} s"] = f"RMS {steady}"
+        lines["Peaks"] = (
+            f"{joint} {summary.peak_angle:.2f} rad; u clamped on {summary.clamped} of {summary.ticks} ticks"
+        )
+    if header.clock != "virtual":
+        lines["Timing"] = (
+            f"{summary.missed} missed; wake-up p99 {summary.lateness_p99 * 1e6:.0f} us, "
+            f"worst {summary.lateness_max * 1e6:.0f}; read to write p99 {summary.busy_p99 * 1e6:.0f} us, "
+            f"worst {summary.busy_max * 1e6:.0f}"
+        )
+        lines["Granted"] = summary.granted or "no real-time priority, pinning or locked memory"
+    if summary.protection:
+        lines["Guarded"] = f"by {summary.protection}"
+    if header.rig and (off := logged_rig(header.rig).tests_off):
+        lines["Tests off"] = ", ".join(off)
+    return lines
 
 
 @contextmanager
