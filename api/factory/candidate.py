@@ -52,7 +52,7 @@ class Candidate:
         for name, subject in request.studies.items():
             check_fits(name, (subject.plant, subject.period), plant, setup.period)
         (spec, part), balance = load_once(request.spec), request.balance
-        needs_raising = balances_only(spec) and balance is None and not is_upright(x0)
+        needs_raising = balances_only(spec) and balance is None and not is_upright(setup.plant, x0)
         if needs_raising and (raiser := raising_controller(setup.plant)):
             (spec, part), balance = load_once(raiser), spec
         balance, inner = (None, None) if balance is None else load_once(balance)

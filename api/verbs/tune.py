@@ -97,11 +97,12 @@ def tune(
         if operator and controller is None:
             study, label = _bare_study(wanted, dict(settings or {}), careful, search), ""
         else:
-            candidate = Candidate.of(controller, settings, balance, Setup.of(rig, period), start)
+            setup = Setup.of(rig, period)
+            candidate = Candidate.of(controller, settings, balance, setup, start)
             parameters, label = candidate.parameters(wanted), candidate.label
             raising = parameters.tunes_raising
             task = Task.of(rig, period, start, cost, reference, duration, raising)
-            balances = candidate.balances or is_upright(start) or "catch" in task.cost.weights
+            balances = candidate.balances or is_upright(setup.plant, start) or "catch" in task.cost.weights
             if operator and wanted and not parameters.chosen:
                 parameters.working.clear()  # default gains are designed for our model, not the operator's rig
             if careful is None and operator:

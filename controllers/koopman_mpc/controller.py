@@ -63,7 +63,7 @@ class KoopmanMpc:
         linear = koopman.form == "linear"
         self._observer = Observer(model, setup.plant, adaptive=not linear)
         self.planner = (
-            QuadraticPlanner(koopman, costs, setup.period) if linear else SwingingPlanner(model, costs, setup)
+            QuadraticPlanner(koopman, costs, setup) if linear else SwingingPlanner(model, costs, setup)
         )
         self._tuned = SimpleNamespace(live=()) if linear else self.planner  # a condensed QP is fixed
         self._engaged = Engagement(setup) if linear else None
@@ -115,10 +115,8 @@ class KoopmanMpc:
         horizon = min(round(defaults.horizon * ticks), MAX_HORIZON) if self.horizon is None else self.horizon
         step = setting("voltage_step", 2 * voltage, 0.01)
         # Tight limits call for gentler plans, or the pendulum leans too far to recover.
-        effort, smoothness = (
-            max(1.0, AMPLE_VOLTAGE / voltage) ** 2,
-            max(ticks, AMPLE_STEP / step) ** 2,
-        )
+        effort = max(1.0, AMPLE_VOLTAGE / voltage) ** 2
+        smoothness = max(ticks, AMPLE_STEP / step) ** 2
         return replace(
             defaults,
             horizon=whole_number("horizon", horizon, 2, MAX_HORIZON),

@@ -17,6 +17,7 @@ from qube_rt.models.koopman.estimator import Koopman
 from qube_rt.models.koopman.lifting import Basis, lift
 from qube_rt.rt_core.errors import InputError
 from qube_rt.rt_core.plant import Array, wrap
+from qube_rt.rt_core.protocols import Setup
 
 TAIL = 400  # Riccati steps beyond the horizon
 MAX_ITERATIONS = 200
@@ -141,11 +142,11 @@ def _fill_bounds(
 class QuadraticPlanner:
     """The solver is called only when a constraint is active, and then starts from its last active set."""
 
-    def __init__(self, koopman: Koopman, costs: Costs, period: float) -> None:
+    def __init__(self, koopman: Koopman, costs: Costs, setup: Setup) -> None:
         self.programme = programme = condense(koopman, costs)
         self.room = np.array([programme.upper, programme.lower])
         self._basis, self._weights = koopman.basis, koopman.weights.copy()
-        self._period, self._costs = period, costs
+        self._period, self._costs, self._pendulum = setup.period, costs, setup.plant.has_pendulum
         self._solver: daqp.Model | None = None
 
     def solve(self, s: Array, errors: Array, references: Array, elapsed: int) -> tuple[float, bool]:
@@ -153,7 +154,7 @@ class QuadraticPlanner:
         programme, costs = self.programme, self._costs
         if not elapsed:
             self._solver = None
-        if len(s) == 6 and abs(s[1]) > math.pi:
+        if self._pendulum and abs(s[1]) > math.pi:
             s = np.r_[s[0], wrap(s[1]), s[2:]]
         u, allowed = _fill_bounds(
             self._basis, self._weights, self._period, s, errors, references, programme, self.room

@@ -13,6 +13,7 @@ from qube_rt.controllers.tuner.storage.fingerprints import fingerprint
 from qube_rt.rt_core.control.reference import Reference, ReferenceSpec, check_reach, make_reference
 from qube_rt.rt_core.errors import InputError, number
 from qube_rt.rt_core.io.rig_file import rig_toml
+from qube_rt.rt_core.plant import Plant
 from qube_rt.rt_core.registry import PLANTS
 from qube_rt.rt_core.rig import Rig
 
@@ -20,8 +21,8 @@ SQUARE_WAVE = "square:0.5,0.25"
 MAX_DURATION = 600.0
 
 
-def is_upright(x0: list[float] | None) -> bool:
-    return x0 is not None and len(x0) == 4 and bool(np.cos(x0[1]) > np.cos(RELEASE))
+def is_upright(plant: Plant, x0: list[float] | None) -> bool:
+    return plant.has_pendulum and x0 is not None and bool(np.cos(x0[1]) > np.cos(RELEASE))
 
 
 @dataclass(frozen=True)

@@ -107,12 +107,33 @@ class CartPole:
         return cart, (9.81 * s + c * cart) / p.l
 
 
+class TwoMasses:
+    """Two joints, and no pendulum."""
+
+    joints = ("motor", "load")
+    parameters = {"k": 20.0, "b": 1.0}  # noqa: RUF012
+
+    @staticmethod
+    def accelerations(q, v, u, p):
+        spring = p.k * (q[0] - q[1])
+        return 4 * u - spring - p.b * v[0], spring - p.b * v[1]
+
+
+def rig_file(monkeypatch, name, declared):
+    monkeypatch.setitem(PLANTS.homes, name, "")
+    monkeypatch.setitem(PLANTS._loaded, name, Plant.of(name, declared))
+    Path(f"{name}.toml").write_text(f'plant = "{name}"\n')
+    return f"{name}.toml"
+
+
 @pytest.fixture
 def cartpole(monkeypatch):
-    monkeypatch.setitem(PLANTS.homes, "cartpole", "")
-    monkeypatch.setitem(PLANTS._loaded, "cartpole", Plant.of("cartpole", CartPole))
-    Path("cartpole.toml").write_text('plant = "cartpole"\n')
-    return "cartpole.toml"
+    return rig_file(monkeypatch, "cartpole", CartPole)
+
+
+@pytest.fixture
+def two_masses(monkeypatch):
+    return rig_file(monkeypatch, "masses", TwoMasses)
 
 
 @pytest.fixture(params=["Subclass", "Own"])
@@ -212,6 +233,18 @@ def test_collecting_keeps_an_undamped_plant_within_its_limits(cartpole):
         assert result.ok
         assert result.summary.peak_angle < 2 * (pi if rig == "sim:umlauft" else 1)
         assert result.x[:, 0].std() > 0.1
+
+
+def test_tuning_takes_no_second_joint_for_a_fallen_pendulum(two_masses):
+    study = qube_rt.tune("lqr", two_masses, ["R"], x0=[0, 0, 0, 0], reference=2.0, trials=1, fast=True)
+    assert not study.record.balances
+    assert study.first
+
+
+def test_the_linear_mpc_wraps_no_second_joint_but_a_pendulum(two_masses):
+    trained = qube_rt.train_koopman_mpc(qube_rt.collect(two_masses, duration=60, fast=True))
+    result = run(trained, two_masses, reference=4.0, duration=10, settings={"Q": [10, 0, 1, 0]})
+    assert result.x[-200:, 0] == pytest.approx(4, abs=0.05)
 
 
 def test_a_method_that_cannot_suit_a_plant_says_why(cartpole):

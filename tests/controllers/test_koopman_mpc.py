@@ -135,7 +135,7 @@ def test_condensing_gives_the_optimum_of_the_stated_cost():
     best = scipy.optimize.minimize(
         cost, np.zeros(60), bounds=[(-1.5, 1.5)] * 60, constraints=steps, options={"maxiter": 500}
     )
-    planner = quadratic.QuadraticPlanner(koopman, costs, 0.01)
+    planner = quadratic.QuadraticPlanner(koopman, costs, qube_rt.Setup.of(qube_rt.make_rig("sim:disk"), 0.01))
     for u in best.x[:25]:
         assert planner.solve(s, np.zeros(1), np.full(60, 3.0), 1) == (pytest.approx(u, abs=0.02), True)
         s = np.r_[koopman.roll(s[None], np.full((1, 1, 1), u))[0, 0], u, s[2]]
