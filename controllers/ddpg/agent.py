@@ -19,37 +19,42 @@ SATURATION = 1e-3  # a penalty on the actor's output before its tanh, which woul
 MIRROR = torch.tensor([-1.0] * ODD + [1.0] * (FEATURES - ODD))
 
 
-class Actor(nn.Module):
+class Network(nn.Module):
+    """Two hidden layers. Weights are [input, output], as in the files: `nn.Linear` would transpose them at each call."""
+
+    def __init__(self, inputs: int, width: int, generator: np.random.Generator) -> None:
+        super().__init__()
+        self.weight1, self.bias1 = _drawn(generator, inputs, width), _drawn(generator, width)
+        self.weight2, self.bias2 = _drawn(generator, width, width), _drawn(generator, width)
+        self.output = _drawn(generator, width, 1)
+
+    def hidden(self, x: Tensor) -> Tensor:
+        x = torch.addmm(self.bias1, x, self.weight1).relu_()
+        return torch.addmm(self.bias2, x, self.weight2).relu_()
+
+
+class Actor(Network):
     """The action before its tanh. It is f(s) − f(mirrored s), so that it treats both sides alike."""
 
-    def __init__(self) -> None:
-        super().__init__()
-        self.hidden1 = nn.Linear(FEATURES, WIDTH)
-        self.hidden2 = nn.Linear(WIDTH, WIDTH)
-        self.output = nn.Linear(WIDTH, 1, bias=False)
-
     def forward(self, features: Tensor) -> Tensor:
-        x = torch.cat([features, features * MIRROR])
-        x = self.hidden1(x).relu_()
-        x = self.hidden2(x).relu_()
-        direct, mirrored = self.output(x).chunk(2)
+        direct, mirrored = (self.hidden(torch.cat([features, features * MIRROR])) @ self.output).chunk(2)
         return torch.sub(direct, mirrored)
 
 
-class Critic(nn.Module):
+class Critic(Network):
     """The value of taking an action, divided by VALUE_SCALE."""
 
-    def __init__(self) -> None:
-        super().__init__()
-        self.hidden1 = nn.Linear(FEATURES + 1, CRITIC_WIDTH)
-        self.hidden2 = nn.Linear(CRITIC_WIDTH, CRITIC_WIDTH)
-        self.output = nn.Linear(CRITIC_WIDTH, 1)
+    def __init__(self, generator: np.random.Generator) -> None:
+        super().__init__(FEATURES + 1, CRITIC_WIDTH, generator)
+        self.offset = _drawn(generator, 1)
 
     def forward(self, features_and_action: Tensor) -> Tensor:
-        x = self.hidden1(features_and_action).relu_()
-        x = self.hidden2(x).relu_()
-        value: Tensor = self.output(x)
-        return value
+        return torch.addmm(self.offset, self.hidden(features_and_action), self.output)
+
+
+def _drawn(generator: np.random.Generator, *shape: int) -> nn.Parameter:
+    bound = 0.01 if shape[-1] == 1 else shape[0] ** -0.5  # outputs start near zero
+    return nn.Parameter(torch.from_numpy(generator.uniform(-bound, bound, shape)).float())
 
 
 def _adam(network: nn.Module) -> torch.optim.Adam:
@@ -69,17 +74,14 @@ def _descend(optimiser: torch.optim.Adam, losses: list[Tensor]) -> None:
 
 
 class Agent:
-    """The networks, their targets and their optimisers. Files hold each weight transposed, as [input, output]."""
+    """The networks, their targets and their optimisers."""
 
     def __init__(self, settings: DdpgSettings) -> None:
         self._settings, generator = settings, np.random.default_rng(settings.seed)
-        self._actor = Actor()
-        self._critics = nn.ModuleList(Critic() for _ in range(1 + settings.twin_critics))
+        self._actor = Actor(FEATURES, WIDTH, generator)
+        self._critics = nn.ModuleList(Critic(generator) for _ in range(1 + settings.twin_critics))
         self._actor_optimiser, self._critic_optimiser = _adam(self._actor), _adam(self._critics)
         self._weights: list[Tensor] = [*self._actor.parameters(), *self._critics.parameters()]
-        for weight in (each.detach().t() for each in self._weights):
-            bound = 0.01 if weight.shape[-1] == 1 else len(weight) ** -0.5  # outputs start near zero
-            weight.copy_(torch.from_numpy(generator.uniform(-bound, bound, weight.shape)))
         targets = deepcopy(nn.ModuleList([self._actor, *self._critics])).requires_grad_(False)
         self._target_actor, *self._target_critics = targets
         self._target_weights: list[Tensor] = list(targets.parameters())
@@ -120,7 +122,7 @@ class Agent:
 
     def export(self) -> Singles:
         """The target actor, as `policy.act` takes it."""
-        return np.concatenate([weight.numpy().T.ravel() for weight in self._target_actor.parameters()])
+        return np.concatenate([weight.numpy().ravel() for weight in self._target_actor.parameters()])
 
     def snapshot(self) -> dict[str, NDArray[Any]]:
         """All that `restore` needs to go on from here."""
@@ -134,4 +136,4 @@ class Agent:
         """The weights, the targets' and Adam's state. Their order is part of the stored format."""
         states = [*self._actor_optimiser.state.values(), *self._critic_optimiser.state.values()]
         tensors = [*self._weights, *self._target_weights, *chain(*(state.values() for state in states))]
-        return {f"tensor{index}": tensor.detach().t() for index, tensor in enumerate(tensors)}
+        return {f"tensor{index}": tensor.detach() for index, tensor in enumerate(tensors)}
