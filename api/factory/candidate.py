@@ -9,9 +9,8 @@ import msgspec
 import numpy as np
 
 from qube_rt.controllers.declarations import balances_only, drops_pendulum
-from qube_rt.controllers.tuner.entries import with_values
 from qube_rt.controllers.tuner.parameters import Parameters
-from qube_rt.controllers.tuner.search.space import Space, Values
+from qube_rt.controllers.tuner.search.space import Space, Values, with_values
 from qube_rt.controllers.tuner.storage.fingerprints import fingerprint
 from qube_rt.controllers.tuner.storage.record import Part, Subject
 from qube_rt.controllers.tuner.study import Study

@@ -8,7 +8,7 @@ from pathlib import Path
 from typing import Any, NamedTuple
 
 from qube_rt.controllers.declarations import BALANCE_PREFIX, class_of, split_settings
-from qube_rt.controllers.tuner.entries import with_values
+from qube_rt.controllers.tuner.search.space import with_values
 from qube_rt.controllers.tuner.storage.record import Part, Subject, is_study, read_record
 from qube_rt.factory.lookup import (
     ControllerSpec,

@@ -20,7 +20,7 @@ MIRROR = torch.tensor([-1.0] * ODD + [1.0] * (FEATURES - ODD))
 
 
 class Network(nn.Module):
-    """Two hidden layers. Weights are [input, output], as in the files: `nn.Linear` would transpose them at each call."""
+    """Two hidden layers. Weights are [input, output], as in the files: `nn.Linear` is slower, as it transposes."""
 
     def __init__(self, inputs: int, width: int, generator: np.random.Generator) -> None:
         super().__init__()

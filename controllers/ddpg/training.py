@@ -9,14 +9,14 @@ import torch
 from threadpoolctl import threadpool_limits
 
 from qube_rt.controllers.ddpg.agent import Agent
-from qube_rt.controllers.ddpg.policy import Singles, TrainedPolicy, merit
+from qube_rt.controllers.ddpg.policy import TrainedPolicy, merit
 from qube_rt.controllers.ddpg.replay import ReplayBuffer
 from qube_rt.controllers.ddpg.settings import DdpgSettings
 from qube_rt.controllers.ddpg.world import World
 from qube_rt.models.prediction import LearnedModel
 from qube_rt.rt_core.io.store import About, Stored
 from qube_rt.rt_core.log.summary import UPRIGHT
-from qube_rt.rt_core.plant import Array, wrap
+from qube_rt.rt_core.plant import wrap
 from qube_rt.rt_core.rig import Rig
 
 NOISES = (0.02, 0.6)  # the range of the exploration noise's standard deviation, over the rigs
@@ -44,7 +44,7 @@ class Training:
             with threadpool_limits(1):
                 while len(self.curve) < self._settings.rounds:
                     self._train_round(len(self.curve))
-                    point = score_actor(self._test_world, self._averaged_actor, self._period)
+                    point = self._test()
                     self.curve.append(point)
                     if merit(point) >= max(map(merit, self.curve)):
                         self._best = self._agent.export()
@@ -57,9 +57,6 @@ class Training:
         return TrainedPolicy(
             self._plant, self._period, self._limits.voltage, self._limits.arm, self._best, origin, self.curve
         )
-
-    def _averaged_actor(self, features: Singles) -> Array:
-        return self._agent.act(features, averaged=True)
 
     def _train_round(self, round_index: int) -> None:
         settings, agent, replay, world = self._settings, self._agent, self._replay, self._world
@@ -81,6 +78,24 @@ class Training:
                 with_actor = (tick * settings.updates + update) % settings.actor_delay == 0
                 agent.update(sample, generator, with_actor)
 
+    def _test(self) -> dict[str, float]:
+        """Swing-ups inside the model, on the same uncertain rigs each time."""
+        world = self._test_world
+        features = world.begin(np.random.default_rng(0), testing=True)
+        ticks, steady = round(TEST_TIME / self._period), round(STEADY_TIME / self._period)
+        safe, upright = np.ones(world.count, bool), np.ones(world.count, bool)
+        reward, mean_square_u = 0.0, np.zeros(world.count)
+        for tick in range(ticks):
+            actions = self._agent.act(features, averaged=True)
+            features, rewards, stopped, _, _ = world.step(actions)
+            safe &= ~stopped
+            reward += float(np.mean(rewards * safe)) / ticks
+            if tick >= ticks - steady:
+                upright &= np.abs(wrap(world.batch.state[:, 1])) < UPRIGHT
+                mean_square_u += (actions * self._limits.voltage) ** 2 / steady
+        steady_u = float(np.median(mean_square_u) ** 0.5)
+        return {"reward": reward, "success": float(np.mean(safe & upright)), "steady_u": steady_u}
+
     def _snapshot(self) -> Stored:
         details = {"curve": list(self.curve), "ticks": self._replay.ticks}
         arrays: dict[str, Any] = self._agent.snapshot()
@@ -93,24 +108,3 @@ class Training:
         details = checkpoint.about.details
         self.curve, self._replay.ticks = list(details["curve"]), details["ticks"]
         self.checkpoint = checkpoint
-
-
-def score_actor(world: World, actor: Callable[[Singles], Array], period: float) -> dict[str, float]:
-    """Swing-ups inside the model, on the same uncertain rigs each time."""
-    features = world.begin(np.random.default_rng(0), testing=True)
-    ticks, steady = round(TEST_TIME / period), round(STEADY_TIME / period)
-    safe, upright = np.ones(world.count, bool), np.ones(world.count, bool)
-    reward, mean_square_u = 0.0, np.zeros(world.count)
-    for tick in range(ticks):
-        actions = actor(features)
-        features, rewards, stopped, _, _ = world.step(actions)
-        safe &= ~stopped
-        reward += float(np.mean(rewards * safe)) / ticks
-        if tick >= ticks - steady:
-            upright &= np.abs(wrap(world.batch.state[:, 1])) < UPRIGHT
-            mean_square_u += (actions * world.batch.setup.limits.voltage) ** 2 / steady
-    return {
-        "reward": reward,
-        "success": float(np.mean(safe & upright)),
-        "steady_u": float(np.median(mean_square_u) ** 0.5),
-    }

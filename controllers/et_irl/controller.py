@@ -1,9 +1,9 @@
 """et-irl: the critic's policy, applied at events and held between them, while the critic learns."""
 
 import math
-from collections.abc import Callable, Sequence
-from dataclasses import dataclass
+from collections.abc import Sequence
 from operator import mul
+from types import SimpleNamespace
 from typing import Any, ClassVar
 
 import numpy as np
@@ -33,14 +33,6 @@ MAX_BARRIER_LOOP_GAIN = 0.5  # the barrier may not raise a policy's loop gain ab
 MAX_TRIGGER_SLACK = 2.0  # the trigger caps zᵀQz at R (this × the feedback input)²
 MAX_PENDULUM_RHO = 5.0  # 1/s. Beyond it the gain is stable only in theory, and too weak for dry friction
 SETTLED = 0.1  # share of the first rate's scale, below which the integral action runs
-
-
-@dataclass
-class _Balancer:
-    """What `swingup` hands over to. Its reset, at each catch, forgets the motion and keeps the learning."""
-
-    reset: Callable[[], None]
-    step: Callable[[Observation], float]
 
 
 class EtIrl:
@@ -121,7 +113,8 @@ class EtIrl:
         self._learner.warm_up(self._start)
         self._swing_up = None
         if self._pendulum and not setup.handed_over:
-            self._swing_up = SwingUp(balance=_Balancer(self._take_over, self._regulate))
+            # The balancer's reset, at each catch, forgets the motion and keeps the learning.
+            self._swing_up = SwingUp(balance=SimpleNamespace(reset=self._take_over, step=self._regulate))
             self._swing_up.prepare(setup)
 
     def _starting_point(self, g: Array) -> CriticState:

@@ -8,8 +8,7 @@ from typing import Any, TypeAlias
 import numpy as np
 
 from qube_rt.controllers.declarations import BALANCE_PREFIX, declared, own_settings, wrapped
-from qube_rt.controllers.tuner.entries import split_entry
-from qube_rt.controllers.tuner.search.space import Range, RangeSpec, Space, Values, make_range
+from qube_rt.controllers.tuner.search.space import Range, RangeSpec, Space, Values, make_range, split_entry
 from qube_rt.rt_core.errors import InputError
 from qube_rt.rt_core.protocols import Controller
 

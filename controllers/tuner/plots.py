@@ -11,7 +11,7 @@ from matplotlib.figure import Figure, SubFigure
 from numpy.typing import ArrayLike
 
 from qube_rt.controllers.tuner.search.acquisition import Search
-from qube_rt.controllers.tuner.search.space import Space, Values, values_text
+from qube_rt.controllers.tuner.search.space import Values, values_text
 from qube_rt.controllers.tuner.storage.record import TuningTrial
 from qube_rt.rt_core.log.plots import draw
 from qube_rt.rt_core.log.reader import load
@@ -24,11 +24,10 @@ def plot_study(
     trials: Sequence[TuningTrial],
     first: TuningTrial,
     best: TuningTrial,
-    space: Space,
     search: Search,
     response: Callable[[Values], tuple[ArrayLike, ArrayLike]] | None,
 ) -> Figure:
-    rows = math.ceil(len(space) / COLUMNS)
+    rows = math.ceil(len(search.space) / COLUMNS)
     figure = plt.figure(figsize=(12, 4 + 2.8 * rows), layout="constrained")
     top, bottom = figure.subfigures(2, height_ratios=(4, 2.8 * rows), squeeze=False)[:, 0]
     pair = {"before": first, "after": best}
@@ -48,7 +47,7 @@ def plot_study(
             draw(axes, run.t, run.reference, "reference", "k--")
         axes.set(xlabel="t (s)", ylabel="output" if response else f"{run.plant.joints[0]} (rad)")
         axes.legend()
-    _posterior(bottom, trials, best, space, search, rows)
+    _posterior(bottom, trials, best, search, rows)
     figure.suptitle(f"Best: {values_text(best.values)}", parse_math=False, wrap=True)
     return figure
 
@@ -69,15 +68,10 @@ def _convergence(axes: Axes, trials: Sequence[TuningTrial]) -> None:
 
 
 def _posterior(
-    figure: SubFigure,
-    trials: Sequence[TuningTrial],
-    best: TuningTrial,
-    space: Space,
-    search: Search,
-    rows: int,
+    figure: SubFigure, trials: Sequence[TuningTrial], best: TuningTrial, search: Search, rows: int
 ) -> None:
     """Along each parameter, with the others at their best."""
-    shares = np.linspace(0, 1, 200)
+    space, shares = search.space, np.linspace(0, 1, 200)
     model, centre = search.surrogate, space.points([best.values])
     grid = figure.subplots(rows, math.ceil(len(space) / rows), squeeze=False, sharey=True).ravel()
     highest = -math.inf

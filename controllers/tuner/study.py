@@ -8,9 +8,8 @@ from typing import TYPE_CHECKING, Any, Self
 import numpy as np
 from numpy.typing import ArrayLike
 
-from qube_rt.controllers.tuner.entries import with_values
 from qube_rt.controllers.tuner.search.acquisition import RIG_MARGIN, Search
-from qube_rt.controllers.tuner.search.space import LARGEST, RangeSpec, Space, Values
+from qube_rt.controllers.tuner.search.space import LARGEST, RangeSpec, Space, Values, with_values
 from qube_rt.controllers.tuner.storage.experiments import read_experiments
 from qube_rt.controllers.tuner.storage.record import Record, TuningTrial, read_record
 from qube_rt.rt_core.errors import InputError, number, whole_number
@@ -182,7 +181,7 @@ class Study:
         """
         from qube_rt.controllers.tuner.plots import plot_study
 
-        return plot_study(self.trials, self.first or self.best, self.best, self.space, self.search, response)
+        return plot_study(self.trials, self.first or self.best, self.best, self.search, response)
 
     def _best(self) -> TuningTrial | None:
         trials, on_rig = self.trials, "rig" in self.record.conditions  # then only its own trials count

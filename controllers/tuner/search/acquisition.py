@@ -41,7 +41,7 @@ class Search:
         careful: bool,
         margin: float = 0.0,
     ) -> None:
-        self._space, self._points, self._costs = space, points, costs
+        self.space, self._points, self._costs = space, points, costs
         self._beta, self._careful = beta, careful
         self._own, self._good = own.astype(bool), np.isfinite(costs)
         to_failure = cdist(points, points[~self._good]).min(axis=1, initial=math.inf)
@@ -54,7 +54,7 @@ class Search:
 
     @cached_property
     def surrogate(self) -> Surrogate:
-        ends = [0 if r.log else (r.low >= 0) - (r.high <= 0) for r in self._space.ranges.values()]
+        ends = [0 if r.log else (r.low >= 0) - (r.high <= 0) for r in self.space.ranges.values()]
         pessimism = CAREFUL_PESSIMISM if self._careful else PESSIMISM
         return Surrogate(self._points, self._costs, np.array(ends), pessimism)
 
@@ -83,10 +83,10 @@ class Search:
         count, size = self._points.shape
         random = np.random.default_rng([seed, count])
         if not self._careful and count <= size:
-            initial = self._space.snapped(_initial_design(size, seed)[count : count + 1])
+            initial = self.space.snapped(_initial_design(size, seed)[count : count + 1])
             if self._is_new(initial)[0] and self.allowed(initial)[0]:
                 return np.asarray(initial[0])
-        candidates = self._space.snapped(random.random((CANDIDATES, size)))
+        candidates = self.space.snapped(random.random((CANDIDATES, size)))
         if not self._proven.any():  # as far as can be from every failure
             return np.asarray(candidates[cdist(candidates, self._points).min(axis=1).argmax()])
         best = self._points[np.where(self._proven, self.ranking, math.inf).argmin()]
@@ -104,12 +104,12 @@ class Search:
     def _has_converged(self, point: Array) -> bool:
         """Whether even the best candidate is expected to gain next to nothing, so that it is time to explore."""
         costs = self._costs[self._good]
-        gained = np.median(costs[: len(self._space) + 1]) - costs.min()
+        gained = np.median(costs[: len(self.space) + 1]) - costs.min()
         expected = costs.min() - self.surrogate.cost(self.bound(point))[0]
         return bool(self.surrogate.noise < NOISY and expected < CONVERGED * gained)
 
     def _best_candidates(self, candidates: Array) -> Array:
-        candidates = self._space.snapped(candidates)
+        candidates = self.space.snapped(candidates)
         repeats = ~self._is_new(candidates) & (self.surrogate.noise < NOISY or len(self._points) < 10)
         return candidates[np.lexsort((self.bound(candidates), repeats, ~self.allowed(candidates)))[:KEPT]]
 
@@ -119,7 +119,7 @@ class Search:
     def _reach(self, points: Array) -> Array:
         """How far a careful trial may be from a good one: a step, or one grid spacing if that is larger."""
         reach = np.full(len(points), self._step)
-        for axis, limits in enumerate(self._space.ranges.values()):
+        for axis, limits in enumerate(self.space.ranges.values()):
             if limits.step:
                 values = limits.at(points[:, axis])
                 for side in (-limits.step, limits.step):

@@ -1,8 +1,9 @@
-"""The ranges that are searched, and their map onto the unit cube."""
+"""The ranges that are searched, and their values: in the unit cube, and in a controller's settings."""
 
 import math
+import re
 from collections.abc import Mapping, Sequence
-from typing import TypeAlias
+from typing import Any, TypeAlias
 
 import msgspec
 import numpy as np
@@ -127,3 +128,25 @@ class Space:
 
 def values_text(values: Mapping[str, float]) -> str:
     return "  ".join(f"{name}={value:.8g}" for name, value in values.items())
+
+
+def split_entry(name: str) -> tuple[str, int | None]:
+    """A parameter is one number: a setting such as `kp`, or an entry of one, such as `K[0]`."""
+    match = re.fullmatch(r"(.+)\[(\d{1,9})\]", name)
+    return (match[1], int(match[2])) if match else (name, None)
+
+
+def with_values(settings: Mapping[str, Any], values: Mapping[str, float]) -> dict[str, Any]:
+    """The settings with these values put in. `settings` must hold the whole of each vector."""
+    result = dict(settings)
+    for name, value in values.items():
+        setting, index = split_entry(name)
+        if index is None:
+            result[name] = value
+            continue
+        entries = np.array(result.get(setting, ()), dtype=object)
+        if index >= entries.size:
+            raise InputError(f"there is no {name}: {setting} has {entries.size} entries, counted from 0")
+        entries.flat[index] = value
+        result[setting] = entries.tolist()
+    return result
