@@ -1,5 +1,6 @@
 """Training et-irl on a rig: trips, faults, checkpoints and the command."""
 
+import math
 from pathlib import Path
 
 import pytest
@@ -66,3 +67,14 @@ def test_training_on_the_hardware_driver(plug_in):
     assert trained.run.ok
     assert trained.run["balancing"][300:].all()
     assert device.is_off
+
+
+def test_the_command():
+    done = qube(
+        "train", "et-irl", "--rig", "sim:disk", "--duration", 8, "--set", "bounds=2,inf", "--plot", "a.png"
+    )
+    assert "K after" in done.stdout, done.stderr
+    assert Path("a.png").exists()
+    law = qube_rt.make_controller("et-irl.npz")
+    assert qube_rt.run(law, "sim:disk", fast=True, duration=1).ok
+    assert law.lower == [-2, -math.inf]
