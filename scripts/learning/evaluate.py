@@ -69,7 +69,8 @@ def evaluate(
     for path, suffixes in ((out, REPORT_SUFFIXES), (csv, (".csv",))):
         if path:
             check_writable(path, yes, suffixes)
-    arguments = options.passed_on(context, but=("out", "csv", "as_json", "yes")) | {
+    arguments = options.passed_on(context, but=("out", "csv", "as_json", "yes"))
+    arguments |= {
         "controllers": controllers or None,
         "task": options.split_commas(task),
         "period": options.parse_values(period) or 0.01,

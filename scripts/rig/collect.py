@@ -40,5 +40,6 @@ def collect(
         fields = {"rows": len(data), "trips": trips, "coverage": vars(found)}
         return fields, {"Data": about, **coverage_lines(found)}
 
-    arguments = options.passed_on(context, but=("out", "as_json", "yes")) | {"log": out or True}
+    arguments = options.passed_on(context, but=("out", "as_json", "yes"))
+    arguments["log"] = out or True
     report_run(lambda: qube_rt.collect(**arguments, overwrite=yes, watcher=status_line), as_json, covered)

@@ -62,7 +62,8 @@ def run(
     yes: options.Yes = False,
 ) -> None:
     """Run a controller on a rig, with a log, telemetry and a summary."""
-    arguments = options.passed_on(context, but=("as_json", "yes")) | {
+    arguments = options.passed_on(context, but=("as_json", "yes"))
+    arguments |= {
         "x0": None if x0 is None else options.parse_value(x0),
         "settings": options.parse_settings(settings),
         "offer": offer,
