@@ -9,9 +9,8 @@ import msgspec
 import numpy as np
 
 from qube_rt.controllers.declarations import balances_only, drops_pendulum
-from qube_rt.controllers.tuner.entries import with_values
 from qube_rt.controllers.tuner.parameters import Parameters
-from qube_rt.controllers.tuner.search.space import Space, Values
+from qube_rt.controllers.tuner.search.space import Space, Values, with_values
 from qube_rt.controllers.tuner.storage.fingerprints import fingerprint
 from qube_rt.controllers.tuner.storage.record import Part, Subject
 from qube_rt.controllers.tuner.study import Study
@@ -52,7 +51,7 @@ class Candidate:
         for name, subject in request.studies.items():
             check_fits(name, (subject.plant, subject.period), plant, setup.period)
         (spec, part), balance = load_once(request.spec), request.balance
-        needs_raising = balances_only(spec) and balance is None and not is_upright(x0)
+        needs_raising = balances_only(spec) and balance is None and not is_upright(setup.plant, x0)
         if needs_raising and (raiser := raising_controller(setup.plant)):
             (spec, part), balance = load_once(raiser), spec
         balance, inner = (None, None) if balance is None else load_once(balance)
