@@ -17,8 +17,9 @@ def open_port(name: str) -> serial.Serial:
         port = serial.Serial(name, BAUD, timeout=READ_TIMEOUT, write_timeout=WRITE_TIMEOUT, exclusive=True)
     except Exception as error:  # pyserial lets termios's own errors through
         raise DeviceError(_explain(name, error)) from None
-    with suppress(AttributeError, NotImplementedError, ValueError):  # Linux only, and not for every adapter
-        port.set_low_latency_mode(True)
+    if sys.platform == "linux":
+        with suppress(AttributeError, ValueError):  # not every adapter has it
+            port.set_low_latency_mode(True)
     _set_exclusive(port, True)
     return port
 

@@ -159,9 +159,10 @@ class QuanserQube:
         call(sdk, card.task_start, self._task, sdk.Clock.HARDWARE_CLOCK_0, 1 / self._period, ENDLESS)
 
     def _stop_sampling(self) -> None:
-        task, self._task = self._task, None
-        for end in () if task is None else (self._card.task_stop, self._card.task_delete):
-            attempt(self._sdk, end, task)
+        if (task := self._task) is not None:
+            self._task = None
+            attempt(self._sdk, self._card.task_stop, task)
+            attempt(self._sdk, self._card.task_delete, task)
 
     def _sample(self) -> list[int]:
         buffers = self._current, self._raw, self._flags

@@ -14,7 +14,6 @@ import sys
 import time
 from collections.abc import Callable
 from contextlib import suppress
-from functools import partial
 from typing import Any
 
 import psutil
@@ -38,7 +37,10 @@ def python_command(module: str) -> list[str]:
 
 def _start_apart(command: list[str]) -> "subprocess.Popen[bytes]":
     """Start a process that survives this one's terminal, and on Windows its job object, if that lets it go."""
-    start = partial(subprocess.Popen, command, stdin=subprocess.PIPE, stdout=subprocess.PIPE)
+
+    def start(**options: Any) -> "subprocess.Popen[bytes]":
+        return subprocess.Popen(command, stdin=subprocess.PIPE, stdout=subprocess.PIPE, **options)
+
     if sys.platform == "win32":
         flags = subprocess.CREATE_NEW_PROCESS_GROUP | subprocess.CREATE_NO_WINDOW
         with suppress(PermissionError):

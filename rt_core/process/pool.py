@@ -38,7 +38,9 @@ def count_workers(workers: int | None, scheduler: str | None, useful: int) -> in
     """How many workers to use. The default is one for each core, up to the number that is `useful`."""
     if scheduler and workers is not None:
         raise InputError("give either --workers or --scheduler: a cluster has its own workers")
-    cores = len(os.sched_getaffinity(0)) if sys.platform == "linux" else psutil.cpu_count() or 1
+    cores = psutil.cpu_count() or 1
+    if sys.platform == "linux":
+        cores = len(os.sched_getaffinity(0))
     wanted = cores if workers is None else whole_number("workers", workers, 1, MAX_WORKERS)
     return MAX_WORKERS if scheduler else max(1, min(wanted, useful) if workers is None else wanted)
 

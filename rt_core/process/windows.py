@@ -58,7 +58,6 @@ def show_alarm(text: str) -> None:
     ctypes.WinDLL("user32").MessageBoxW(None, text, "qube-rt", _ERROR_BOX_ON_TOP)
 
 
-@ctypes.WINFUNCTYPE(wintypes.BOOL, wintypes.DWORD)
 def _on_console_event(event: int) -> bool:
     if event >= _CLOSE_EVENT and callable(signal.getsignal(signal.SIGBREAK)):
         signal.raise_signal(signal.SIGBREAK)
@@ -66,10 +65,13 @@ def _on_console_event(event: int) -> bool:
     return False
 
 
+_HANDLER = ctypes.WINFUNCTYPE(wintypes.BOOL, wintypes.DWORD)(_on_console_event)
+
+
 @cache  # and never undone, since removing a handler waits for it to return
 def outlast_closing_console() -> None:
     """When the console is closed, give the handler of SIGBREAK, if there is one, a few seconds to act."""
-    _kernel.SetConsoleCtrlHandler(_on_console_event, True)
+    _kernel.SetConsoleCtrlHandler(_HANDLER, True)
 
 
 def input_is_waiting() -> bool:

@@ -3,7 +3,6 @@ import json
 import math
 import os
 import shlex
-import signal
 import subprocess
 import sys
 import threading
@@ -13,7 +12,7 @@ import msgspec
 import numpy as np
 import psutil
 import pytest
-from parts import FailsAt, Law, constant, qube, until
+from parts import FailsAt, Law, constant, itself, press_ctrl_c, qube, until
 from scipy.stats import binomtest
 
 import qube_rt
@@ -130,7 +129,7 @@ def test_local_workers_and_a_cluster_that_loses_one_give_the_same_results(tmp_pa
             shares.append(share)
             while victims:
                 (tmp_path / "mine.py").unlink()  # the code travels with the job
-                os.kill(victims.pop().pid, signal.SIGKILL)
+                psutil.Process(victims.pop().pid).kill()
 
         assert evaluate(scheduler=cluster.scheduler_address, progress=kill_one) == alone
     assert shares[0] < shares[-1] == 1
@@ -154,8 +153,8 @@ def test_a_crashed_worker_is_named_and_an_interrupt_keeps_what_was_finished(star
         qube_rt.evaluate(crashes, "sim:disk", trials=30, workers=2)
     process = start("eval", "--trials", "100000", "--workers", "2", "--logs", "logs", "--json")
     until(lambda: len(list(tmp_path.glob("logs/*"))) > 50)
-    workers = psutil.Process(process.pid).children()
-    process.send_signal(signal.SIGINT)
+    workers = itself(process).children()
+    press_ctrl_c(process)
     assert json.loads(process.communicate(timeout=60)[0])["rows"][0]["trials"] >= 10
     assert (process.returncode, [worker.is_running() for worker in workers]) == (130, [False, False])
     (tmp_path / "hangs.py").write_text(
@@ -163,7 +162,7 @@ def test_a_crashed_worker_is_named_and_an_interrupt_keeps_what_was_finished(star
     )
     process = start("eval", "hangs.py:H", "--workers", "2")
     until((tmp_path / "hung").exists)
-    workers = psutil.Process(process.pid).children()
+    workers = itself(process).children()
     process.kill()
     until(lambda: all(not each.is_running() or each.status() == "zombie" for each in workers))
 

@@ -1,12 +1,11 @@
 import runpy
-import signal
 import subprocess
 import sys
 from pathlib import Path
 
 import numpy as np
 import pytest
-from parts import qube, swing_up
+from parts import press_ctrl_c, qube, swing_up
 
 import qube_rt
 from qube_rt.controllers.ddpg import policy, replay
@@ -134,7 +133,7 @@ def test_the_command_fits_trains_and_goes_on_after_ctrl_c(start):
     command = ("train", "ddpg", "a.mcap", "--plot", "curve.png", *settings)
     process = start(*command)
     assert "Round  1 of 40" in process.stdout.readline()
-    process.send_signal(signal.SIGINT)
+    press_ctrl_c(process)
     assert "same command goes on" in process.communicate(timeout=60)[1]
     assert process.returncode == 130
     done = qube(*command)
