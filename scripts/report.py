@@ -48,6 +48,13 @@ def progress_bar(label: str) -> Iterator[Callable[[float], None]]:
         yield lambda share: bar.update(task, completed=share)
 
 
+def check_result(path: Path, overwrite: bool, is_data: bool = False) -> None:
+    """Refuse a bad name for a model, a trained controller or a data set before the work is done."""
+    from qube_rt.rt_core.io.store import DATA_SET, check_savable
+
+    check_savable(path, overwrite, DATA_SET if is_data else "")
+
+
 def check_figure(path: Path | None, overwrite: bool) -> None:
     """Refuse a bad name for a plot before the work is done."""
     if path:

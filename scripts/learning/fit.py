@@ -8,9 +8,8 @@ from typer import Context, Option, Typer
 
 import qube_rt
 from qube_rt.rt_core.io.destinations import check_apart, protecting_inputs
-from qube_rt.rt_core.io.files import check_writable
 from qube_rt.scripts import options
-from qube_rt.scripts.report import check_figure, errors_text, progress_bar, table, write_figure
+from qube_rt.scripts.report import check_figure, check_result, errors_text, progress_bar, table, write_figure
 
 app = Typer(help="Fit a model to data.", no_args_is_help=True, rich_markup_mode=None)
 
@@ -30,7 +29,7 @@ def physics(
 ) -> None:
     """Fit the equations' parameters, and write a rig file."""
     with protecting_inputs({"--out": out}, data):
-        check_writable(out, yes)
+        check_result(out, yes)
         fit = qube_rt.fit_physics(data, rig, hold=options.split_commas(hold))
     fit.save(out, overwrite=yes)
     if as_json:
@@ -62,7 +61,7 @@ def dnn(
     arguments = options.passed_on(context, but=("out", "yes"))
     arguments["hidden"] = widths if isinstance(widths, list) else [widths]
     with protecting_inputs({"--out": out}, data), progress_bar("Training") as progress:
-        check_writable(out, yes)
+        check_result(out, yes)
         model = qube_rt.fit_dnn(**arguments, progress=progress)
     model.save(out, overwrite=yes)
     if errors := model.training.held_out:
@@ -100,7 +99,7 @@ def koopman(
 ) -> None:
     """Fit a Koopman model."""
     check_apart({"--out": out}, data)
-    check_writable(out, yes)
+    check_result(out, yes)
     given = options.passed_on(context, but=("out", "yes"))
     model = qube_rt.fit_koopman(**{name: value for name, value in given.items() if value is not None})
     model.save(out, overwrite=yes)
@@ -130,7 +129,7 @@ def gp(
     """Learn the first joint's acceleration, f + g u, and plot f and g with their bands."""
     plot = plot or out.with_name(f"{out.stem}{'-plot' if out.suffix.lower() == '.png' else ''}.png")
     check_apart({"--out": out, "--plot": plot}, data)
-    check_writable(out, yes)
+    check_result(out, yes)
     check_figure(plot, yes)
     model = qube_rt.fit_gp(data, points=points, seed=seed)
     model.save(out, overwrite=yes)

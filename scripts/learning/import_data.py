@@ -7,9 +7,8 @@ from typer import Argument, Context, Option
 
 import qube_rt
 from qube_rt.rt_core.io.destinations import check_apart
-from qube_rt.rt_core.io.files import check_writable
 from qube_rt.scripts import options
-from qube_rt.scripts.report import coverage_lines, labelled
+from qube_rt.scripts.report import check_result, coverage_lines, labelled
 
 
 def import_data(
@@ -50,7 +49,7 @@ def import_data(
     from qube_rt.models.data.coverage import coverage
 
     check_apart({"--out": out}, files)
-    check_writable(out, yes)
+    check_result(out, yes, is_data=True)
     arguments = options.passed_on(context, but=("out", "negate", "unchecked", "yes"))
     data = qube_rt.import_data(**arguments, negate=options.split_commas(negate), check=not unchecked)
     data.save(out, overwrite=yes)

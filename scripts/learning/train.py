@@ -9,11 +9,10 @@ from typer import Argument, Context, Option, Typer
 import qube_rt
 from qube_rt.rt_core.errors import InputError, whole_number
 from qube_rt.rt_core.io.destinations import check_apart, protecting_inputs
-from qube_rt.rt_core.io.files import check_writable
 from qube_rt.rt_core.io.shell import shell_words
 from qube_rt.rt_core.registry import PLANTS
 from qube_rt.scripts import options
-from qube_rt.scripts.report import check_figure, progress_bar, write_figure
+from qube_rt.scripts.report import check_figure, check_result, progress_bar, write_figure
 from qube_rt.scripts.rig.run import status_line
 
 if TYPE_CHECKING:
@@ -36,7 +35,7 @@ def koopman_mpc(
 ) -> None:
     """Fit the Koopman model that the MPC plans with."""
     check_apart({"--out": out}, data)
-    check_writable(out, yes)
+    check_result(out, yes)
     trained = qube_rt.train_koopman_mpc(data, form)
     trained.save(out, overwrite=yes)
     koopman = trained.koopman
@@ -84,7 +83,7 @@ def ddpg(
     outputs = results | {"--plot": plot}
     check_apart(outputs, [*(data or ()), checkpoint])
     for path in results.values():
-        check_writable(path, yes)
+        check_result(path, yes)
     check_figure(plot, yes)
     with protecting_inputs(outputs), ExitStack() as bar:
         fitting = bar.enter_context(progress_bar("Fitting the network")) if data else lambda share: None
@@ -141,7 +140,7 @@ def et_irl(
     checkpoint = out.parent / f"{out.name}.unfinished"
     outputs = {"--out": out, "--log": log, "--plot": plot}
     check_apart(outputs, [start, checkpoint])
-    check_writable(out, yes)
+    check_result(out, yes)
     check_figure(plot, yes)
     if checkpoint.exists() and not (start and start.resolve() == checkpoint.resolve()):
         raise InputError(
@@ -175,7 +174,7 @@ def gp_fl(
     from qube_rt.controllers.gp_fl.controller import BETA, default_rate
 
     check_apart({"--out": out}, data)
-    check_writable(out, yes)
+    check_result(out, yes)
     trained = qube_rt.train_gp_fl(data, points=points, seed=seed)
     trained.save(out, overwrite=yes)
     arm = trained.arm
