@@ -9,15 +9,18 @@ import struct
 import zlib
 from array import array
 from collections.abc import Iterator
+from itertools import chain
 from pathlib import Path
 
 import msgspec
 import numpy as np
+import zstandard
 from mcap.opcode import Opcode
 from mcap.writer import MCAP0_MAGIC
 
 from qube_rt.rt_core.errors import InputError
 from qube_rt.rt_core.io.files import PathLike, as_path, check_format, check_readable
+from qube_rt.rt_core.log.container import MAX_CHUNK_BYTES, MAX_RATIO, MESSAGE, PREFIX
 from qube_rt.rt_core.log.recorder import LOG_FORMAT, Event, Header, tick_columns
 from qube_rt.rt_core.log.run import Run
 from qube_rt.rt_core.log.summary import SummaryAccumulator
@@ -29,7 +32,10 @@ MAX_BYTES = 16_000_000_000
 BLOCK_TICKS = 5000
 _RECORD = struct.Struct("<BQH")  # opcode, length, and a message's channel
 _CHANNEL = struct.Struct("<HHI")  # id, schema, length of the topic
-_PREFIX, _MESSAGE_PREFIX = 9, 31  # bytes before any record's content, and before a message's data
+_CHUNK = struct.Struct(
+    "<16xQII"
+)  # after its times: unpacked size, checksum, length of the compression's name
+_DAMAGE = msgspec.DecodeError, struct.error, zstandard.ZstdError, UnicodeDecodeError, RecursionError
 
 
 def is_log(path: Path) -> bool:
@@ -51,36 +57,69 @@ def load(path: PathLike) -> Run:
         raise InputError(f"{path} is not a run log. Logs are the .mcap files that `qube run` writes")
     with path.open("rb") as file, mmap.mmap(file.fileno(), 0, access=mmap.ACCESS_READ) as data:
         try:
-            return _read(_messages(data, path), path)
-        except (msgspec.DecodeError, struct.error, UnicodeDecodeError, RecursionError) as error:
+            return _read(_Records(data, path).messages(), path)
+        except _DAMAGE as error:
             raise InputError(f"{path} is damaged: {error}") from None
 
 
-def _messages(data: mmap.mmap, path: Path) -> Iterator[tuple[bytes, bytes]]:
-    """Each whole message's topic and JSON."""
-    topics: dict[int, bytes] = {}
-    unpack, message = _RECORD.unpack_from, int(Opcode.MESSAGE)
-    start, size = len(MCAP0_MAGIC), len(data)
-    while start + _RECORD.size <= size:
-        opcode, length, channel = unpack(data, start)
-        end = start + _PREFIX + length
-        if end > size or opcode == 0:  # a power cut can leave zeros
-            break
-        if opcode == message:
-            yield topics.get(channel, b""), data[start + _MESSAGE_PREFIX : end]
-        elif opcode == Opcode.CHANNEL:
-            channel, _, length = _CHANNEL.unpack_from(data, start + _PREFIX)
-            name = start + _PREFIX + _CHANNEL.size
-            topics[channel] = data[name : name + length]
-        elif opcode == Opcode.DATA_END:
-            with memoryview(data) as view:
-                checksum = zlib.crc32(view[:start])
-            if int.from_bytes(data[start + _PREFIX : end], "little") != checksum:
-                raise InputError(f"{path} is damaged: its checksum is wrong")
+class _Records:
+    def __init__(self, file: mmap.mmap, path: Path) -> None:
+        self._file, self._path = file, path
+        self._topics: dict[int, bytes] = {}
+        self._unpacked = 0
+        self._finished = len(file) > len(MCAP0_MAGIC) and file[-len(MCAP0_MAGIC) :] == MCAP0_MAGIC
+
+    def messages(self) -> Iterator[tuple[bytes, bytes]]:
+        """Each whole message's topic and JSON."""
+        return self._walk(self._file, len(MCAP0_MAGIC))
+
+    def _walk(self, data: mmap.mmap | bytes, start: int) -> Iterator[tuple[bytes, bytes]]:
+        """Through the file, or a chunk of it."""
+        topics, size, in_file = self._topics, len(data), data is self._file
+        unpack, message, skip, last = (
+            _RECORD.unpack_from,
+            int(Opcode.MESSAGE),
+            MESSAGE.size,
+            size - _RECORD.size,
+        )
+        while start <= last:
+            opcode, length, channel = unpack(data, start)
+            end = start + PREFIX + length
+            if opcode == message and end <= size:
+                yield topics.get(channel, b""), data[start + skip : end]
+            elif opcode == Opcode.CHUNK and in_file and (end <= size or not self._finished):
+                yield from self._chunk(start + PREFIX, end)
+            elif end > size or opcode == 0:  # a power cut can leave zeros
+                break
+            elif opcode == Opcode.CHANNEL:
+                channel, _, length = _CHANNEL.unpack_from(data, start + PREFIX)
+                name = start + PREFIX + _CHANNEL.size
+                topics[channel] = data[name : name + length]
+            elif opcode == Opcode.DATA_END:
+                with memoryview(data) as view:
+                    checksum = zlib.crc32(view[:start])
+                if int.from_bytes(data[start + PREFIX : end], "little") != checksum:
+                    raise InputError(f"{self._path} is damaged: its checksum is wrong")
+                return
+            start = end
+        if in_file and self._finished:
+            raise InputError(f"{self._path} is damaged at byte {start:,}")
+
+    def _chunk(self, start: int, end: int) -> Iterator[tuple[bytes, bytes]]:
+        """A chunk that is cut off gives its whole blocks."""
+        file = self._file
+        if start + _CHUNK.size > len(file):
             return
-        start = end
-    if data[-len(MCAP0_MAGIC) :] == MCAP0_MAGIC and size > len(MCAP0_MAGIC):
-        raise InputError(f"{path} is damaged at byte {start:,}")
+        size, checksum, length = _CHUNK.unpack_from(file, start)
+        records = file[start + _CHUNK.size + length + 8 : end]  # after the name and the packed size
+        if length:
+            self._unpacked += size
+            if size > MAX_CHUNK_BYTES or self._unpacked > min(MAX_CHUNK_BYTES + MAX_RATIO * start, MAX_BYTES):
+                raise InputError(f"{self._path} is damaged or too large: it unpacks to more than a log may")
+            records = zstandard.ZstdDecompressor().stream_reader(records).read(size)
+        yield from self._walk(records, 0)
+        if end <= len(file) and zlib.crc32(records) != checksum:
+            raise InputError(f"{self._path} is damaged: the checksum of the chunk at byte {start:,} is wrong")
 
 
 def _read(messages: Iterator[tuple[bytes, bytes]], path: Path) -> Run:
@@ -91,7 +130,8 @@ def _read(messages: Iterator[tuple[bytes, bytes]], path: Path) -> Run:
     decode = msgspec.json.Decoder(tick).decode_lines
 
     def convert(ticks: list[bytes]) -> None:
-        block = np.array(list(map(msgspec.structs.astuple, decode(b"\n".join(ticks)))), dtype=np.float64)
+        numbers = chain.from_iterable(map(msgspec.structs.astuple, decode(b"\n".join(ticks))))
+        block = np.fromiter(numbers, np.float64).reshape(-1, len(names))
         tally.add(block)
         values.frombytes(block.tobytes())
         ticks.clear()

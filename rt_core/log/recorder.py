@@ -12,7 +12,7 @@ from qube_rt.rt_core.plant import Array, Plant
 from qube_rt.rt_core.registry import PLANTS
 from qube_rt.rt_core.safety.causes import Cause, Stop
 
-LOG_FORMAT = 1
+LOG_FORMAT = 2
 BLOCK_TICKS = 256
 
 
@@ -79,12 +79,15 @@ class Recorder:
         self._keep = keep
         self._values = array("d")
         self._keys = ("seq", *header.columns)
+        self._timing = header.columns.index("lateness") if header.clock != "virtual" else None
         self._count = self._event_count = 0
         self._encode = msgspec.json.Encoder().encode
         self.t = 0.0
 
     def tick(self, row: Sequence[float]) -> Stop | None:
         self.t = row[0]
+        if at := self._timing:  # clocks count nanoseconds, and further digits would be a tenth of the log
+            row = (*row[:at], round(row[at], 9), round(row[at + 1], 9), *row[at + 2 :])
         self._values.extend(row)
         stop = None
         if self.sinks:

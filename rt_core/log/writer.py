@@ -11,10 +11,11 @@ from pathlib import Path
 from typing import Any
 
 import msgspec
-from mcap.writer import Writer
 
 from qube_rt.rt_core.errors import DeviceError, InputError
 from qube_rt.rt_core.io.files import scratch_beside
+from qube_rt.rt_core.log.compact import CompactCopy, replace_patiently, sync
+from qube_rt.rt_core.log.container import QUICK, THOROUGH, PlainWriter
 from qube_rt.rt_core.log.recorder import Event, Header
 from qube_rt.rt_core.process.helper import HelperProcess, receive, serve
 from qube_rt.rt_core.safety.causes import Cause, Stop
@@ -22,6 +23,7 @@ from qube_rt.rt_core.safety.machine import Mode
 
 FLUSH_INTERVAL = 0.05
 SYNC_INTERVAL = 2.0
+THOROUGH_RATE = 4000  # values a second, up to which the logger has ample time to compress thoroughly
 KILLED = "the loop's process was killed or crashed, or it hung and the guard ended it"
 
 
@@ -59,23 +61,23 @@ class _Stream:
     def __init__(self, path: Path, overwrite: bool) -> None:
         self._path, self._scratch = path.resolve(), None
         if overwrite and path.exists() and path.stat().st_size:
-            path.open("ab").close()  # a file that is read-only is refused now, before the motor is on
+            # A file that is read-only, or on Windows open elsewhere, is refused now, before the motor is on.
+            path.open("ab").close()
+            replace_patiently(self._path, self._path)
             self._scratch = scratch_beside(self._path)
         self.file = (self._scratch or path).open("wb" if overwrite else "xb")
 
     def write(self, data: bytes) -> int:
         return self.file.write(data)
 
-    def tell(self) -> int:
-        return self.file.tell()
-
-    def flush(self) -> None:
-        self.file.flush()
+    @property
+    def in_place(self) -> bool:
+        return not self._scratch
 
     def take_over(self) -> None:
         if self._scratch:
             self.file.close()  # Windows renames no open file
-            self._scratch.replace(self._path)
+            replace_patiently(self._scratch, self._path)
             self._scratch, self.file = None, self._path.open("ab")
 
     def close(self) -> None:
@@ -83,17 +85,18 @@ class _Stream:
             self.file.close()
         finally:
             if self._scratch:
-                self._scratch.unlink(missing_ok=True)
+                with suppress(OSError):
+                    self._scratch.unlink()
 
 
 class LogFile:
-    """An open log. It is unchunked, so that every flushed message survives a crash and memory does not grow.
+    """An open log. It is plain, so that every flushed message survives a crash, until its compact copy replaces it.
 
-    A file that is there already is replaced only once the run is under way.
+    A file that is there already is replaced only once the run is under way. With `live`, the caller must `flush`.
     """
 
-    def __init__(self, path: Path, header: Header, overwrite: bool) -> None:
-        self._path = path
+    def __init__(self, path: Path, header: Header, overwrite: bool, live: bool = False) -> None:
+        self._path, self._live = path, live
         self._failure: str | None = None
         self._stamp = msgspec.json.Decoder(_Stamp).decode
         self._origin = (
@@ -104,48 +107,61 @@ class LogFile:
             self._stream = _Stream(path, overwrite)
         except OSError as error:
             raise DeviceError(self._explain(error)) from None
+        schemas = _schemas(header)
+        thorough = live and len(header.columns) / header.period <= THOROUGH_RATE
+        self._copy = CompactCopy(path.resolve(), schemas, THOROUGH if thorough else QUICK)
         try:
-            self._writer = Writer(self._stream, use_chunking=False, enable_data_crcs=True)  # type: ignore[arg-type]
-            self._writer.start(library="qube-rt")
-            self._channels = {
-                topic.encode(): self._writer.register_channel(
-                    topic, "json", self._writer.register_schema(f"qube_rt.{topic}", "jsonschema", schema)
-                )
-                for topic, schema in _schemas(header).items()
-            }
+            self._writer = PlainWriter(self._stream.write, schemas)
             self._add(b"run", msgspec.json.encode(header), 0.0)
-            self._stream.flush()
+            self._stream.file.flush()
         except OSError as error:
-            self._attempt(self._stream.close)
-            raise DeviceError(self._explain(error)) from None
+            self._failure = self._explain(error)
+            raise DeviceError(self.close()) from None
 
     def send(self, topic: bytes, message: bytes) -> Stop | None:
         if not self._failure:
             self.last = self._stamp(message)
             self._attempt(self._add, topic, message, self.last.t)
-            if self.last.under_way:
+            if not self._stream.in_place and self.last.under_way:
                 self._attempt(self._stream.take_over)
+            if not self._live:
+                self._copy.compress()
         return Stop(Cause.LOG_FAILED, self._failure) if self._failure else None
 
-    def flush(self, sync: bool = False) -> str | None:
+    def flush(self, to_disk: bool) -> str | None:
         """Returns what has gone wrong, if anything."""
         if not self._failure:
-            self._attempt(self._stream.flush)
-        if sync and not self._failure:
-            with suppress(OSError):  # not every file system can
-                os.fsync(self._stream.file.fileno())
+            self._attempt(self._stream.file.flush)
+            self._copy.compress()
+        if to_disk and not self._failure:
+            self._attempt(sync, self._stream.file)
+            self._copy.sync()
         return self._failure
 
     def close(self) -> str | None:
         """Returns what has gone wrong, if anything."""
-        if not self._failure:
-            self._attempt(self._writer.finish)
-        self._attempt(self._stream.close)
+        try:
+            if not self._failure:
+                self._attempt(self._finish)
+        finally:
+            self._copy.discard()
+            self._attempt(self._stream.close)
         return self._failure
+
+    def _finish(self) -> None:
+        self._writer.finish()
+        original = os.fstat(self._stream.file.fileno())
+        self._stream.close()
+        if self._stream.in_place:
+            self._copy.finish()
+            if self._live:
+                self._copy.sync()  # or a power cut could leave neither
+            self._copy.replace(original)
 
     def _add(self, topic: bytes, message: bytes, t: float) -> None:
         stamp = self._origin + round(t * 1e9)
-        self._writer.add_message(self._channels[topic], stamp, message, stamp)
+        self._writer.add(topic, stamp, message)
+        self._copy.add(topic, stamp, message)
 
     def _attempt(self, action: Callable[..., None], *arguments: object) -> None:
         try:
@@ -154,7 +170,10 @@ class LogFile:
             self._failure = self._failure or self._explain(error)
 
     def _explain(self, error: OSError) -> str:
-        return f"cannot write the log {self._path}: {error.strerror}. Free some space, or log elsewhere"
+        remedy = (
+            "Close any program that has it open" if isinstance(error, PermissionError) else "Free some space"
+        )
+        return f"cannot write the log {self._path}: {error.strerror}. {remedy}, or log elsewhere"
 
 
 def _schemas(header: Header) -> dict[str, bytes]:
@@ -168,7 +187,7 @@ def _schemas(header: Header) -> dict[str, bytes]:
             "kind": text,
             "cause": text,
             "detail": text,
-            "command": {"type": "object"},
+            "command": {"type": "object", "properties": {"command": text}},
         },
     }
     return {
@@ -195,19 +214,21 @@ class LoggerProcess:
 
 
 def _prepare(settings: dict[str, Any]) -> Callable[[socket.socket], None]:
-    log = LogFile(Path(settings["path"]), msgspec.convert(settings["header"], Header), settings["overwrite"])
+    header = msgspec.convert(settings["header"], Header)
+    log = LogFile(Path(settings["path"]), header, settings["overwrite"], live=True)
 
     def copy(link: socket.socket) -> None:
         unread, synced_at = b"", time.monotonic()
         while data := receive(link):
+            received_at = time.monotonic()
             *lines, unread = (unread + data).split(b"\n")
             for line in lines:
                 log.send(*line.split(b" ", 1))
-            if sync := time.monotonic() - synced_at > SYNC_INTERVAL:
-                synced_at = time.monotonic()
-            if log.flush(sync):
+            if to_disk := received_at - synced_at > SYNC_INTERVAL:
+                synced_at = received_at
+            if log.flush(to_disk):
                 break
-            time.sleep(FLUSH_INTERVAL)
+            time.sleep(max(0.0, received_at + FLUSH_INTERVAL - time.monotonic()))
         if log.last.kind != "end":
             log.send(b"event", msgspec.json.encode(Event(log.last.t, "stop", Cause.KILLED, KILLED)))
         if failure := log.close():
