@@ -89,7 +89,7 @@ def test_it_opens_for_its_own_use_and_is_refused_for_the_others(fixture):
 
 @named(FIXTURES)
 def test_a_newer_format_asks_for_an_upgrade(fixture):
-    content = re.sub(rb'(format"? ?[:=] ?)1', rb"\g<1>2", fixture.read_bytes())
+    content = re.sub(rb'(format"? ?[:=] ?)\d', rb"\g<1>9", fixture.read_bytes())
     if fixture in ARCHIVES:
         content = rewritten(fixture, lambda metadata, arrays: metadata.update(format=2))
     assert "Upgrade" in refusal(fixture, content)

@@ -14,21 +14,21 @@ from mcap.data_stream import RecordBuilder
 from mcap.opcode import Opcode
 from mcap.writer import MCAP0_MAGIC
 
-BLOCK_BYTES, CHUNK_BYTES = 32_000, 4_000_000
+BLOCK_BYTES, CHUNK_BYTES = 32_000, 8_000_000
 # What the reader will unpack: bytes in a chunk, and bytes for each byte of the file.
 MAX_CHUNK_BYTES, MAX_RATIO = 16_000_000, 200
 PREFIX = 9  # bytes before a record's content
 MESSAGE = struct.Struct("<BQHIQQ")  # opcode, length, channel, sequence, log time, publish time
 _MESSAGE, _INDEX_ENTRY_BYTES = int(Opcode.MESSAGE), 16
 
-# Short matches are chance runs of digits, which cost more than they save.
-_TABLES = {"window_log": 22, "hash_log": 18, "chain_log": 20}
-QUICK = {**_TABLES, "strategy": zstandard.STRATEGY_LAZY2, "search_log": 4, "min_match": 6}
+# Both look back over a whole chunk. They pass over short matches, which are chance runs of digits.
+_SHARED = {"window_log": 23, "hash_log": 20, "min_match": 6}
+QUICK = {**_SHARED, "strategy": zstandard.STRATEGY_LAZY2, "search_log": 4, "chain_log": 20}
 THOROUGH = {
-    **_TABLES,
+    **_SHARED,
     "strategy": zstandard.STRATEGY_BTULTRA2,
     "search_log": 7,
-    "min_match": 3,
+    "chain_log": 24,
     "target_length": 256,
 }
 

@@ -10,6 +10,7 @@ from parts import FailsAt, Law, constant
 
 import qube_rt
 from qube_rt.rt_core.log import recorder as record
+from qube_rt.rt_core.log.compact import CompactCopy
 
 FIXTURES = Path(__file__).parents[1] / "fixtures"
 
@@ -73,7 +74,9 @@ def test_the_mcap_package_reads_it(run):
     assert (json.loads(message.data)["u"], message.log_time) == (run.u[100], 10**9)
 
 
-def test_a_log_cut_anywhere_gives_every_whole_tick(run):
+def test_a_plain_log_cut_anywhere_gives_every_whole_tick(monkeypatch):
+    monkeypatch.setattr(CompactCopy, "replace", lambda *_: None)
+    run = qube_rt.run(fast=True, duration=2, seed=3, log="run.mcap")
     data = Path("run.mcap").read_bytes()
     first_tick = data.index(b'{"seq":0,"t":0.0,"theta"')
     for size in np.random.default_rng(0).integers(first_tick, len(data) - 3000, 60):
@@ -101,14 +104,15 @@ def test_other_files_are_named_as_such(content):
 
 
 def test_a_newer_format_asks_for_an_upgrade(run):
-    Path("new").write_bytes(Path("run.mcap").read_bytes().replace(b'{"format":1,', b'{"format":9,'))
+    Path("new").write_bytes(Path("run.mcap").read_bytes().replace(b'{"format":2,', b'{"format":9,'))
     with pytest.raises(qube_rt.InputError, match=f"format 9.*up to {record.LOG_FORMAT}"):
         qube_rt.load("new")
 
 
-def test_format_1_still_opens():
-    run = qube_rt.load(FIXTURES / "log-1.mcap")
-    assert (run.header.format, run.summary.cause, run.x.shape) == (1, "finished", (5, 2))
+@pytest.mark.parametrize("version", range(1, record.LOG_FORMAT + 1))
+def test_every_format_still_opens(version):
+    run = qube_rt.load(FIXTURES / f"log-{version}.mcap")
+    assert (run.header.format, run.summary.cause, run.x.shape) == (version, "finished", (5, 2))
     assert run.reference.tolist() == [0.01] * 5
 
 
