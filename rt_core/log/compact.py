@@ -2,29 +2,15 @@
 
 import logging
 import os
-import time
 from collections.abc import Callable
 from contextlib import suppress
 from pathlib import Path
 from typing import BinaryIO
 
-from qube_rt.rt_core.io.files import scratch_beside
+from qube_rt.rt_core.io.files import _once_free, remove, scratch_beside
 from qube_rt.rt_core.log.container import ChunkedWriter
 
 logger = logging.getLogger("qube_rt")
-
-PATIENCE = 1.0  # s
-
-
-def replace_patiently(source: Path, target: Path) -> None:
-    """Windows refuses while any program has either file open, as a virus scanner does for a moment."""
-    deadline = time.monotonic() + PATIENCE
-    while time.monotonic() < deadline:
-        with suppress(PermissionError):
-            source.replace(target)
-            return
-        time.sleep(0.05)
-    source.replace(target)
 
 
 def sync(file: BinaryIO) -> None:
@@ -74,13 +60,12 @@ class CompactCopy:
         if file:
             with suppress(OSError):
                 file.close()
-            with suppress(OSError):
-                self._path.unlink()
+            remove(self._path)
 
     def _replace(self, file: BinaryIO, original: os.stat_result) -> None:
         file.close()
         if self._log.exists() and os.path.samestat(original, self._log.stat()):
-            replace_patiently(self._path, self._log)
+            _once_free(self._path.replace, self._log)
 
     def _attempt(self, action: Callable[..., None], *arguments: object) -> None:
         try:

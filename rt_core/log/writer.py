@@ -13,8 +13,8 @@ from typing import Any
 import msgspec
 
 from qube_rt.rt_core.errors import DeviceError, InputError
-from qube_rt.rt_core.io.files import scratch_beside
-from qube_rt.rt_core.log.compact import CompactCopy, replace_patiently, sync
+from qube_rt.rt_core.io.files import _once_free, remove, scratch_beside
+from qube_rt.rt_core.log.compact import CompactCopy, sync
 from qube_rt.rt_core.log.container import QUICK, THOROUGH, PlainWriter
 from qube_rt.rt_core.log.recorder import Event, Header
 from qube_rt.rt_core.process.helper import HelperProcess, receive, serve
@@ -63,7 +63,7 @@ class _Stream:
         if overwrite and path.exists() and path.stat().st_size:
             # A file that is read-only, or on Windows open elsewhere, is refused now, before the motor is on.
             path.open("ab").close()
-            replace_patiently(self._path, self._path)
+            _once_free(self._path.rename, self._path)
             self._scratch = scratch_beside(self._path)
         self.file = (self._scratch or path).open("wb" if overwrite else "xb")
 
@@ -77,7 +77,7 @@ class _Stream:
     def take_over(self) -> None:
         if self._scratch:
             self.file.close()  # Windows renames no open file
-            replace_patiently(self._scratch, self._path)
+            _once_free(self._scratch.replace, self._path)
             self._scratch, self.file = None, self._path.open("ab")
 
     def close(self) -> None:
@@ -85,8 +85,7 @@ class _Stream:
             self.file.close()
         finally:
             if self._scratch:
-                with suppress(OSError):
-                    self._scratch.unlink()
+                remove(self._scratch)
 
 
 class LogFile:

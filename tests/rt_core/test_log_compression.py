@@ -6,6 +6,7 @@ import shutil
 import struct
 import tracemalloc
 import zlib
+from contextlib import contextmanager
 from pathlib import Path
 
 import numpy as np
@@ -67,16 +68,18 @@ def log_live(run, after_flush=lambda count: None):
     assert log.close() is None
 
 
-def refuse_to_replace(monkeypatch, times):
-    """As Windows does while another program has the file open."""
-    refusals, replace = iter(range(times)), Path.replace
+@contextmanager
+def held_open(monkeypatch):
+    """As by a viewer. Other systems are made to refuse what Windows does."""
 
-    def refusing(source, target):
-        if next(refusals, None) is not None:
-            raise PermissionError(errno.EACCES, "Access is denied")
-        return replace(source, target)
+    def refuse(source, target):
+        raise PermissionError(errno.EACCES, "Access is denied")
 
-    monkeypatch.setattr(Path, "replace", refusing)
+    if os.name != "nt":
+        monkeypatch.setattr(Path, "replace", refuse)
+        monkeypatch.setattr(Path, "rename", refuse)
+    with LOG.open("rb"):
+        yield
 
 
 def test_a_real_time_log_grows_by_under_30_mb_an_hour():
@@ -120,17 +123,17 @@ def test_a_kill_at_any_moment_leaves_every_flushed_tick(small_chunks, monkeypatc
     assert_whole(run)
 
 
-@pytest.mark.parametrize(("refusals", "indexed"), [(2, True), (10**6, False)])
-def test_a_log_that_is_open_elsewhere_at_the_end_is_whole(monkeypatch, caplog, refusals, indexed):
-    refuse_to_replace(monkeypatch, refusals)
-    assert_whole(logged())
-    assert bool(chunks()) == indexed == ("was not compressed" not in caplog.text)
+def test_a_log_that_is_open_elsewhere_at_the_end_is_whole(monkeypatch, caplog):
+    LOG.touch()
+    with held_open(monkeypatch):
+        assert_whole(logged(overwrite=True))
+    assert not chunks()
+    assert "was not compressed" in caplog.text
 
 
 def test_a_log_that_cannot_be_replaced_is_refused_before_the_run(monkeypatch):
     LOG.write_text("old")
-    refuse_to_replace(monkeypatch, 10**6)
-    with pytest.raises(DeviceError, match="Close any program"):
+    with held_open(monkeypatch), pytest.raises(DeviceError, match="Close any program"):
         logged(overwrite=True)
     assert [path.read_text() for path in Path().glob("*.mcap*")] == ["old"]
 
