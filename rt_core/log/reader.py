@@ -9,7 +9,6 @@ import struct
 import zlib
 from array import array
 from collections.abc import Iterator
-from itertools import chain
 from pathlib import Path
 
 import msgspec
@@ -128,12 +127,17 @@ def _read(messages: Iterator[tuple[bytes, bytes]], path: Path) -> Run:
     names = {f"c{index}": name for index, name in enumerate(header.columns)}
     tick = msgspec.defstruct("Tick", [(name, float | None) for name in names], rename=names, gc=False)
     decode = msgspec.json.Decoder(tick).decode_lines
+    pack = struct.Struct(f"{len(names)}d").pack
 
     def convert(ticks: list[bytes]) -> None:
-        numbers = chain.from_iterable(map(msgspec.structs.astuple, decode(b"\n".join(ticks))))
-        block = np.fromiter(numbers, np.float64).reshape(-1, len(names))
-        tally.add(block)
-        values.frombytes(block.tobytes())
+        block = bytearray()
+        for row in map(msgspec.structs.astuple, decode(b"\n".join(ticks))):
+            try:
+                block += pack(*row)
+            except struct.error:  # it has a null
+                block += np.array(row, np.float64).tobytes()
+        tally.add(np.frombuffer(block).reshape(-1, len(names)))
+        values.frombytes(block)
         ticks.clear()
 
     values, tally = array("d"), SummaryAccumulator(header.columns, header.period)
