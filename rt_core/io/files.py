@@ -123,7 +123,7 @@ def replacing(path: Path) -> Iterator[Path]:
     try:
         yield scratch
         try:
-            _once_free(scratch.replace, path)
+            once_free(scratch.replace, path)
         except PermissionError:
             kept = scratch.rename(path.with_stem(f"{path.stem}-{os.getpid()}-{time.time_ns() // 10**6}"))
             message = f"{path} is open in another program, or is read-only. The result is in {kept}"
@@ -135,10 +135,10 @@ def replacing(path: Path) -> Iterator[Path]:
 def remove(path: Path) -> None:
     """Delete one of our own files, if that can be done."""
     with suppress(OSError):
-        _once_free(os.remove, path)
+        once_free(os.remove, path)
 
 
-def _once_free(action: Callable[[Path], object], path: Path) -> None:
+def once_free(action: Callable[[Path], object], path: Path) -> None:
     """Windows neither replaces nor deletes a file while it is open, as in a viewer or a virus scanner."""
     deadline = time.monotonic() + IN_USE_TIME
     while sys.platform == "win32" and time.monotonic() < deadline:

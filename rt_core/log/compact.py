@@ -7,7 +7,7 @@ from contextlib import suppress
 from pathlib import Path
 from typing import BinaryIO
 
-from qube_rt.rt_core.io.files import _once_free, remove, scratch_beside
+from qube_rt.rt_core.io.files import once_free, remove, scratch_beside
 from qube_rt.rt_core.log.container import ChunkedWriter
 
 logger = logging.getLogger("qube_rt")
@@ -65,7 +65,7 @@ class CompactCopy:
     def _replace(self, file: BinaryIO, original: os.stat_result) -> None:
         file.close()
         if self._log.exists() and os.path.samestat(original, self._log.stat()):
-            _once_free(self._path.replace, self._log)
+            once_free(self._path.replace, self._log)
 
     def _attempt(self, action: Callable[..., None], *arguments: object) -> None:
         try:

@@ -31,9 +31,7 @@ MAX_BYTES = 16_000_000_000
 BLOCK_TICKS = 5000
 _RECORD = struct.Struct("<BQH")  # opcode, length, and a message's channel
 _CHANNEL = struct.Struct("<HHI")  # id, schema, length of the topic
-_CHUNK = struct.Struct(
-    "<16xQII"
-)  # after its times: unpacked size, checksum, length of the compression's name
+_CHUNK = struct.Struct("<16xQII")  # unpacked size, checksum, length of the compression's name
 _DAMAGE = msgspec.DecodeError, struct.error, zstandard.ZstdError, UnicodeDecodeError, RecursionError
 
 
@@ -75,12 +73,8 @@ class _Records:
     def _walk(self, data: mmap.mmap | bytes, start: int) -> Iterator[tuple[bytes, bytes]]:
         """Through the file, or a chunk of it."""
         topics, size, in_file = self._topics, len(data), data is self._file
-        unpack, message, skip, last = (
-            _RECORD.unpack_from,
-            int(Opcode.MESSAGE),
-            MESSAGE.size,
-            size - _RECORD.size,
-        )
+        unpack, message = _RECORD.unpack_from, int(Opcode.MESSAGE)
+        skip, last = MESSAGE.size, size - _RECORD.size
         while start <= last:
             opcode, length, channel = unpack(data, start)
             end = start + PREFIX + length

@@ -4,6 +4,7 @@ import datetime
 import itertools
 import os
 import socket
+import sys
 import time
 from collections.abc import Callable
 from contextlib import suppress
@@ -13,7 +14,7 @@ from typing import Any
 import msgspec
 
 from qube_rt.rt_core.errors import DeviceError, InputError
-from qube_rt.rt_core.io.files import _once_free, remove, scratch_beside
+from qube_rt.rt_core.io.files import once_free, remove, scratch_beside
 from qube_rt.rt_core.log.compact import CompactCopy, sync
 from qube_rt.rt_core.log.container import QUICK, THOROUGH, PlainWriter
 from qube_rt.rt_core.log.recorder import Event, Header
@@ -21,7 +22,9 @@ from qube_rt.rt_core.process.helper import HelperProcess, receive, serve
 from qube_rt.rt_core.safety.causes import Cause, Stop
 from qube_rt.rt_core.safety.machine import Mode
 
-FLUSH_INTERVAL = 0.05
+FLUSH_INTERVAL = (
+    0.0 if sys.platform == "win32" else 0.05
+)  # Windows drops what is unread when the sender is killed
 SYNC_INTERVAL = 2.0
 THOROUGH_RATE = 4000  # values a second, up to which the logger has ample time to compress thoroughly
 KILLED = "the loop's process was killed or crashed, or it hung and the guard ended it"
@@ -63,7 +66,7 @@ class _Stream:
         if overwrite and path.exists() and path.stat().st_size:
             # A file that is read-only, or on Windows open elsewhere, is refused now, before the motor is on.
             path.open("ab").close()
-            _once_free(self._path.rename, self._path)
+            once_free(self._path.rename, self._path)
             self._scratch = scratch_beside(self._path)
         self.file = (self._scratch or path).open("wb" if overwrite else "xb")
 
@@ -77,7 +80,7 @@ class _Stream:
     def take_over(self) -> None:
         if self._scratch:
             self.file.close()  # Windows renames no open file
-            _once_free(self._scratch.replace, self._path)
+            once_free(self._scratch.replace, self._path)
             self._scratch, self.file = None, self._path.open("ab")
 
     def close(self) -> None:

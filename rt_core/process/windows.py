@@ -19,6 +19,9 @@ _QUERY_PROCESS, _ACCESS_LIST = 0x400, 4
 _CLOSE_EVENT = 2  # those for logging off and shutting down have higher numbers
 _CLOSING_TIME = 4.8  # s: Windows ends the process after 5
 _ERROR_BOX_ON_TOP = 0x10 | 0x1000
+_OWNER_ONLY = (
+    "D:P(A;;FA;;;OW)(A;;FA;;;SY)(A;;FA;;;BA)"  # with the system and the administrators, as root elsewhere
+)
 
 
 def is_in_job(pid: int) -> bool:
@@ -87,7 +90,7 @@ def restrict_to_owner(path: Path) -> None:
     """Windows ignores a file's mode, and would give it the access list of its folder."""
     security, owner_only = ctypes.WinDLL("advapi32"), wintypes.LPVOID()
     security.ConvertStringSecurityDescriptorToSecurityDescriptorW(
-        "D:P(A;;FA;;;OW)", 1, ctypes.byref(owner_only), None
+        _OWNER_ONLY, 1, ctypes.byref(owner_only), None
     )
     security.SetFileSecurityW(str(path), _ACCESS_LIST, owner_only)  # a FAT drive has no such lists
     _kernel.LocalFree(owner_only)

@@ -10,7 +10,7 @@ from pathlib import Path
 import numpy as np
 import psutil
 import pytest
-from parts import Law, constant
+from parts import WINDOWS, Law, constant
 from threadpoolctl import threadpool_info
 
 import qube_rt
@@ -204,7 +204,7 @@ def test_an_error_names_the_users_line_and_not_the_librarys():
 
 
 def test_the_home_folder_is_understood(tmp_path, monkeypatch):
-    monkeypatch.setenv("HOME", str(tmp_path))
+    monkeypatch.setenv("USERPROFILE" if WINDOWS else "HOME", str(tmp_path))
     Path("rig.toml").write_text("latency = 0.002")
     Path("ref.csv").write_text("0,0.1\n1,0.1")
     qube_rt.run(rig="sim:~/rig.toml", fast=True, duration=0.1, reference="~/ref.csv", log="~/a.mcap")

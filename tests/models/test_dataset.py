@@ -44,7 +44,7 @@ def test_the_smoother_has_no_lag_and_its_input_filter_matches(period):
 
 def test_a_truncated_log_gives_its_ticks_and_says_so(caplog):
     run = qube_rt.collect(duration=5, fast=True, log="run.mcap")
-    Path("cut.mcap").write_bytes(Path("run.mcap").read_bytes()[:100_000])
+    Path("cut.mcap").write_bytes(Path("run.mcap").read_bytes()[:25_000])
     data = qube_rt.load_data("cut.mcap")
     assert len(data) > 150
     assert np.array_equal(data.u, run.u[: len(data)])

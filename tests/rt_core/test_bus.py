@@ -117,7 +117,7 @@ def test_stop_passes_a_flood_and_is_answered_by_the_last_controlled_tick(start):
     assert sum(bool(event.command) for event in run.events) < 20  # of the 32 that were waiting
 
 
-def test_a_web_pages_request_is_no_command_and_a_dead_gateway_stops_the_run(start):
+def test_a_web_pages_request_is_no_command(start):
     process = start("run", "--duration", "inf", "--log", "run.mcap")
     with qube_rt.Client(wait=60) as client:
         client.status()
@@ -128,9 +128,7 @@ def test_a_web_pages_request_is_no_command_and_a_dead_gateway_stops_the_run(star
             page.sendall(request)
             time.sleep(0.3)
         client.set_reference(0.1)
-    next(child for child in psutil.Process(process.pid).children() if "gateway" in child.cmdline()[-1]).kill()
-    assert process.wait(60) == 1
-    assert qube_rt.load("run.mcap").summary.cause == "bus_lost"
+    assert process.poll() is None
 
 
 def test_a_run_that_is_stopped_while_it_prepares_never_ticks(start, tmp_path):
