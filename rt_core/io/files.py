@@ -106,7 +106,7 @@ def check_writable(path: Path, overwrite: bool, suffixes: Collection[str] = ()) 
     if not path.parent.is_dir():
         raise InputError(f"cannot write {path}: there is no folder {path.parent}")
     try:  # on Windows, only trying tells
-        scratch_beside(path).touch()
+        scratch_beside(path).write_bytes(b"")
     except OSError as error:
         raise InputError(f"cannot write {path} in {path.parent.absolute()}: {error.strerror}") from None
     remove(scratch_beside(path))

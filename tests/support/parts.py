@@ -82,7 +82,11 @@ def itself(process):
     """On Windows a virtual environment's Python is a launcher, and this is its child."""
     started = psutil.Process(process.pid)
     has_launcher = WINDOWS and sys.prefix != sys.base_prefix
-    return next(each for each in started.children() if "python" in each.name()) if has_launcher else started
+    return (
+        next(each for each in started.children() if "python" in each.cmdline()[0])
+        if has_launcher
+        else started
+    )
 
 
 def at_its_console(action, process):
