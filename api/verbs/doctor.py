@@ -2,12 +2,13 @@
 
 import logging
 from collections import Counter
-from collections.abc import Callable, Iterator, Mapping
-from contextlib import contextmanager
+from collections.abc import Callable, Iterable, Iterator, Mapping
+from contextlib import contextmanager, suppress
 from functools import partial
 
 from qube_rt.drivers.doctor.examination import Examination
 from qube_rt.drivers.doctor.findings import Diagnosis
+from qube_rt.drivers.doctor.report import write_report
 from qube_rt.drivers.doctor.shake import Fit
 from qube_rt.drivers.startup.checks import Check
 from qube_rt.models.data.dataset import Dataset
@@ -41,8 +42,8 @@ class _Physics:
 
 
 @contextmanager
-def _saying_each_thing_once() -> Iterator[None]:
-    """The checks open the rig twice, and each opening announces itself."""
+def _saying_each_thing_once() -> Iterator[Iterable[str]]:
+    """The checks open the rig twice, and each opening announces itself. Yields what has been said."""
     said: Counter[str] = Counter()
 
     def is_new(record: logging.LogRecord) -> bool:
@@ -51,9 +52,26 @@ def _saying_each_thing_once() -> Iterator[None]:
 
     logger.addFilter(is_new)
     try:
-        yield
+        yield said
     finally:
         logger.removeFilter(is_new)
+
+
+@contextmanager
+def _reporting(write: Callable[..., None], path: PathLike | None) -> Iterator[None]:
+    """Write the report before the block, which shows that it can be written, and again however the block ends."""
+    write("unfinished")
+    try:
+        yield
+    except BaseException as error:
+        try:
+            write("interrupted" if isinstance(error, KeyboardInterrupt) else "error", error)
+            if path:
+                logger.warning("Wrote the report %s.", path)
+        except OSError as failure:  # the first error matters more
+            logger.warning("The report %s lacks its end: %s", path, failure)
+        raise
+    write("finished")
 
 
 def _resting_state(rig: Rig) -> list[float] | None:
@@ -71,6 +89,7 @@ def doctor(
     period: float = 0.01,
     fast: bool = False,
     out: PathLike | None = None,
+    report: PathLike | None = None,
     overwrite: bool = False,
     show: Callable[[Check], None] = lambda check: None,
 ) -> Diagnosis:
@@ -80,7 +99,9 @@ def doctor(
         rig, period, fast: As for `run`.
         yes: The motor moves only if this is True, or a function that returns True after the warning.
         out: A rig file for the measurements. It is written if the checks get to their end.
-        overwrite: Let `out` replace a file.
+        report: A .json file to attach to a bug report, with the versions, the checks and the raw samples.
+            It is written however the checks end, and names no user, folder or computer.
+        overwrite: Let `out` and `report` replace files.
         show: Called with each check as it is made.
 
     Returns:
@@ -89,7 +110,7 @@ def doctor(
     Raises:
         InputError: If an argument is wrong, or the rig is not a Qube.
     """
-    with protecting_inputs({"--out": out}):
+    with protecting_inputs({"--out": out, "--report": report}):
         chosen = make_rig(rig)
     if not PLANTS[chosen.plant].has_motor:
         raise InputError(f"the checks are for the pendulum and the disk; no Qube is a {chosen.plant}")
@@ -97,6 +118,8 @@ def doctor(
     number("for the checks, limits.voltage", chosen.limits.voltage, LEAST_VOLTS)
     if out is not None:
         check_writable(as_path(out), overwrite)
+    if report is not None:
+        check_writable(as_path(report), overwrite, [".json"])
 
     def may_move(warning: str) -> bool:
         if yes:
@@ -104,8 +127,19 @@ def doctor(
         return (yes() if callable(yes) else yes) is True
 
     opener = partial(connect, chosen, period, fast, _resting_state(chosen))
-    with _saying_each_thing_once():
-        diagnosis = Examination(chosen, opener, _Physics(chosen), may_move).run(show)
-    if out is not None and diagnosis.rig:
-        diagnosis.save(out, overwrite=overwrite)
+    examination = Examination(chosen, opener, _Physics(chosen), may_move)
+
+    def write(ended: str, error: BaseException | None = None) -> None:
+        if report is not None:
+            write_report(as_path(report), examination, period, said, ended, error)
+
+    def note(check: Check) -> None:
+        with suppress(OSError):  # only the last write must succeed
+            write("unfinished")  # this is what remains after a kill, or a crash inside the SDK
+        show(check)
+
+    with _saying_each_thing_once() as said, _reporting(write, report):
+        diagnosis = examination.run(note)
+        if out is not None and diagnosis.rig:
+            diagnosis.save(out, overwrite=overwrite)
     return diagnosis

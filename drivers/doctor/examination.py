@@ -11,6 +11,7 @@ import msgspec
 from qube_rt.drivers.doctor import shake
 from qube_rt.drivers.doctor.centre import check_centre
 from qube_rt.drivers.doctor.findings import Diagnosis
+from qube_rt.drivers.doctor.samples import Samples, Tap
 from qube_rt.drivers.doctor.unpowered import check_sdk, check_timing, wait_until_still
 from qube_rt.drivers.doctor.watchdog import check_watchdog
 from qube_rt.drivers.encoders import NotStill
@@ -50,10 +51,13 @@ class Examination:
     physics: shake.Physics
     may_move: Callable[[str], bool]
     measured: dict[str, float] = field(default_factory=dict)
+    checks: list[Check] = field(default_factory=list)
+    samples: Samples = field(default_factory=Samples)
+    failure: CheckFailed | None = None  # what ended the checks early
 
     def run(self, show: Callable[[Check], None]) -> Diagnosis:
         """`show` is given each check as it is made, while the motor is off."""
-        diagnosis = Diagnosis([], self.measured, None)
+        diagnosis = Diagnosis(self.checks, self.measured, None)
 
         def note(check: Check) -> None:
             diagnosis.checks.append(check)
@@ -65,6 +69,7 @@ class Examination:
             valid = {name: value for name, value in self.measured.items() if name not in invalid}
             diagnosis.rig = _with_measurements(self.rig, valid)
         except CheckFailed as failure:
+            self.failure = failure
             note(failure.check)
         made = {check.name for check in diagnosis.checks}
         diagnosis.checks += [
@@ -84,6 +89,7 @@ class Examination:
         card = Check("card", "pass", finding)
         with self._opened(lambda: note(card)) as connection:
             note(Check("rest", "pass", "nothing moves"))
+            self.samples.begin("timing")
             note(check_timing(rig, connection, measured))
         if not self.may_move(PENDULUM_WARNING if pendulum else DISK_WARNING):
             remedy = "Answer yes on a terminal, or pass --yes (yes=True)"
@@ -91,6 +97,7 @@ class Examination:
             raise CheckFailed("permission", finding, remedy)
         with self._opened() as connection:  # anew, since the arm may have been centred meanwhile
             mover = Mover(connection, self.physics.input_gain(rig.parameters))
+            mover.announce = self.samples.begin
             for check in check_pulse(rig, mover):
                 note(check)
             shaken, fit = shake.identify(rig, mover, self.physics)
@@ -110,6 +117,8 @@ class Examination:
         """Opening a rig tries the card, the link's speed and stillness in one go. This tells them apart."""
         try:
             with self.connect() as connection:
+                self.samples.begin("rest")
+                connection.driver = Tap(connection, self.samples)
                 if self.rig.simulated:
                     wait_until_still(connection)
                 answered()

@@ -107,6 +107,7 @@ class Mover:
         self.angle = 0.0  # where the last movement left the first joint
         self.input_gain = input_gain  # rad/s² per V, as the rig's parameters have it
         self.damping = DAMPING_RATE / input_gain  # V per rad/s
+        self.announce: Callable[[str], None] = lambda check: None  # called before each movement
 
     def trust_signs(self) -> None:
         self._damper.gain = self.damping
@@ -131,6 +132,7 @@ class Mover:
         )
         if self._cancelled():
             raise Cancelled
+        self.announce(check)
         episode = Episode(rig, header, RateFilter[float](), make_reference(0.0), Outputs())
         with episode as loop:
             if loop.safety.mode is Mode.CONTROL:

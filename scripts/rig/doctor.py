@@ -34,6 +34,12 @@ def doctor(
         Path | None,
         Option(metavar="FILE", help="The rig file. By default a new one, such as doctor-qube2.toml."),
     ] = None,
+    report: Annotated[
+        Path | None,
+        Option(
+            metavar="FILE", help="A .json file to attach to a bug report, written however the checks end."
+        ),
+    ] = None,
     sketch: Annotated[
         Path | None, Option(metavar="FOLDER", help="Only write the serial bridge's Arduino sketch there.")
     ] = None,
@@ -52,7 +58,7 @@ def doctor(
         )
         return
     try:
-        with protecting_inputs({"--out": out}):
+        with protecting_inputs({"--out": out, "--report": report}):
             chosen = qube_rt.make_rig(rig)
         found = qube_rt.doctor(
             chosen,
@@ -60,7 +66,8 @@ def doctor(
             period=period,
             fast=fast,
             out=out or _unused_name(chosen.driver),
-            overwrite=yes and out is not None,
+            report=report,
+            overwrite=yes and (out or report) is not None,
             show=(lambda check: None) if as_json else _show,
         )
     except KeyboardInterrupt:
@@ -76,6 +83,7 @@ def doctor(
                     "checks": checks,
                     "measured": found.measured,
                     "out": written,
+                    "report": report and str(report),
                 }
             )
         )
@@ -91,6 +99,10 @@ def doctor(
             print("The checks ended there, and no rig file was written.")
         if failed:
             print("Mend what failed, and then run `qube doctor` again.")
+        if report:
+            print(f"Wrote the report {report}.")
+        elif failed:
+            print("To ask for help, add --report report.json, and attach that file.")
     raise Exit(0 if found.ok else STOPPED)
 
 
