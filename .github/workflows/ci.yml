@@ -38,6 +38,8 @@ jobs:
         os: [windows-latest, macos-latest]
     runs-on: ${{ matrix.os }}
     timeout-minutes: 60
+    env:
+      QUBE_RT_ALLOW_JOB: "1" # a Windows runner may hold its steps in a job object
     steps:
       - uses: actions/checkout@v5
         with:

@@ -2,12 +2,9 @@
 
 import itertools
 import json
-import os
-import queue
 import shutil
 import sys
 import textwrap
-import threading
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated
 
@@ -17,6 +14,7 @@ import qube_rt
 from qube_rt.rt_core.io.destinations import protecting_inputs
 from qube_rt.rt_core.io.shell import shell_words
 from qube_rt.scripts import options
+from qube_rt.scripts.answers import answer_within
 from qube_rt.scripts.rig.run import INTERRUPTED, STOPPED
 
 if TYPE_CHECKING:
@@ -120,12 +118,7 @@ def _show(check: "Check") -> None:
 def _ask() -> bool:
     """Ask for confirmation. No answer within ANSWER_TIME counts as no."""
     print("Go on? [y/N] ", end="", file=sys.stderr, flush=True)
-    answers: queue.Queue[bytes] = queue.Queue()
-    threading.Thread(target=lambda: answers.put(os.read(sys.stdin.fileno(), 100)), daemon=True).start()
-    try:
-        return answers.get(timeout=ANSWER_TIME).strip().lower() in (b"y", b"yes")
-    except queue.Empty:
-        return False
+    return answer_within(ANSWER_TIME) in ("y", "yes")
 
 
 def _unused_name(driver: str) -> Path:
