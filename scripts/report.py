@@ -67,4 +67,12 @@ def write_figure(draw: Callable[[], "Figure"], path: Path | None, overwrite: boo
     if path:
         from qube_rt.rt_core.log.plots import save_figure
 
+        draw_without_windows()
         save_figure(draw(), path, overwrite)
+
+
+def draw_without_windows() -> None:
+    """A plot that only goes to a file must not depend on Tk, which is often broken in a venv on Windows."""
+    import matplotlib
+
+    matplotlib.use("agg")

@@ -12,7 +12,7 @@ from qube_rt.rt_core.io.destinations import protecting_inputs
 from qube_rt.rt_core.io.files import check_writable
 from qube_rt.rt_core.io.shell import shell_words
 from qube_rt.scripts import options
-from qube_rt.scripts.report import progress_bar, table
+from qube_rt.scripts.report import draw_without_windows, progress_bar, table
 from qube_rt.scripts.rig.run import INTERRUPTED, STOPPED
 
 if TYPE_CHECKING:
@@ -97,6 +97,7 @@ def evaluate(
     if csv and result.rows:
         result.export(csv, overwrite=yes)
     if out and result.rows:
+        draw_without_windows()
         result.report(out, overwrite=yes)
     if as_json:
         rows = [row.fields() | {"repeat": repeat} for row, repeat in zip(result, repeats, strict=True)]

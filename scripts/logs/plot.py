@@ -8,7 +8,7 @@ from typer import Argument, Option
 import qube_rt
 from qube_rt.rt_core.io.destinations import check_apart
 from qube_rt.scripts import options
-from qube_rt.scripts.report import check_figure, write_figure
+from qube_rt.scripts.report import check_figure, draw_without_windows
 
 
 def plot(
@@ -31,9 +31,10 @@ def plot(
     import matplotlib.pyplot as plt
 
     from qube_rt.controllers.tuner.storage.record import is_study
+    from qube_rt.rt_core.log.plots import save_figure
 
     if not show:
-        plt.switch_backend("agg")
+        draw_without_windows()
     if timing and len(logs) > 1:
         raise qube_rt.InputError("--timing plots one log at a time")
     if (of_study := any(map(is_study, logs))) and (len(logs) > 1 or timing or signals):
@@ -50,8 +51,8 @@ def plot(
         figure = (
             runs[0].plot(timing=True) if timing else qube_rt.plot_runs(runs, *options.split_commas(signals))
         )
-    write_figure(lambda: figure, out, yes)
     if out:
+        save_figure(figure, out, yes)
         print(f"Wrote {out}")
     if show:
         plt.show()

@@ -233,3 +233,11 @@ def test_printed_commands_can_be_pasted():
         printed = invoke(f"train {words} --yes --out {shlex.quote(name)}").stdout
         assert shlex.split(printed.partition("Try it with: ")[2]) == ["qube", "run", name, "--rig", rig]
     assert shlex.split(qube("keys", "--out", "my keys").stdout.splitlines()[0])[-1] == "my keys/rig.key"
+
+
+def test_plots_that_go_to_files_need_no_window_system(monkeypatch):
+    monkeypatch.setenv("MPLBACKEND", "module://a_broken_tk")
+    qube_rt.run(fast=True, duration=0.1, log="run.mcap")
+    for command in ("plot run.mcap", "replay run.mcap", "eval lqr --rig sim:disk --trials 1 --workers 1"):
+        assert qube(*command.split(), "--out", "plot.png", "--yes").returncode == 0
+        Path("plot.png").unlink()
