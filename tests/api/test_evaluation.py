@@ -12,7 +12,7 @@ import msgspec
 import numpy as np
 import psutil
 import pytest
-from parts import FailsAt, Law, constant, itself, press_ctrl_c, qube, until
+from parts import WINDOWS, FailsAt, Law, constant, itself, press_ctrl_c, qube, until
 from scipy.stats import binomtest
 
 import qube_rt
@@ -91,6 +91,7 @@ def test_sweeps_change_the_rig_and_leave_out_a_period_that_is_refused():
     assert len(result.plot().axes[0].containers) == 3
 
 
+@pytest.mark.skipif(WINDOWS, reason="its file's name has markup that Windows forbids")
 def test_the_command_reports_exports_and_repeats_a_failure(tmp_path):
     name = "=<b>$x$.py:Noisy"
     (tmp_path / name.partition(":")[0]).write_text(NOISY)

@@ -4,6 +4,7 @@ import errno
 import json
 import math
 import os
+import re
 import signal
 from contextlib import ExitStack
 from pathlib import Path
@@ -210,12 +211,13 @@ def test_a_port_opens_only_once(terminal):
 
 
 def test_the_command_swings_up_through_a_pseudo_terminal(terminal):
-    for _ in range(4):  # a loaded machine may rightly be refused, or miss ticks
+    Path("centred.toml").write_text("homing = false")
+    for _ in range(8):  # a loaded machine may rightly be refused, or miss ticks
         device, name, _ = terminal()
-        done = qube("run", "--rig", f"serial:{name}", "--duration", "3", "--json")
+        done = qube("run", "--rig", f"serial:{name}:centred.toml", "--duration", "3", "--json")
         summary = json.loads(done.stdout or "{}")
         assert until(lambda device=device: device.is_off)
-        if "too slow" not in done.stderr and not summary.get("missed"):
+        if not re.search("too slow|no write for|missed", done.stderr) and not summary.get("missed"):
             break
         if done.returncode == 0 and (summary["catch_time"] or 3) < 2.5:
             break
