@@ -21,10 +21,13 @@ from .rt_core.log.reader import load as load
 from .rt_core.log.run import Interrupted as Interrupted
 from .rt_core.log.run import Run as Run
 from .rt_core.protocols import Observation as Observation
+from .rt_core.protocols import Reading as Reading
 from .rt_core.protocols import Setup as Setup
+from .rt_core.protocols import Status as Status
 from .sim.batch import Batch as Batch
 from .verbs.analysis import check_controller as check_controller
 from .verbs.analysis import linearize as linearize
+from .verbs.check_driver import check_driver as check_driver
 from .verbs.data import collect as collect
 from .verbs.data import import_data as import_data
 from .verbs.data import load_data as load_data

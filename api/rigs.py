@@ -1,28 +1,34 @@
 """Turning a rig's name, or its file, into a rig."""
 
 import os
+import re
+from importlib.metadata import entry_points
 from pathlib import Path
 from typing import Any, TypeAlias
 
 from msgspec.structs import replace
 
-from qube_rt.drivers.kind import DriverKind, driver_kind
+from qube_rt.drivers.kind import OWN_DRIVERS, DriverKind, driver_kind, is_own
+from qube_rt.drivers.own import OwnDriver
 from qube_rt.models.loading import load_learned
-from qube_rt.models.physics.parameters import check_parameters, default_rig
-from qube_rt.rt_core.errors import InputError, number, unknown, whole_number
+from qube_rt.models.physics.parameters import check_parameters, default_rig, fold_extras
+from qube_rt.rt_core.errors import InputError, brief, number, unknown, whole_number
 from qube_rt.rt_core.io.files import PathLike, as_path
 from qube_rt.rt_core.io.rig_file import amend, read_rig_file
 from qube_rt.rt_core.io.store import is_stored
+from qube_rt.rt_core.io.user_code import UsersCode, describe, place_of
 from qube_rt.rt_core.log.reader import is_log
 from qube_rt.rt_core.registry import DRIVERS, PLANTS
 from qube_rt.rt_core.rig import MAX_TRAVEL, Rig
 from qube_rt.sim.variation import varied
 
-RigSpec: TypeAlias = Rig | PathLike
+RigSpec: TypeAlias = Rig | PathLike | type
 
 MAX_SEED = 2**32 - 1
 DEFAULT_PLANT, DATASHEET = "furuta", "datasheet"
 MAX_SPEED = 320.0  # rad/s: the motor's rating
+ENTRY_POINTS = "qube_rt.drivers"
+_CODE = re.compile(r"(.*?\.py(?::\w*|$))(?::(.*))?", re.IGNORECASE)  # FILE.py:Class, and what follows it
 
 
 def make_rig(spec: RigSpec = "sim:furuta", *, vary: int | None = None, **settings: Any) -> Rig:
@@ -30,16 +36,19 @@ def make_rig(spec: RigSpec = "sim:furuta", *, vary: int | None = None, **setting
 
     Args:
         spec: A name such as "sim:disk" or "qube2", a rig file, a model file, or `DRIVER:FILE` for that file's rig
-            on another driver. docs/rigs.md lists the names.
+            on another driver. docs/rigs.md lists the names. A driver of your own is `FILE.py:Class`, or the class.
         vary: A seed, for a simulated rig whose true values differ from its parameters.
-        settings: Changes, shaped like a rig file, as in `limits={"voltage": 6}`.
+        settings: Changes, shaped like a rig file, as in `limits={"voltage": 6}`. With a rig file as `spec`,
+            `driver=Class` puts that file's rig on a driver of your own.
 
     Raises:
         InputError: If the name is unknown, or no such rig is possible.
     """
+    if isinstance(settings.get("driver"), type) and isinstance(spec, str | os.PathLike):
+        spec = _from_file(as_path(spec), _from_code(UsersCode(settings.pop("driver"))))
     if fixed := {"driver", "plant"} & {name.lower() for name in settings}:
         raise InputError(f"the {fixed.pop()} is chosen by the rig's name or file, as in qube2:FILE.toml")
-    rig = amend(spec if isinstance(spec, Rig) else _resolve(spec), settings)
+    rig = fold_extras(amend(spec if isinstance(spec, Rig) else _resolve(spec), settings))
     _check(rig)
     if vary is None:
         return rig
@@ -56,14 +65,42 @@ def rig_names() -> list[str]:
 
 def _driver_of(name: str) -> DriverKind | None:
     """The driver that has this rig name. Only drivers whose name is a prefix of it are imported."""
+    if name in OWN_DRIVERS:
+        return OWN_DRIVERS[name]
     kinds = (driver_kind(driver) for driver in DRIVERS if name.lower().startswith(driver))
     return next((kind for kind in kinds if name.lower() in kind.rig_names()), None)
 
 
-def _resolve(spec: PathLike) -> Rig:
+def _from_code(code: UsersCode) -> str:
+    """Load a class that the user has named as the rig, and return its name as a driver. Nothing else loads one."""
+    if not isinstance(declared := code.load(), type):
+        raise InputError(f"a rig's code must be a class, and {brief(declared)} is not one")
+    if hasattr(declared, "accelerations"):  # here a user's own plant parts ways with a driver
+        raise InputError(
+            f"{declared.__name__}{place_of(declared)} is a plant, and only a driver can be your own. "
+            f"The plants are: {', '.join(PLANTS)}"
+        )
+    return OwnDriver(code, declared).name
+
+
+def _installed(name: str) -> UsersCode | None:
+    """The class that an installed package offers under this name. This imports it."""
+    for entry in entry_points(group=ENTRY_POINTS, name=name):
+        try:
+            return UsersCode(entry.load())
+        except (Exception, SystemExit) as error:
+            raise InputError(f"the installed driver {name} fails to load: {describe(error)}") from error
+    return None
+
+
+def _resolve(spec: PathLike | type) -> Rig:
+    if isinstance(spec, type):
+        return _built_in(_from_code(UsersCode(spec)), None)
     if not isinstance(spec, str | os.PathLike):
-        raise InputError(f"a rig is a name or a rig file, not {spec!r}")
+        raise InputError(f"a rig is a name, a rig file or a driver's class, not {brief(spec)}")
     text = os.fspath(spec)
+    if named := _CODE.fullmatch(text):
+        return _on_port(_from_code(UsersCode.read(named[1])), named[2] or "")
     if _driver_of(text):
         return _built_in(text, None)
     if text.lower() == DATASHEET:
@@ -75,9 +112,12 @@ def _resolve(spec: PathLike) -> Rig:
         return _on_port(name, rest)
     if kind and _looks_like_file(rest):
         return _from_file(as_path(rest), name)
+    if not kind and not path.is_file() and (code := _installed(name)):
+        return _on_port(_from_code(code), rest)
     if _looks_like_file(text):
         return _from_file(path, None)
-    raise unknown("rig", text, [*rig_names(), DATASHEET, "a rig file", "a model file"])
+    names = [*rig_names(), *sorted(entry_points(group=ENTRY_POINTS).names), DATASHEET]
+    raise unknown("rig", text, [*names, "a rig file", "a model file", "FILE.py:Class"])
 
 
 def _on_port(driver: str, text: str) -> Rig:
@@ -110,7 +150,7 @@ def _built_in(name: str, plant: object) -> Rig:
     if not kind.suits(PLANTS[plant]):
         raise InputError(f"the {plant} exists only in simulation, not on {name}")
     rig = default_rig(plant)
-    card = port.strip() if kind.card_in_name else kind.default_card(PLANTS[plant])
+    card = (kind.card_in_name and port.strip()) or kind.default_card(PLANTS[plant])
     parameters = {**rig.parameters, **kind.parameters}
     return replace(rig, driver=kind.name, card=card, latency=kind.latency, parameters=parameters)
 
@@ -123,6 +163,15 @@ def _from_file(path: Path, driver: str | None) -> Rig:
     named = set(settings)
     own_driver, plant = str(settings.pop("driver", "sim")), settings.pop("plant", None)
     try:
+        if (users := _is_users(own_driver)) and not driver:
+            raise InputError(
+                f"its driver, {own_driver}, is not built in, and a rig file never loads code. Name the driver "
+                f"too, as in FILE.py:Class:{path}, or use sim:{path} to simulate it"
+            )
+        if driver and is_own(driver) and (users or "driver" not in named):
+            own_driver = driver  # so the file's card is kept
+        elif users:
+            own_driver = "sim"
         rig = _built_in(own_driver, plant)
         if driver and (moved := _built_in(driver, rig.plant)).driver != rig.driver:
             # Hardware has defaults of its own. A simulation keeps those of the hardware in the file.
@@ -142,9 +191,17 @@ def _from_file(path: Path, driver: str | None) -> Rig:
         raise InputError(f"{path}: {error}") from None
 
 
+def _is_users(driver: str) -> bool:
+    """Whether a rig file's `driver` is a user's class or an installed one. This loads neither."""
+    name = driver.partition(":")[0]
+    if name not in OWN_DRIVERS and _driver_of(name):
+        return False
+    return is_own(driver) or name in entry_points(group=ENTRY_POINTS).names
+
+
 def _check(rig: Rig) -> None:
     plant = PLANTS[rig.plant]
-    if rig.driver not in DRIVERS:
+    if rig.driver not in DRIVERS and not is_own(rig.driver):
         raise unknown("driver", rig.driver, DRIVERS)
     driver_kind(rig.driver).check_rig(rig)
     if not rig.simulated:

@@ -3,6 +3,7 @@
 from collections.abc import Mapping
 from typing import ClassVar
 
+from qube_rt.rt_core.errors import InputError
 from qube_rt.rt_core.io.files import state_files
 from qube_rt.rt_core.plant import Plant
 from qube_rt.rt_core.protocols import Driver, Pacer
@@ -41,7 +42,11 @@ class DriverKind:
 
     def open(self, rig: Rig, period: float) -> tuple[Driver, Pacer]:
         """Open the device, zeroed and unpowered. Returns its driver, and the clock that paces the loop."""
-        raise NotImplementedError
+        raise InputError(f"the driver {self.name} is not loaded. Name its file or its class as the rig")
+
+    def packed(self) -> str:
+        """A user's driver, for a helper process. The others are found there by their names."""
+        return ""
 
     def rig_names(self) -> dict[str, str | None]:
         """The names for `--rig`, each with its plant if it fixes one. Each begins with `name`."""
@@ -51,7 +56,7 @@ class DriverKind:
         return plant.has_motor
 
     def default_card(self, plant: Plant) -> str:
-        return "0"
+        return "" if self.card_in_name else "0"
 
     def accepts_card(self, card: str) -> bool:
         """Whether to keep the card of a rig file that names no driver."""
@@ -72,14 +77,23 @@ class DriverKind:
         return "Use a USB port of the computer itself, with no hub or virtual machine between"
 
 
+OWN_DRIVERS: dict[str, DriverKind] = {}  # the users' drivers that have been named in this process
+
+
+def is_own(name: str) -> bool:
+    """Whether a rig's `driver` is a user's class, as `board.Board` is."""
+    return "." in name
+
+
 def driver_kind(name: str) -> DriverKind:
-    """The driver that is registered as `name`. This imports it."""
+    """The driver that is registered as `name`. This imports a built-in one, but never a user's."""
+    if is_own(name):
+        return OWN_DRIVERS.get(name) or DriverKind(name)
     kind: DriverKind = DRIVERS[name](name)
     return kind
 
 
 def turn_off_motors_left_on() -> None:
-    """Turn off any motor, on any driver, whose program and guard were both killed."""
+    """Turn off any motor whose program and guard were both killed. For one on a user's driver, only warn."""
     if state_files("powered"):  # only then are all the drivers imported
-        for switch in filter(None, dict.fromkeys(driver_kind(name).power_switch for name in DRIVERS)):
-            turn_off_abandoned_motors(switch)
+        turn_off_abandoned_motors([switch for name in DRIVERS if (switch := driver_kind(name).power_switch)])

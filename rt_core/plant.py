@@ -41,6 +41,8 @@ class Plant:
         speed_limit: The first joint's largest speed.
         current: The motor current, as a function of `u`, the first joint's rate and `p`.
         fastest_rate: The fastest mode, in 1/s, as a function of `p`. It raises InputError if `p` is not physical.
+        extras, with_extras: Names that a rig file may give among the parameters, though the equations have no such
+            parameter; and a function of `p` and of those that are given, which returns the parameters that they change.
         defaults: Settings that suit this plant, by keys such as "lqr.Q". A method derives whatever is left out.
     """
 
@@ -58,6 +60,8 @@ class Plant:
     speed_limit: float = math.inf
     current: Callable[[float, float, Any], float] | None = None
     fastest_rate: Callable[[Any], float] | None = None
+    extras: tuple[str, ...] = ()
+    with_extras: Callable[..., Mapping[str, float]] = lambda p: {}
     defaults: Mapping[str, Any] = field(default_factory=dict)
 
     @classmethod

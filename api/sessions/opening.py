@@ -17,6 +17,7 @@ from qube_rt.models.physics.brake import ModelBrake
 from qube_rt.models.physics.linear import SmoothModel
 from qube_rt.rt_core.connection import Connection
 from qube_rt.rt_core.errors import InputError, number, vector
+from qube_rt.rt_core.io.rig_file import rig_toml
 from qube_rt.rt_core.plant import COUNTS_PER_TURN
 from qube_rt.rt_core.protocols import Setup
 from qube_rt.rt_core.registry import PLANTS
@@ -65,13 +66,18 @@ def connect(rig: Rig, period: float, fast: bool, x0: Sequence[float] | None = No
     hint = ", with the arm centred" * (setup.plant.has_pendulum and not is_homed(rig))
     logger.info("Zeroing: the rig should be still%s.", hint)
     with ExitStack() as stack:
-        with withheld_from_children():
+        with withheld_from_children(), ExitStack() as unless_opened:
+            guard, switch = None, kind.power_switch
+            if switch and (packed := kind.packed()):  # its guard tries it out, while the device is still free
+                guard = Guard(switch, kind.identify(rig), packed=packed, rig=rig_toml(rig), period=period)
+                unless_opened.callback(guard.close)
             driver, pacer = kind.open(rig, period)
             connection = Connection(setup, driver, pacer, brake, kind.physical, protection=kind.protection)
             stack.callback(connection.close)
-            if kind.power_switch:
-                connection.guard = Guard(kind.power_switch, kind.identify(rig))
-        connection.tests_off = rig.tests_off
+            unless_opened.pop_all()
+            if switch:
+                connection.guard = guard or Guard(switch, kind.identify(rig))
+        connection.tests_off = rig.tests_off if setup.plant.has_motor else None
         card, memory = " ".join(kind.identify(rig)), None
         if kind.physical:
             connection.heat = stack.enter_context(remembered_heat(card))

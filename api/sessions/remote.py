@@ -7,10 +7,15 @@ would kill it for that. From outside, a late step only ends the episode, with pr
 import json
 import logging
 import socket
+import sys
 from collections.abc import Callable
 from functools import partial
 from typing import Any
 
+from msgspec.structs import replace
+
+from qube_rt.drivers.kind import driver_kind
+from qube_rt.drivers.own import unpack
 from qube_rt.rt_core.episode import LOG_FOLDER
 from qube_rt.rt_core.errors import DeviceError
 from qube_rt.rt_core.io.rig_file import logged_rig, rig_toml
@@ -30,6 +35,7 @@ class RemoteStepper:
     def __init__(self, rig: Rig, period: float, duration: float) -> None:
         timeout = MAX_SILENCE - period - 0.005  # for the agent's step
         self._settings = {"rig": rig_toml(rig), "period": period, "duration": duration, "timeout": timeout}
+        self._settings["driver"] = driver_kind(rig.driver).packed()
         self._process: HelperProcess | None = None
         self._off_after = ""
 
@@ -64,7 +70,10 @@ class RemoteStepper:
 
 def _prepare(settings: dict[str, Any]) -> Callable[[socket.socket], None]:
     logging.basicConfig(format="%(message)s")
+    sys.stdout = sys.stderr  # nobody empties this process's own, so a driver's `print` would come to block
     rig = logged_rig(settings["rig"])
+    if settings["driver"]:
+        rig = replace(rig, driver=unpack(settings["driver"]).name)
     period, duration, timeout = settings["period"], settings["duration"], settings["timeout"]
 
     def answer(link: socket.socket) -> None:

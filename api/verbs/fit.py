@@ -65,7 +65,7 @@ def fit_physics(data: DataSpec, rig: RigSpec | None = None, *, hold: Collection[
     Args:
         data: Logs, runs, data sets, or folders of them.
         rig: Gives the starting values, the held ones and the limits. By default, the plant's simulated rig.
-            The card, the signs and any narrower limits come from the logs.
+            The card, the signs, any narrower limits and any tip mass come from the logs.
         hold: Parameters that keep their starting values.
 
     Returns:
@@ -86,7 +86,8 @@ def fit_physics(data: DataSpec, rig: RigSpec | None = None, *, hold: Collection[
 def _judged_fit(data: Dataset, rig: RigSpec | None, hold: Collection[str] = ()) -> tuple[PhysicsFit, str]:
     start = make_rig(rig or f"sim:{data.plant}")
     check_fits("the rig", (start.plant, None), data.plant, data.period)
-    fit = fitting.fit_physics(data, inherit(start, [logged_rig(text) for text in data.rigs]), hold)
+    start = inherit(start, [logged_rig(text) for text in data.rigs])
+    fit = fitting.fit_physics(data, start, hold)
     return fit, "; ".join(fit_faults(fit, start))
 
 
@@ -203,7 +204,9 @@ def score(
     ticks = horizons if isinstance(horizons, Iterable) else [horizons]
     ticks = sorted({whole_number("the horizon", horizon, 1, MAX_HORIZON) for horizon in ticks})
     named: dict[str, Model] = {}
-    for spec in [models] if isinstance(models, str | os.PathLike | Rig | Model | PhysicsFit) else models:
+    for spec in (
+        [models] if isinstance(models, str | os.PathLike | type | Rig | Model | PhysicsFit) else models
+    ):
         name = os.fspath(spec) if isinstance(spec, str | os.PathLike) else type(spec).__name__
         named[f"{name} {len(named) + 1}" if name in named else name] = load_model(spec)
     data = load_data(data)

@@ -1,4 +1,4 @@
-"""The wiring and limits that a fitted rig inherits from the rigs in its logs, since no fit can find those."""
+"""The wiring, limits and masses that a fitted rig inherits from the rigs in its logs, since no fit can find those."""
 
 import logging
 from collections.abc import Sequence
@@ -6,6 +6,7 @@ from collections.abc import Sequence
 from msgspec.structs import replace
 
 from qube_rt.models.physics.parameters import default_rig
+from qube_rt.rt_core.registry import PLANTS
 from qube_rt.rt_core.rig import Limits, Rig
 
 logger = logging.getLogger("qube_rt")
@@ -14,7 +15,7 @@ WIRING = ("card", "reversed", "homing", "tests_off")
 
 
 def inherit(start: Rig, logged: Sequence[Rig]) -> Rig:
-    """`start` with the logs' wiring where it states none of its own, and with the narrowest limits."""
+    """`start` with the logs' wiring and masses where it states none of its own, and with the narrowest limits."""
     if not logged:
         return start
     usual, wiring = default_rig(start.plant), {}
@@ -29,4 +30,14 @@ def inherit(start: Rig, logged: Sequence[Rig]) -> Rig:
             wiring[name] = found.pop()
     rigs = [*logged, start] if start.limits != usual.limits else logged
     limits = {name: min(getattr(rig.limits, name) for rig in rigs) for name in Limits.__struct_fields__}
-    return replace(start, limits=Limits(**limits), **wiring)
+    parameters = _told(start, logged) if start.parameters == usual.parameters else start.parameters
+    return replace(start, parameters=parameters, limits=Limits(**limits), **wiring)
+
+
+def _told(start: Rig, logged: Sequence[Rig]) -> dict[str, float]:
+    """The logs' parameters, if they differ from `start` in those that a fit holds, as they do with a tip mass."""
+    held = PLANTS[start.plant].default("fit.held", ())
+    own, *found = (tuple(rig.parameters[name] for name in held) for rig in (start, *logged))
+    if len(set(found)) > 1:
+        logger.warning("The logs' rigs differ in %s, so the fit holds the usual values.", " or ".join(held))
+    return logged[0].parameters if len(set(found)) == 1 and found[0] != own else start.parameters

@@ -6,13 +6,14 @@ from types import SimpleNamespace
 
 import msgspec
 import numpy as np
+from msgspec.structs import replace
 
 from qube_rt.models.physics.dynamics import Dynamics, dynamics_of
 from qube_rt.rt_core.errors import InputError, number
 from qube_rt.rt_core.io.rig_file import parse_rig
 from qube_rt.rt_core.plant import Array
 from qube_rt.rt_core.registry import PLANTS
-from qube_rt.rt_core.rig import Limits, Rig
+from qube_rt.rt_core.rig import Change, Limits, Rig
 
 POSITIVE = {"Rm", "km", "Jr", "Jp", "mp", "r", "l", "J"}
 # The integrator is accurate only for motions slower than this, in 1/s.
@@ -32,6 +33,33 @@ def default_rig(name: str) -> Rig:
 def rig_from_text(text: str, origin: str) -> Rig:
     """A simulated rig from a rig file that leaves nothing out."""
     return msgspec.convert(parse_rig(str(text), origin) | {"driver": "sim"}, Rig)
+
+
+def fold_extras(rig: Rig) -> Rig:
+    """The rig with its extras, such as a tip mass, worked into the parameters: as told, as true, and as changed.
+
+    No extra is left in it. So all other code sees the whole rig, and no file that is written can add one again.
+    """
+    plant, simulation = PLANTS[rig.plant], rig.simulation
+    changes = sorted(simulation.changes, key=lambda change: change.at)
+    layers = [rig.parameters, simulation.parameters, *(change.parameters for change in changes)]
+    if not any(name in layer for layer in layers for name in plant.extras):
+        return rig
+    given: dict[str, float] = {}
+    whole: dict[str, float] = {}
+    folded = []
+    for layer in layers:  # each overrides those before it
+        given |= layer
+        bare = {name: value for name, value in given.items() if name not in plant.extras}
+        check_parameters(rig.plant, bare)
+        extras = {name: given[name] for name in plant.extras if name in given}
+        before, whole = whole, {**bare, **plant.with_extras(SimpleNamespace(**bare), **extras)}
+        folded.append(
+            {name: value for name, value in whole.items() if name in layer or value != before[name]}
+        )
+    told, true, *changed = folded
+    timed = tuple(Change(change.at, values) for change, values in zip(changes, changed, strict=True))
+    return replace(rig, parameters=told, simulation=replace(simulation, parameters=true, changes=timed))
 
 
 def pack(plant: str, parameters: Mapping[str, float]) -> tuple[Dynamics, Array]:

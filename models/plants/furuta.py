@@ -4,8 +4,10 @@ from math import cos, pi, sin
 from typing import Any
 
 from qube_rt.models.plants.motor import motor_current, with_dry_friction
-from qube_rt.rt_core.errors import InputError
+from qube_rt.rt_core.errors import InputError, number
 from qube_rt.rt_core.plant import GRAVITY, Joints
+
+MAX_TIP_MASS = 0.2  # kg: far more than the motor can raise, and less than any figure in grams
 
 
 class Furuta:
@@ -30,7 +32,20 @@ class Furuta:
         "ks": 0.001744,
         "theta0": 0.0016357,
     }
+    extras = ("tip_mass", "tip_distance")
     current = staticmethod(motor_current)
+
+    @staticmethod
+    def with_extras(p: Any, tip_mass: float = 0.0, tip_distance: float | None = None) -> dict[str, float]:
+        """A point mass on the pendulum. A uniform rod's tip is twice as far out as its centre of mass."""
+        mass = number("tip_mass, in kg,", tip_mass, 0, MAX_TIP_MASS)
+        distance = 2 * p.l if tip_distance is None else number("tip_distance, in m,", tip_distance, 0, 1)
+        return {
+            "mp": p.mp + mass,
+            "l": p.l + (distance - p.l) * mass / (p.mp + mass),
+            "Jp": p.Jp + mass * distance**2,
+            "Jr": p.Jr + mass * p.r**2,
+        }
 
     @staticmethod
     def accelerations(q: Joints, v: Joints, u: float, p: Any, push: Joints) -> Joints:

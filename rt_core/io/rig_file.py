@@ -10,6 +10,7 @@ import tomli_w
 
 from qube_rt.rt_core.errors import InputError, number, unknown
 from qube_rt.rt_core.io.files import check_format, read_text, replacing
+from qube_rt.rt_core.registry import PLANTS
 from qube_rt.rt_core.rig import Rig
 
 FORMAT = 1
@@ -57,7 +58,8 @@ def logged_rig(text: str) -> Rig:
 
 def amend(rig: Rig, settings: Mapping[str, Any]) -> Rig:
     """A copy of `rig`, overridden by `settings`, which are nested like a rig file."""
-    merged = _overlay(msgspec.to_builtins(rig), settings, list(rig.parameters), "setting")
+    parameters = list(dict.fromkeys([*rig.parameters, *PLANTS[rig.plant].extras]))
+    merged = _overlay(msgspec.to_builtins(rig), settings, parameters, "setting")
     if isinstance(merged["card"], int):
         merged["card"] = str(merged["card"])
     try:

@@ -9,6 +9,8 @@ import sysconfig
 import traceback
 import types
 import zlib
+from contextlib import suppress
+from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
 
@@ -25,29 +27,66 @@ def is_code_spec(spec: str) -> bool:
     return re.search(r"\.py(:\w*)?$", spec, re.IGNORECASE) is not None
 
 
+@dataclass(frozen=True)
+class UsersCode:
+    """A class or a function that the user has named, in a form that can be pickled for another process.
+
+    It is either the `thing` itself, or its name in a `file`. The file's text is kept, so that every process
+    runs the same, whatever becomes of the file.
+    """
+
+    thing: Any
+    file: Path | None = None
+    text: bytes = field(default=b"", compare=False, repr=False)
+
+    @classmethod
+    def read(cls, spec: str) -> "UsersCode":
+        """From `FILE.py:name`. Nothing is run yet."""
+        file, name = (spec, "") if spec.lower().endswith(".py") else spec.rsplit(":", 1)
+        check_readable(path := as_path(file), MAX_BYTES)
+        return cls(name, path.resolve(), path.read_bytes())
+
+    @property
+    def name(self) -> str:
+        """Such as `board.Board`."""
+        if self.file:
+            return f"{self.file.stem}.{self.thing}"
+        return f"{self.thing.__module__.strip('_')}.{self.thing.__name__}"
+
+    def load(self, typed: str = "") -> Any:
+        """Run the file afresh, under a name that shadows nothing. Messages call it `typed`, if that is given."""
+        if not (path := self.file):
+            return self.thing
+        file, name = typed or path.name, self.thing
+        module = types.ModuleType(f"{MODULE_PREFIX}{zlib.crc32(bytes(path)):08x}")
+        module.__file__ = str(path)
+        sys.modules[module.__name__] = module
+        if str(path.parent) not in sys.path:
+            sys.path.append(str(path.parent))  # so that it can import its neighbours
+        linecache.checkcache(str(path))
+        try:
+            exec(compile(self.text, str(path), "exec"), vars(module))
+        except (Exception, SystemExit) as error:
+            raise InputError(f"{file} fails to load: {describe(error)}") from error
+        if name not in vars(module):
+            own = [key for key, value in vars(module).items() if inspect.getmodule(value) is module]
+            if not name:
+                example = shell_words(f"{file}:{own[-1] if own else 'Name'}")
+                raise InputError(f"say what to take from the file, as in {example}")
+            raise unknown(f"name in {file}:", name, own)
+        return vars(module)[name]
+
+
 def load_object(spec: str) -> Any:
-    """Run the file afresh, under a name that shadows nothing, and take one object from it."""
-    file, name = (spec, "") if spec.lower().endswith(".py") else spec.rsplit(":", 1)
-    path = as_path(file)
-    check_readable(path, MAX_BYTES)
-    path = path.resolve()
-    module = types.ModuleType(f"{MODULE_PREFIX}{zlib.crc32(bytes(path)):08x}")
-    module.__file__ = str(path)
-    sys.modules[module.__name__] = module
-    if str(path.parent) not in sys.path:
-        sys.path.append(str(path.parent))  # so that it can import its neighbours
-    linecache.checkcache(str(path))
-    try:
-        exec(compile(path.read_bytes(), str(path), "exec"), vars(module))
-    except (Exception, SystemExit) as error:
-        raise InputError(f"{file} fails to load: {describe(error)}") from error
-    if name not in vars(module):
-        own = [key for key, value in vars(module).items() if inspect.getmodule(value) is module]
-        if not name:
-            example = shell_words(f"{file}:{own[-1] if own else 'Name'}")
-            raise InputError(f"say what to take from the file, as in {example}")
-        raise unknown(f"name in {file}:", name, own)
-    return vars(module)[name]
+    """Take one object from a file, as in `FILE.py:name`."""
+    return UsersCode.read(spec).load(re.sub(r":\w*$", "", spec))
+
+
+def place_of(definition: Any) -> str:
+    """Such as " (board.py, line 12)" for a class or a function, or nothing if that is not known."""
+    with suppress(OSError, TypeError, SyntaxError):
+        return f" ({Path(inspect.getfile(definition)).name}, line {inspect.getsourcelines(definition)[1]})"
+    return ""
 
 
 def source_of(thing: Any) -> str | None:

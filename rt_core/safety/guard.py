@@ -12,7 +12,7 @@ import pkgutil
 import socket
 import sys
 import time
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from contextlib import suppress
 from functools import partial
 from pathlib import Path
@@ -35,6 +35,9 @@ HEARTBEAT_TIMEOUT = 0.09
 RETRY_TIME = 3.0
 BEAT, DISARM = b".", b"x"
 IS_OFF = "The motor is off."
+NOT_OURS = (
+    "THE MOTOR MAY STILL BE ON: switch it off. Its driver is your own, and runs only where you name it."
+)
 HELD_IN_JOB = (
     "the motor stays off, since the program that started this one holds it in a Windows job object. "
     "Ending that job would kill the guard too, and leave the motor on. "
@@ -43,12 +46,17 @@ HELD_IN_JOB = (
 
 
 class Guard:
-    """The loop's handle on the guard. `switch` names a function, `module:name`, that returns a power-off function."""
+    """The loop's handle on the guard.
 
-    def __init__(self, switch: str, arguments: list[str]) -> None:
+    `switch` names a function, `module:name`, that returns a power-off function. It is called with the `arguments`,
+    which identify the device, and with the `extras`, which are kept out of the state file.
+    """
+
+    def __init__(self, switch: str, arguments: list[str], **extras: Any) -> None:
         self._note = state_file("powered", " ".join(arguments))
         job = {"switch": switch, "arguments": arguments}
         settings = job | {"pid": os.getpid(), "note": self._note, "timeout": HEARTBEAT_TIMEOUT}
+        settings |= {"extras": extras}
         self._companion = HelperProcess("guard", __name__, settings, orphan=True)
         self.description = "the guard process"
         if self._companion.in_job:
@@ -79,19 +87,23 @@ class Guard:
         self._companion.close()
 
 
-def turn_off_abandoned_motors(switch: str) -> None:
-    """Turn off any motor of this `switch`, as for `Guard`, that was on when its loop and its guard both died."""
+def turn_off_abandoned_motors(switches: Sequence[str]) -> None:
+    """Turn off any motor that was on when its loop and its guard both died.
+
+    A state file must not choose what code runs. So if its switch is not among `switches`, this only warns.
+    """
     for path in state_files("powered"):
         with suppress(OSError, ValueError):
             note = json.loads(path.read_text())
-            if note.get("switch", switch) != switch or any(
-                _is_alive(*process) for process in note["keepers"]
-            ):
+            if any(_is_alive(*process) for process in note["keepers"]):
                 continue
             logger.warning(
                 "An earlier run ended without turning its motor off (%s).", " ".join(note["arguments"])
             )
-            logger.warning("%s", _turn_off(partial(_cut_now, switch, note["arguments"]), path, 0.0))
+            if (switch := note.get("switch", switches[0])) in switches:
+                logger.warning("%s", _turn_off(partial(_cut_now, switch, note["arguments"]), path, 0.0))
+            else:
+                logger.warning(NOT_OURS)
             # Even on failure: the Qube may have been put away, and opening it turns it off anyway.
             remove(path)
 
@@ -108,7 +120,7 @@ def _is_alive(pid: int, started: float) -> bool:
 
 
 def _prepare(settings: dict[str, Any]) -> Callable[[socket.socket], None]:
-    cut_power = pkgutil.resolve_name(settings["switch"])(*settings["arguments"])
+    cut_power = pkgutil.resolve_name(settings["switch"])(*settings["arguments"], **settings["extras"])
     loop, timeout = psutil.Process(settings["pid"]), settings["timeout"]
     raise_priority(GUARD_PRIORITY)
 

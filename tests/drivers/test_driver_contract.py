@@ -1,14 +1,15 @@
-"""What every driver promises, simulated or real."""
+"""What every driver promises, simulated or real: `check_driver`, and what only a stand-in can show."""
 
 import math
 
+import fake_board
 import pytest
 from fake_bridge import PORT, RIG
 
 import qube_rt
-from qube_rt.rt_core.protocols import Status
 from qube_rt.sessions.opening import connect
 
+BOARD = f"{fake_board.EXAMPLE}:Board:{fake_board.PORT}"
 RIGS = {
     "sim:furuta": {},
     "sim:disk": {},
@@ -19,15 +20,22 @@ RIGS = {
     "qlabs": {},
     RIG: {},
     f"serial-disk:{PORT}": {"disk": 1},
+    BOARD: {},
 }
+NAMES = [pytest.param(name, id="board" if name == BOARD else name) for name in RIGS]
 
 
 @pytest.fixture
-def stand_in(plug_in, plug_in_bridge):
-    return lambda name: plug_in_bridge(**RIGS[name]).qube if PORT in name else plug_in(**RIGS[name])
+def stand_in(plug_in, plug_in_bridge, monkeypatch):
+    def make(name):
+        if name == BOARD:
+            return fake_board.plug_in(plug_in, monkeypatch)
+        return plug_in_bridge(**RIGS[name]).qube if PORT in name else plug_in(**RIGS[name])
+
+    return make
 
 
-@pytest.fixture(params=RIGS)
+@pytest.fixture(params=NAMES)
 def rig(request, stand_in):
     stand_in(request.param)
     with connect(qube_rt.make_rig(request.param), 0.01, fast=True) as connection:
@@ -41,29 +49,32 @@ def drive(rig, u, ticks):
     return reading
 
 
-def test_starts_at_rest(rig):
-    with rig.powered():
-        reading = drive(rig, 0.0, 3)
-    assert reading.angles == pytest.approx(rig.setup.plant.rest[: len(rig.setup.plant.joints)])
-    assert (reading.current, reading.dt, reading.status) == (0, pytest.approx(0.01, abs=2e-5), Status.OK)
+@pytest.mark.parametrize("name", NAMES)
+def test_it_passes_the_checks_that_a_users_driver_gets(name, stand_in):
+    device = stand_in(name)
+    checks = {check.name for check in qube_rt.check_driver(name)}
+    assert checks >= {"rest", "status", "disable", "write", "encoders", "signs", "scale", "close"}
+    assert device.is_off
+    assert device.peak_volts < 1.52  # the bridge's steps are of 24 mV
 
 
 @pytest.mark.parametrize("sign", [1, -1])
-def test_signs_and_counts(rig, sign):
+def test_readings_are_whole_counts_in_quansers_signs(rig, sign):
     with rig.powered():
         reading = drive(rig, 1.9 * sign, 10)
     assert reading.angles[0] * sign > 0
     assert reading.current * sign >= 0
+    assert reading.dt == pytest.approx(0.01, abs=2e-5)
     assert all((alpha - math.pi) * sign < 0 for alpha in reading.angles[1:])
     counts = [angle * 2048 / math.tau for angle in reading.angles]
     assert counts == pytest.approx([round(count) for count in counts], abs=1e-9)
 
 
-def test_does_not_move_unless_enabled(rig):
-    assert drive(rig, 5.0, 20).angles[0] == 0
-    with rig.powered():
-        pass
-    assert drive(rig, 5.0, 20).angles[0] == 0
+def test_it_opens_unpowered_and_zeroed(rig):
+    reading = drive(rig, 5.0, 20)
+    assert (*reading.angles, reading.current) == pytest.approx(
+        (*rig.setup.plant.rest[: len(reading.angles)], 0)
+    )
 
 
 def test_enabling_again_does_not_bring_back_the_last_voltage(rig):
@@ -73,12 +84,6 @@ def test_enabling_again_does_not_bring_back_the_last_voltage(rig):
         twitch = 0.004 if rig.protection else 0  # over the bridge, turning off takes a moment
         assert abs(rig.driver.read(rig.pacer.wait()[0]).angles[0]) <= twitch
         assert abs(rig.driver.read(rig.pacer.wait()[0]).angles[0]) <= twitch
-
-
-@pytest.mark.parametrize("u", [math.nan, math.inf])
-def test_refuses_what_is_not_a_voltage(rig, u):
-    with rig.powered(), pytest.raises(qube_rt.DeviceError, match="refused"):
-        rig.driver.write(u)
 
 
 def test_close_turns_it_off_and_may_be_repeated(rig):
@@ -92,7 +97,7 @@ def test_close_turns_it_off_and_may_be_repeated(rig):
     assert getattr(rig.driver, "u", 0) == 0
 
 
-@pytest.mark.parametrize("name", RIGS)
+@pytest.mark.parametrize("name", NAMES)
 def test_the_default_controller_does_its_job(name, stand_in):
     device = stand_in(name)
     run = qube_rt.run(rig=name, duration=6, reference=0.3, fast=name.startswith("sim"), log=False, bus=False)
