@@ -20,6 +20,7 @@ logger = logging.getLogger("qube_rt")
 
 # rad/s that no pendulum, and no single joint, can reach. A reading that implies more has wrapped or slipped.
 FASTEST_PENDULUM, FASTEST_ROTOR = 150.0, 400.0
+LEAST_JUMP = 0.1  # rad: so that a count between two readings in quick succession is no jump
 MOST_CURRENT = 3.0  # times that of a stalled motor at full voltage
 CLOCK_ERROR = 1.5  # the most by which the usual `dt` may differ from the host's clock, as a factor
 
@@ -102,7 +103,7 @@ class Adapter:
             sign * q + zero for sign, q, zero in zip(self._signs, angles, self._offsets, strict=False)
         )
         for joint, after, before in zip(self._plant.joints, now, self._previous, strict=False):
-            if self._enabled and abs(after - before) > self._fastest * dt:
+            if self._enabled and abs(after - before) > self._fastest * dt + LEAST_JUMP:
                 raise self._bad_reading(
                     f"{joint} jumped by {after - before:.3g} in {dt * 1e3:.3g} ms. Angles are in rad, and never wrap"
                 )

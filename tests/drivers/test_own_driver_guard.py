@@ -10,7 +10,7 @@ import fake_board
 import psutil
 import pytest
 from fake_board import EXAMPLE, PORT
-from parts import itself, qube, until
+from parts import qube, until
 
 import qube_rt
 from qube_rt.rt_core.safety.guard import Guard
@@ -59,17 +59,19 @@ def script(*lines):
 
 
 def hang(start):
+    """The command, the process of its hung loop, and its guard."""
     Path("fail").write_text("hang")
     process = start("run", "--rig", RIG)
     until(lambda: Path("failing").exists() or process.poll() is not None, timeout=200)
     assert Path("failing").exists(), process.communicate()
-    return process
+    (note,) = Path("state").glob("powered-*")
+    return process, *(psutil.Process(pid) for pid, _ in json.loads(note.read_text())["keepers"])
 
 
 def test_after_a_kill_the_guard_needs_no_file(device, start):
-    process = hang(start)
+    process, loop, _ = hang(start)
     Path("board.py").unlink()
-    itself(process).kill()
+    loop.kill()
     assert "The motor is off" in process.communicate(timeout=60)[1]
     assert device.is_off
 
@@ -93,11 +95,9 @@ def test_the_guard_takes_over_when_disable_and_close_fail(device):
 
 
 def test_if_the_guard_dies_too_the_next_command_only_warns(device, start):
-    process = hang(start)
-    (note,) = Path("state").glob("powered-*")
-    guard = psutil.Process(json.loads(note.read_text())["keepers"][1][0])
+    process, loop, guard = hang(start)
     guard.kill()
-    itself(process).kill()
+    loop.kill()
     process.communicate(timeout=60)
     Path("board.py").write_text("open('ran', 'w')")
     assert "THE MOTOR MAY STILL BE ON" in qube("run", "--help").stderr
