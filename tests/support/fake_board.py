@@ -10,7 +10,6 @@ from pathlib import Path
 import serial
 from fake_qube import FakeQube, NotingGuard
 from patience import be_patient
-from quanser.hardware import lock
 
 from qube_rt.drivers import kind, own
 
@@ -20,6 +19,8 @@ EXAMPLE = Path(__file__).parents[2] / "examples" / "serial_board.py"
 
 class Port:
     def __init__(self, name, baud, **options):
+        from quanser.hardware import lock  # only now, or it would hide the real SDK from `pytest --rig`
+
         if name != PORT:
             raise serial.SerialException(f"could not open port {name}")
         self._qube, self._answers = FakeQube.attach(), []
