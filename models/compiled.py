@@ -1,7 +1,8 @@
 """numba decorators for the numerical kernels. They cache, use IEEE division, and keep type hints."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
 from functools import partial
+from types import FunctionType, ModuleType
 from typing import Any, TypeVar
 
 from numba import njit
@@ -18,9 +19,34 @@ def _decorator(**options: Any) -> Callable[[Function], Function]:
 compiled = _decorator(cache=True, nogil=True)
 inlined = _decorator(cache=True, inline="always")
 # With no cache, for functions that are inlined into their compiled callers and may have no file.
-embedded = _decorator(forceinline=True)
+embedded = _decorator(forceinline=True, _nrt=True)
 # Sums may be reordered, so that they can use the processor's vector units. NaN keeps its meaning.
 vectorised = _decorator(cache=True, fastmath={"reassoc", "contract"})
+# These cannot allocate, and so count no references to arrays, which would take most of a small kernel's time.
+frugal = _decorator(cache=True, nogil=True, _nrt=False)
+frugal_part = _decorator(
+    _nrt=False, no_cpython_wrapper=True, no_cfunc_wrapper=True
+)  # for compiled callers only
+
+
+def copy_kernels(
+    module: ModuleType, filled: Mapping[str, Any], digest: str, decorator: Callable[[str], Any]
+) -> dict[str, Any]:
+    """Compile copies of a module's plain functions, in which the globals `filled` replace the module's own.
+
+    numba caches no function that takes another as an argument, and notices changes in only one file. So the copies
+    are cached under the `digest` of all that went into them. `decorator` picks one by a function's name.
+    """
+    namespace, copies = vars(module) | dict(filled), {}
+    for name, function in vars(module).items():
+        if getattr(function, "__module__", None) != module.__name__:
+            continue
+        if isinstance(function, FunctionType):
+            copy = FunctionType(function.__code__, namespace)
+            copy.__qualname__ = f"{name}_{digest[:12]}"
+            namespace[name] = decorator(name)(copy)
+        copies[name] = namespace[name]
+    return copies
 
 
 @compiled

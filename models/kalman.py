@@ -15,27 +15,42 @@ COUNT_NOISE = (math.tau / COUNTS_PER_TURN) ** 2 / 12  # the variance of an angle
 
 
 @inlined
-def predict(covariance: Array, transposed: Array, process_noise: Array) -> None:
-    """P = F P Fᵀ + Q, where `transposed` is Fᵀ."""
+def propagate(covariance: Array, transposed: Array, scratch: Array) -> None:
+    """P = F P Fᵀ, where `transposed` is Fᵀ."""
     for i in range(len(covariance)):  # rounding makes P asymmetric, and an unstable plant makes that grow
         for j in range(i):
             covariance[i, j] = covariance[j, i] = (covariance[i, j] + covariance[j, i]) / 2
-    sandwich(transposed, covariance, np.empty_like(covariance), covariance)
+    sandwich(transposed, covariance, scratch, covariance)
+
+
+@inlined
+def predict(covariance: Array, transposed: Array, process_noise: Array) -> None:
+    """P = F P Fᵀ + Q."""
+    propagate(covariance, transposed, np.empty_like(covariance))
     for i in range(len(covariance)):
         for j in range(len(covariance)):
             covariance[i, j] += process_noise[i, j]
 
 
 @inlined
+def take_in(x: Array, covariance: Array, joint: int, angle: float, variance: float, cross: Array) -> None:
+    """Correct by one measured angle. `cross` is scratch. States beyond the covariance's size are left alone."""
+    innovation = angle - x[joint]
+    for i in range(len(cross)):
+        cross[i] = covariance[joint, i]
+    for i in range(len(cross)):
+        gain = cross[i] / (cross[joint] + variance)
+        x[i] += gain * innovation
+        for j in range(len(cross)):
+            covariance[i, j] -= gain * cross[j]
+
+
+@inlined
 def correct(x: Array, covariance: Array, angles: Array) -> None:
-    """Take in the angles one by one, which needs no inverse. States beyond the covariance's size are left alone."""
+    """Take in the angles one by one, which needs no inverse."""
+    cross = np.empty(len(covariance))
     for joint in range(len(angles)):
-        cross, innovation = covariance[joint].copy(), angles[joint] - x[joint]
-        for i in range(len(cross)):
-            gain = cross[i] / (cross[joint] + COUNT_NOISE)
-            x[i] += gain * innovation
-            for j in range(len(cross)):
-                covariance[i, j] -= gain * cross[j]
+        take_in(x, covariance, joint, angles[joint], COUNT_NOISE, cross)
 
 
 @compiled

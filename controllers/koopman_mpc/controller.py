@@ -5,16 +5,14 @@ from collections.abc import Sequence
 from dataclasses import replace
 from types import SimpleNamespace
 
-import numpy as np
-
 from qube_rt.controllers.koopman_mpc.model import dynamics_of
 from qube_rt.controllers.koopman_mpc.observer import Observer
 from qube_rt.controllers.koopman_mpc.quadratic import QuadraticPlanner
 from qube_rt.controllers.koopman_mpc.settings import MIN_S, Costs, default_costs
 from qube_rt.controllers.koopman_mpc.swinging import SwingingPlanner
 from qube_rt.controllers.koopman_mpc.trained import TrainedMpc, form_for
+from qube_rt.controllers.mpc.preview import ReferenceWindow
 from qube_rt.controllers.swingup.engagement import Engagement
-from qube_rt.rt_core.control.reference import Reference
 from qube_rt.rt_core.errors import InputError, number, vector, whole_number
 from qube_rt.rt_core.io.store import check_fits
 from qube_rt.rt_core.protocols import Observation, Setup
@@ -68,8 +66,7 @@ class KoopmanMpc:
         self._tuned = SimpleNamespace(live=()) if linear else self.planner  # a condensed QP is fixed
         self._engaged = Engagement(setup) if linear else None
         self._voltage, self._voltage_step = costs.voltage, costs.voltage_step
-        self._references = np.zeros(costs.horizon)
-        self._trajectory: Reference | None = None
+        self._references = ReferenceWindow(costs.horizon)
 
     def reset(self) -> None:
         self._observer.reset()
@@ -79,16 +76,12 @@ class KoopmanMpc:
         self.signals = {"failures": 0.0}
 
     def step(self, obs: Observation) -> float:
-        observer, references = self._observer, self._references
+        observer = self._observer
         if self._engaged and not self._engaged(obs):
             observer.reset()
             return 0.0
         elapsed = observer.update(obs, obs.last_u - self._compensation)
-        if elapsed == 1 and obs.trajectory is self._trajectory:
-            references[:-1] = references[1:]
-            references[-1] = obs.trajectory(obs.t + len(references) * obs.period)
-        else:
-            references[:], self._trajectory = obs.preview(len(references)), obs.trajectory
+        references = self._references.update(obs, elapsed)
         shift = 0 if self._failures_in_a_row else elapsed  # 0 makes the planner start afresh
         u, solved = self.planner.solve(observer.s, observer.errors, references, shift)
         self._failures_in_a_row = 0 if solved else self._failures_in_a_row + 1

@@ -118,12 +118,12 @@ def advance(model: LiftedModel, s: Array, u: float, errors: Array, out: Array, s
 
 
 @inlined
-def fill_transition(slopes: Array, period: float, out: Array) -> None:
+def fill_transition(model: LiftedModel, slopes: Array, out: Array) -> None:
     """Write the Jacobian of the whole next state, by s and u, to `out`."""
     joints, size = len(slopes), len(out)
     out[:] = 0.0
     for joint in range(joints):
         for i in range(size + 1):
-            out[joints + joint, i], out[joint, i] = slopes[joint, i], period * slopes[joint, i]
+            out[joints + joint, i], out[joint, i] = slopes[joint, i], model.period * slopes[joint, i]
         out[joint, joint] += 1.0
     out[size - 2, size] = out[size - 1, size - 2] = 1.0

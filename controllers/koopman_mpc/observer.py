@@ -69,7 +69,7 @@ def _observe(
     n, errors = 2 * joints, x[2 * joints :]
     slopes, jacobian = np.empty((joints, size + 1 + MISMATCHES)), np.empty((size, size + 1))
     advance(model, s, u, errors, s, slopes)
-    fill_transition(slopes, model.period, jacobian)
+    fill_transition(model, slopes, jacobian)
     transposed = np.eye(len(covariance))  # of the Jacobian, in which the errors stay as they are
     for i in range(n):
         x[i] = s[i]

@@ -10,8 +10,8 @@ from typing import NamedTuple
 import daqp
 import numpy as np
 
-from qube_rt.controllers.koopman_mpc.ilqr import input_limits
 from qube_rt.controllers.koopman_mpc.settings import Costs
+from qube_rt.controllers.mpc.problem import input_limits
 from qube_rt.models.compiled import assign, vectorised
 from qube_rt.models.koopman.estimator import Koopman
 from qube_rt.models.koopman.lifting import Basis, lift

@@ -127,6 +127,16 @@ class GaussianProcess:
         f, g = (self._covariance(x, part) @ self._weights[: self.count] for part in range(2))
         return np.asarray(f + (g + (self.known_g(x) if self.known_g else self.b)) * u)
 
+    def expansion(self) -> tuple[Array, Array, Array]:
+        """The posterior means as sums of kernels of unit variance, for compiled code.
+
+        Returns the points as columns and, for f and then g, the inverse length scales and each point's weight.
+        """
+        n = self.count
+        weights = np.outer(self._prior_variance, self._weights[:n])
+        weights[1] *= self._u[:n]
+        return self._x[:, :n].copy(), self._inverse_lengths, weights
+
     def at(self, point: Array) -> tuple[float, float]:
         """f̂ and ĝ at one point, quickly enough for a tick."""
         scales, power = self._inverse_lengths, self._prior_variance

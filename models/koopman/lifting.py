@@ -54,7 +54,7 @@ def _shape_count(basis: Basis) -> int:
 
 
 @inlined
-def _lift_one(basis: Basis, v: Array, monomials: Array, shapes: Array, out: Array) -> None:
+def lift_one(basis: Basis, v: Array, monomials: Array, shapes: Array, out: Array) -> None:
     fill_monomials(basis.parent, basis.factor, v, monomials)
     shapes[0] = 1.0
     for i in range(len(basis.angles)):
@@ -74,7 +74,7 @@ def lift(basis: Basis, variables: Array) -> Array:
     monomials, shapes = np.empty(len(basis.parent)), np.empty(_shape_count(basis))
     lifted = np.empty((len(variables), len(basis.shape)))
     for row in range(len(variables)):
-        _lift_one(basis, variables[row], monomials, shapes, lifted[row])
+        lift_one(basis, variables[row], monomials, shapes, lifted[row])
     return lifted
 
 
@@ -95,7 +95,7 @@ def predict_lifting_afresh(
         for tick in range(u.shape[1]):
             for i in range(m):
                 v[span + i] = u[window, tick, i]
-            _lift_one(basis, v, monomials, shapes, lifted)
+            lift_one(basis, v, monomials, shapes, lifted)
             for j in range(len(lifted)):
                 lifted[j] = min(caps[j], max(-caps[j], lifted[j]))
             for i in range(n):

@@ -1,7 +1,6 @@
 """A plant's equations, compiled together with the integrator of kernels.py.
 
-numba caches no function that takes another as an argument, and notices changes in only one file. So each plant
-gets its own copy of the kernels, whose cache is named by a hash of the plant's code.
+Each plant gets its own copy of the kernels, whose cache is named by a hash of the plant's code.
 """
 
 import hashlib
@@ -11,14 +10,14 @@ from functools import cache
 from types import FunctionType
 from typing import Any
 
-from qube_rt.models.compiled import compiled, embedded
+from qube_rt.models.compiled import compiled, copy_kernels, embedded
 from qube_rt.models.physics import kernels
 from qube_rt.rt_core.plant import Array, Joints, Plant
 from qube_rt.rt_core.registry import PLANTS
 
 
 class Dynamics:
-    """The functions of kernels.py, for one plant."""
+    """The functions of kernels.py, for one plant. `equations` are the names that it fills in there."""
 
     def __init__(self, plant: Plant) -> None:
         self._name, self._hash = plant.name, hashlib.sha256(repr([*plant.parameters, plant.joints]).encode())
@@ -27,12 +26,8 @@ class Dynamics:
         if not plant.takes_pushes:  # then a push acts as the input does
             own["accelerations"] = embedded(lambda q, v, u, p, push: equations(q, v, u + push[0], p))
         own["current"] = self._with_helpers(plant.current or (lambda u, rate, p: 0.0))
-        namespace = vars(kernels) | own
-        for name, function in vars(kernels).items():
-            if isinstance(function, FunctionType) and function.__module__ == kernels.__name__:
-                copy = FunctionType(function.__code__, namespace)
-                copy.__qualname__ = f"{name}_{self._hash.hexdigest()[:12]}"
-                namespace[name] = compiled(copy)
+        self.equations, self.digest = own, self._hash.hexdigest()
+        namespace = copy_kernels(kernels, own, self.digest, lambda name: compiled)
         self.step: Callable[..., bool] = namespace["step"]
         self.rollout: Callable[..., tuple[Array, Array]] = namespace["rollout"]
         self.accelerations: Callable[..., Joints] = namespace["accelerations_at"]

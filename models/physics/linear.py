@@ -17,11 +17,16 @@ class StateSpace(NamedTuple):
     D: Array
 
 
+def smooth(parameters: Mapping[str, float]) -> dict[str, float]:
+    """The parameters without dead band and dry friction, which are not differentiable."""
+    return {**parameters, "dead_band": 0.0, "coulomb": 0.0}
+
+
 class SmoothModel:
-    """The equations without dead band and dry friction, which are not differentiable."""
+    """The equations with `smooth` parameters."""
 
     def __init__(self, plant: str, parameters: Mapping[str, float]) -> None:
-        self._dynamics, self._p = pack(plant, {**parameters, "dead_band": 0.0, "coulomb": 0.0})
+        self._dynamics, self._p = pack(plant, smooth(parameters))
 
     def derivative(self, x: Sequence[float] | Array, u: float) -> list[float]:
         state = tuple(x)

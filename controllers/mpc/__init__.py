@@ -1,0 +1,1 @@
+"""Nonlinear model predictive control, on the equations or on a learned model."""

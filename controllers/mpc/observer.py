@@ -1,0 +1,175 @@
+"""An extended Kalman filter on the planner's own model. It estimates the state and the model's errors."""
+
+import math
+from collections import deque
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from qube_rt.controllers.mpc.design import Scales
+from qube_rt.controllers.mpc.model import DELAY, Model, error_count
+from qube_rt.models import kalman
+from qube_rt.rt_core.plant import COUNTS_PER_TURN, Array
+from qube_rt.rt_core.protocols import Observation
+
+# Standard deviations, in the plant's own scales and over its own time: of the model's error in a rate, of the drift
+# of a steady error, and of the drift of the other errors.
+RATE_NOISE, STEADY_DRIFT, MISMATCH_DRIFT = 0.012, 0.01, 0.001
+# Standard deviations at the start: of a rate and a steady error; of strength, lightness, delay and each other joint.
+FIRST_RATE, FIRST_STEADY, FIRST_MISMATCHES, FIRST_FACTOR = 0.1, 0.03, (0.15, 0.2, 0.2), 0.06
+MAX_MISMATCH = 0.6
+DOUBLING = 0.6  # share of the rate's and the input's scales, at which a rate's process noise has doubled
+GATE = 9.0  # an innovation whose square is this many variances is put down to a push
+PUSH_SHARE, CALMING = (
+    0.3,
+    0.3,
+)  # the share of that square which becomes process noise; the time in which it fades
+COARSEST, FINEST = 0.01, 5e-4  # of a position's scale: the encoder's step is taken to lie between these
+MAX_MISSED = 10  # ticks; after more, the filter starts afresh
+
+# What solver.py fills in.
+JOINTS = LAST = SIZE = 0
+advance: Any = None
+fill_transition: Any = None
+
+
+class Filter(NamedTuple):
+    """`x` is the positions, the rates and the errors. `s` is the same state as the model takes it."""
+
+    s: Array
+    x: Array
+    covariance: Array
+    noise: Array  # the process noise's variances, at rest
+    doubling: Array  # for each rate, and then the input
+    pushes: Array  # more process noise for each rate, after a push. Each tick multiplies it by `calming`
+    calming: float
+    bounds: Array  # of `x`
+    encoders: (
+        Array  # for each joint: its step, the least that this may be, the last reading and the last change
+    )
+    slopes: Array  # scratch, like the rest
+    transition: Array
+    matrices: Array
+
+
+class Observer:
+    """`start` is the state when the next input will begin to act, and `errors` are as model.py lists them."""
+
+    def __init__(self, kernels: Any, model: Model, scales: Scales, latency: float) -> None:
+        self._kernels, self._model = kernels, model
+        joints, size, pace = len(scales.positions), len(model.differences) - 1, scales.frequency
+        rates, count = pace * scales.positions, 2 * joints + error_count(joints)
+        whole = int(latency / model.tick + 1e-9)
+        self._pending, self._delay = deque([0.0] * whole), max(latency / model.tick - whole, 0.0)
+        self._steps = np.maximum(COARSEST * scales.positions, math.tau / COUNTS_PER_TURN)
+        factors = [FIRST_FACTOR] * (joints - 1)
+        first = np.r_[
+            self._steps / 12**0.5, FIRST_RATE * rates, FIRST_STEADY * pace * rates, FIRST_MISMATCHES, factors
+        ]
+        drift = np.r_[
+            0 * rates, RATE_NOISE * rates, STEADY_DRIFT * pace * rates, [MISMATCH_DRIFT] * (joints + 2)
+        ]
+        bounds = np.outer([-1, 1], np.r_[[np.inf] * 3 * joints, [MAX_MISMATCH] * (joints + 2)])
+        bounds[1, 3 * joints + DELAY] = 1 + MAX_MISMATCH
+        self._first_covariance = np.diag(first**2)
+        self._filter = Filter(
+            s=np.zeros(size + len(model.decay)),
+            x=np.zeros(count),
+            covariance=np.zeros((count, count)),
+            noise=drift**2 * pace * model.tick,
+            doubling=DOUBLING * np.r_[rates, scales.input],
+            pushes=np.zeros(joints),
+            calming=math.exp(-pace * model.tick / CALMING),
+            bounds=bounds,
+            encoders=np.outer([0.0, FINEST, 0.0, 0.0], scales.positions),
+            slopes=np.zeros((joints, size + 1 + joints + 2)),
+            transition=np.zeros((size, size + 1)),
+            matrices=np.zeros((2, count, count)),
+        )
+        self.start = self._filter.s.copy() if whole else self._filter.s
+        self.errors = self._filter.x[2 * joints :]
+        self._angles, self._started = np.zeros(joints), False
+        kernels.observe(model, self._filter, 0.0, self._angles, False)  # compile it now, not in a tick
+        self._filter.x[:] = 0.0
+        self.errors[joints + DELAY] = self._delay
+
+    def reset(self) -> None:
+        self._started = False
+
+    def update(self, obs: Observation, last_u: float) -> int:
+        """Returns the ticks since the last update, or 0 after a fresh start."""
+        own, pending = self._filter, self._pending
+        elapsed = max(1, round(obs.reading.dt / obs.period))
+        self._angles[:] = obs.reading.angles
+        if not self._started or elapsed > MAX_MISSED or not math.isfinite(own.s[0]):
+            self._begin(obs, last_u)
+            elapsed = 0
+        for tick in range(1, elapsed + 1):
+            pending.append(last_u)
+            self._kernels.observe(self._model, own, pending.popleft(), self._angles, tick == elapsed)
+        if pending:
+            self.start[:] = own.s
+            for u in pending:
+                self._kernels.advance(self._model, self.start, u, self.errors, self.start, own.slopes[:0])
+        return elapsed
+
+    def _begin(self, obs: Observation, last_u: float) -> None:
+        own, joints = self._filter, len(self._angles)
+        own.s[:], own.x[:], own.covariance[:] = 0.0, 0.0, self._first_covariance
+        own.s[:joints], own.s[joints : 2 * joints] = self._angles, obs.x[joints:]
+        own.s[2 * joints : len(own.transition)] = last_u
+        own.pushes[:] = 0.0
+        own.encoders[0], own.encoders[2], own.encoders[3] = self._steps, self._angles, 0.0
+        self.errors[joints + DELAY] = self._delay
+        for index in range(len(self._pending)):
+            self._pending[index] = last_u
+        self._started = True
+
+
+def observe(model: Model, own: Filter, u: float, angles: Array, measured: bool) -> None:
+    """One tick of the filter. Unless `measured`, this tick's reading was missed."""
+    s, x, covariance, slopes = own.s, own.x, own.covariance, own.slopes
+    transposed = own.matrices[0]  # of the Jacobian, in which the errors stay as they are
+    advance(model, s, u, x[LAST:], s, slopes)
+    fill_transition(model, slopes, own.transition)
+    for i in range(len(x)):
+        for j in range(len(x)):
+            transposed[i, j] = own.transition[j, i] if max(i, j) < LAST else (1.0 if i == j else 0.0)
+    reach = model.period * model.blend
+    for joint in range(JOINTS):
+        rate = JOINTS + joint
+        x[joint], x[rate], transposed[LAST + joint, rate] = s[joint], s[rate], model.period
+        for i in range(LAST + JOINTS, len(x)):
+            transposed[i, rate] = slopes[joint, SIZE + 1 + i - LAST - JOINTS]
+        for i in range(LAST, len(x)):
+            transposed[i, joint] = reach * transposed[i, rate]
+    kalman.propagate(covariance, transposed, own.matrices[1])
+    for i in range(LAST, len(x)):
+        covariance[i, i] += own.noise[i]
+    for joint in range(JOINTS):
+        rate, encoder = JOINTS + joint, own.encoders[:, joint]
+        # Second differences of the readings are small multiples of the encoder's step.
+        moved = angles[joint] - encoder[2]
+        if measured and abs(moved - encoder[3]) > 1e-6 * encoder[1]:
+            encoder[0] = max(encoder[1], min(encoder[0], abs(moved - encoder[3])))
+        encoder[2], encoder[3] = angles[joint], moved
+        by_rate, by_input = s[rate] / own.doubling[joint], u / own.doubling[JOINTS]
+        noise = own.noise[rate] * (1 + by_rate * by_rate + by_input * by_input)
+        period = model.period
+        if measured:  # a push is a jump in the rate, a tick ago. Allowing for it keeps it out of the errors
+            innovation, expected = angles[joint] - x[joint], covariance[joint, joint] + encoder[0] ** 2 / 12
+            if innovation * innovation > GATE * (expected + period * period * own.pushes[joint]):
+                own.pushes[joint] = PUSH_SHARE * (innovation / period) ** 2
+        push = own.pushes[joint]
+        own.pushes[joint] *= own.calming
+        covariance[joint, joint] += reach * reach * noise + period * period * push
+        covariance[joint, rate] += reach * noise + period * push
+        covariance[rate, joint] += reach * noise + period * push
+        covariance[rate, rate] += noise + push
+    for joint in range(JOINTS if measured else 0):
+        step = own.encoders[0, joint]
+        kalman.take_in(x, covariance, joint, angles[joint], step * step / 12, transposed[0])
+    for i in range(len(x)):
+        x[i] = min(own.bounds[1, i], max(own.bounds[0, i], x[i]))
+        if i < LAST:
+            s[i] = x[i]

@@ -1,0 +1,172 @@
+"""Planning from tick to tick: warm starts, the steady state to aim for, and a way out of local minima."""
+
+import math
+from typing import Any, ClassVar
+
+import numpy as np
+
+from qube_rt.controllers.mpc.design import Scales, terminal_weights
+from qube_rt.controllers.mpc.model import Model
+from qube_rt.controllers.mpc.problem import Objective, Rollout, Workspace
+from qube_rt.rt_core.bus.live_parameters import POSITIVE
+from qube_rt.rt_core.plant import Array, Plant
+
+TINY = 1e-12  # the least S, which keeps each step's problem strictly convex
+GUESS_FREQUENCIES = (0.5, 0.75, 1.0, 1.3, 1.7, 2.2)  # of the plant's own, for inputs that may swing it up
+GUESS_PASSES, BEST_PASSES = 15, 60
+ARRIVED = 0.3  # of each state's scale: a plan that ends farther from its goal may be in a local minimum
+CAUGHT, LEAN = 0.1, 0.2
+RAISED = 0.8  # rad from the target, within which no rival is tried: it might find it cheaper to fall
+RIVAL_PASSES, RIVAL_MARGIN = (
+    8,
+    0.9,
+)  # the ticks that a rival plan is given; the share of the cost that it must beat
+STEADY_REACH = 3.0  # times a position's scale, by which its steady value may differ from the linear model's
+
+
+class Planner:
+    """One pass of the solver finds only a local minimum. So plans from rest are searched for before the motor is on,
+    and while the plan does not arrive, a rival plan is tried beside it.
+    """
+
+    live: ClassVar = {"Q": POSITIVE, "R": POSITIVE, "S": (TINY, math.inf)}
+
+    def __init__(
+        self,
+        kernels: Any,
+        model: Model,
+        objective: Objective,
+        horizon: int,
+        plant: Plant,
+        scales: Scales,
+        errors: Array,
+    ) -> None:
+        self._kernels, self.model, self.objective, self._scales = kernels, model, objective, scales
+        self.Q, self.R, self.S = self._weights = (
+            objective.weights.tolist(),
+            objective.effort,
+            objective.smoothness,
+        )
+        self._joints, self._size = len(plant.joints), len(model.differences) - 1
+        self._wraps = [index for index, joint in enumerate(plant.joints) if joint in plant.wraps]
+        self._leaning = [joint for joint in self._wraps if joint]
+        self._horizon, self._rest = horizon, self._state(plant.rest)
+        self.plan, self._rival = self._blank(), self._blank()
+        self._work = Workspace.like(self.plan, self._joints, len(errors))
+        self._target, self._steady, self._scratch = (self._state(plant.target) for _ in range(3))
+        self._design(errors)
+        self._arrived = (ARRIVED * scales.positions[self._wraps]).tolist()
+        self._library = [self._optimise(self._steady, errors, self._blank(), 1)[1]]
+        if self._wraps and plant.rest != plant.target:
+            self._library += [self._search(side, errors) for side in (1.0, -1.0)]
+        self._rival_age, self._held = 0, False
+
+    def solve(self, s: Array, errors: Array, references: Array, elapsed: float) -> float:
+        """The input, or NaN if the solve failed. With no steps `elapsed`, it starts afresh."""
+        if self._weights != (self.Q, self.R, self.S):
+            self._weights = self.Q, self.R, self.S
+            self.objective = Objective(
+                np.array(self.Q, float), float(self.R), float(self.S), *self.objective[3:]
+            )
+        self._aim(errors, float(references[0]))
+        if not elapsed:
+            self._recall(self.plan, self._nearest(s), s)
+            self._rival_age = 0
+        distance = math.sqrt(self._distance(s, self._steady))
+        if self._held != (held := distance < (RAISED if self._held and elapsed else CAUGHT)):
+            self._held, self.objective.limits[self._leaning] = held, LEAN if held else math.inf
+        cost = self._improve(s, errors, references, self.plan, elapsed)
+        if len(self._library) > 1 and distance > RAISED and not self._arrives(references[-1]):
+            cost = self._challenge(s, errors, references, elapsed, cost)
+        elif self._rival_age % RIVAL_PASSES:
+            self._rival_age = 0
+        limit = self.objective.voltage
+        return max(-limit, min(limit, float(self.plan.u[0]))) if math.isfinite(cost) else math.nan
+
+    def _improve(self, s: Array, errors: Array, references: Array, plan: Rollout, elapsed: float) -> float:
+        cost = self._kernels.improve(
+            self.model, self.objective, s, errors, references, plan, elapsed, self._work
+        )
+        return cost if math.isfinite(cost) else math.inf
+
+    def _state(self, x: tuple[float, ...]) -> Array:
+        return np.concatenate([x, np.zeros(self._size + len(self.model.decay) - len(x))])
+
+    def _blank(self) -> Rollout:
+        return Rollout.blank(self._horizon, self._size, len(self.model.decay))
+
+    def _design(self, errors: Array) -> None:
+        """From the model's slopes at the target: the terminal cost, and how the steady state follows the reference."""
+        joints, size, scales, objective = self._joints, self._size, self._scales, self.objective
+        slopes, transition = self._work.slopes[0], self._work.transition
+        self._kernels.advance(self.model, self._target, 0.0, errors, self._scratch, slopes)
+        self._kernels.fill_transition(self.model, slopes, transition)
+        columns = np.r_[scales.states, [scales.input] * (size + 1 - 2 * joints)]
+        objective.terminal[:] = terminal_weights(transition, columns, *objective[:3])
+        unknowns = np.r_[scales.positions[1:], scales.input]
+        by_unknowns = np.column_stack([slopes[:, 1:joints], slopes[:, 2 * joints : size + 1].sum(axis=1)])
+        inverse = np.linalg.pinv(by_unknowns * unknowns / scales.positions[:, None], 1e-4)
+        self._inverse = np.ascontiguousarray(unknowns[:, None] * inverse / scales.positions)
+        objective.slope[:joints] = [1.0, *(-self._inverse @ slopes[:, 0])[:-1]]
+        self._reach = np.append(STEADY_REACH * scales.positions[1:], objective.voltage)
+        self._aim(errors, float(self._target[0]))
+
+    def _aim(self, errors: Array, reference: float) -> None:
+        """Aim for the steady state at this reference, in spite of the errors. That leaves no offset."""
+        objective = self.objective
+        reference = max(-objective.arm_limit, min(objective.arm_limit, reference))
+        self._kernels.settle(
+            *(self.model, errors, self._inverse, self._reach, self._target, reference),
+            *(objective.goal, objective.slope, self._steady, self._scratch),
+        )
+
+    def _search(self, side: float, errors: Array) -> Rollout:
+        """The best plan from rest that is found from inputs that first push to this side."""
+        phases = np.arange(self._horizon) * self.model.period * self._scales.frequency
+        tries = []
+        for frequency in GUESS_FREQUENCIES:
+            plan = self._blank()
+            plan.u[:] = side * self._scales.input * np.cos(frequency * phases) * np.exp(-phases / 5)
+            tries.append(self._optimise(self._rest, errors, plan, GUESS_PASSES))
+        return self._optimise(self._rest, errors, min(tries, key=lambda each: each[0])[1], BEST_PASSES)[1]
+
+    def _optimise(self, start: Array, errors: Array, plan: Rollout, passes: int) -> tuple[float, Rollout]:
+        references = np.full(self._horizon, self._target[0])
+        for _ in range(passes):
+            cost = self._improve(start, errors, references, plan, 0.0)
+        return cost, plan
+
+    def _nearest(self, s: Array) -> Rollout:
+        """The stored plan to start from: that for the target, or one from rest that first moves to the middle."""
+        if len(self._library) == 1 or self._distance(s, self._target) < self._distance(s, self._rest):
+            return self._library[0]
+        return min(self._library[1:], key=lambda plan: float((s[0] - self._rest[0]) * plan.s[:, 0].mean()))
+
+    def _distance(self, s: Array, other: Array) -> float:
+        return sum(math.remainder(s[joint] - other[joint], math.tau) ** 2 for joint in self._wraps)
+
+    def _recall(self, plan: Rollout, stored: Rollout, s: Array) -> None:
+        plan.take(stored)
+        for joint in self._wraps:
+            plan.s[:, joint] += math.tau * round((s[joint] - stored.s[0, joint]) / math.tau)
+
+    def _arrives(self, reference: float) -> bool:
+        end, objective = self.plan.s[-1], self.objective
+        for joint, allowed in zip(self._wraps, self._arrived, strict=True):
+            error = end[joint] - objective.goal[joint] - objective.slope[joint] * reference
+            if not (math.isfinite(error) and abs(math.remainder(error, math.tau)) < allowed):
+                return False
+        return True
+
+    def _challenge(self, s: Array, errors: Array, references: Array, elapsed: float, cost: float) -> float:
+        """Improve the rival once, and adopt it if it is clearly better. Each stored plan takes its turn."""
+        turn, age = divmod(self._rival_age, RIVAL_PASSES)
+        if not age:
+            self._recall(self._rival, self._library[turn % len(self._library)], s)
+            self._rival.gains[:] = 0.0
+        rival_cost = self._improve(s, errors, references, self._rival, elapsed if age else 0.0)
+        self._rival_age += 1
+        if rival_cost >= RIVAL_MARGIN * cost:
+            return cost
+        self.plan, self._rival = self._rival, self.plan
+        return rival_cost
