@@ -21,9 +21,7 @@ from qube_rt.rt_core.io.files import PathLike
 from qube_rt.rt_core.protocols import Observation, Setup
 
 MAX_HORIZON = 400
-MAX_WORK = (
-    5e8  # multiplications in a learned model for each second of the run, counting one step of each plan
-)
+MAX_WORK = 5e8  # multiplications in a learned model to run through a plan once a tick, for a second
 LIMIT_SHARE = 0.7  # of the rig's arm and speed limits, for the soft ones
 MAX_FAILURES = 20  # in a row, after which the safety layer takes over
 SUBSTEP = 0.7  # the longest step of the equations, in time constants of their fastest mode
@@ -90,7 +88,7 @@ class Mpc:
         each_tick, each_step = (_model(source, scales, setup.period, stride) for stride in (1, self._stride))
         self.observer = observer.Observer(kernels, each_tick, scales, source.latency)
         self.planner = Planner(kernels, each_step, objective, horizon, plant, scales, self.observer.errors)
-        self._references = ReferenceWindow(horizon, self._stride)
+        self._references = ReferenceWindow(horizon, self._stride, objective.arm_limit)
         self._friction, self._keep_clear = source.friction, KeepClear(setup, CLEARANCE)
         self.designed |= {"horizon": horizon}
 

@@ -17,8 +17,12 @@ LONGEST_TICK = 0.2  # a stable plant is asked for no more speed than this allows
 LEAD = 0.5  # the first joint's limit applies to where it will be after this time
 AMPLE_INPUT = 4.0  # times the input that gives the first joint its scale of acceleration
 # The cost of each of these at its own scale, where that of a position is 1.
-OTHER_WEIGHT, FALL_WALL = 1.0, 500.0
-RATE_WEIGHT, EFFORT, SMOOTHNESS, WALL, SPEED_WALL = 0.5, 0.5, 0.015, 100.0, 1000.0
+RATE_WEIGHT, EFFORT, SMOOTHNESS = 0.5, 0.5, 0.015
+WALL, SPEED_WALL, FALL_WALL = (
+    100.0,
+    1000.0,
+    500.0,
+)  # beyond the soft limits: position, speed and a pendulum's lean
 
 
 @dataclass(frozen=True)
@@ -69,7 +73,6 @@ class Scales:
     def weights(self, step: float) -> tuple[list[float], float, float]:
         """Q, R and S for a plan whose steps last `step` s."""
         q = np.repeat([1.0, RATE_WEIGHT], len(self.positions)) / self.states**2
-        q[1 : len(self.positions)] *= OTHER_WEIGHT
         return q.tolist(), EFFORT / self.input**2, SMOOTHNESS / (self.input * self.frequency * step) ** 2
 
 

@@ -10,10 +10,12 @@ from numpy.typing import NDArray
 from qube_rt.controllers.mpc import equations
 from qube_rt.controllers.mpc.model import Model, Source
 from qube_rt.models.dnn.network import SIGN_RATE, SIGN_VOLTS, NetworkModel, creep_decay
+from qube_rt.models.physics.friction import Friction
 from qube_rt.rt_core.plant import Array, Joints
 from qube_rt.rt_core.protocols import Setup
 
-DIFFERENCE = 0.05  # wide, to see past the kinks of the network and of friction
+# The finite differences are wide, to see past the kinks of the network, and of the friction that it has learned.
+RESIDUAL_DIFFERENCE, DIFFERENCE = 0.05, 0.15
 
 # What solver.py fills in.
 JOINTS = LAST = SIZE = 0
@@ -42,14 +44,14 @@ def source(model: NetworkModel, setup: Setup) -> Source:
     own = replace(
         physics,
         modules=(*physics.modules, __name__),
-        data=Network(flat, widths, model.members, model.residual, physics.data, units),
+        data=Network(flat, widths, model.members, bool(model.residual), physics.data, units),
         memory=model.memory(model.period) - 1,
         continuous=False,
-        difference=DIFFERENCE,
+        difference=RESIDUAL_DIFFERENCE,
         decay=creep_decay(model.plant, model.period),
         work=len(flat),
     )
-    return own if model.residual else replace(own, latency=0.0)
+    return own if model.residual else replace(own, latency=0.0, friction=Friction(), difference=DIFFERENCE)
 
 
 def _fill_features(x: Array, out: NDArray[np.float32]) -> None:

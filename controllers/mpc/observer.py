@@ -8,6 +8,7 @@ import numpy as np
 
 from qube_rt.controllers.mpc.design import Scales
 from qube_rt.controllers.mpc.model import DELAY, Model, error_count
+from qube_rt.controllers.mpc.solver import Solver
 from qube_rt.models import kalman
 from qube_rt.rt_core.plant import COUNTS_PER_TURN, Array
 from qube_rt.rt_core.protocols import Observation
@@ -19,6 +20,9 @@ RATE_NOISE, STEADY_DRIFT, MISMATCH_DRIFT = 0.012, 0.01, 0.001
 FIRST_RATE, FIRST_STEADY, FIRST_MISMATCHES, FIRST_FACTOR = 0.1, 0.03, (0.15, 0.2, 0.2), 0.06
 MAX_MISMATCH = 0.6
 DOUBLING = 0.6  # share of the rate's and the input's scales, at which a rate's process noise has doubled
+# Only steady errors are learned while each rate is under this share of its scale. In such small motions, friction
+# and the encoders' steps would be taken for the other errors.
+BRISK = 0.08
 GATE = 9.0  # an innovation whose square is this many variances is put down to a push
 PUSH_SHARE, CALMING = (
     0.3,
@@ -41,6 +45,7 @@ class Filter(NamedTuple):
     covariance: Array
     noise: Array  # the process noise's variances, at rest
     doubling: Array  # for each rate, and then the input
+    brisk: Array  # for each rate
     pushes: Array  # more process noise for each rate, after a push. Each tick multiplies it by `calming`
     calming: float
     bounds: Array  # of `x`
@@ -55,21 +60,18 @@ class Filter(NamedTuple):
 class Observer:
     """`start` is the state when the next input will begin to act, and `errors` are as model.py lists them."""
 
-    def __init__(self, kernels: Any, model: Model, scales: Scales, latency: float) -> None:
+    def __init__(self, kernels: Solver, model: Model, scales: Scales, latency: float) -> None:
         self._kernels, self._model = kernels, model
         joints, size, pace = len(scales.positions), len(model.differences) - 1, scales.frequency
         rates, count = pace * scales.positions, 2 * joints + error_count(joints)
         whole = int(latency / model.tick + 1e-9)
         self._pending, self._delay = deque([0.0] * whole), max(latency / model.tick - whole, 0.0)
         self._steps = np.maximum(COARSEST * scales.positions, math.tau / COUNTS_PER_TURN)
-        factors = [FIRST_FACTOR] * (joints - 1)
-        first = np.r_[
-            self._steps / 12**0.5, FIRST_RATE * rates, FIRST_STEADY * pace * rates, FIRST_MISMATCHES, factors
-        ]
-        drift = np.r_[
-            0 * rates, RATE_NOISE * rates, STEADY_DRIFT * pace * rates, [MISMATCH_DRIFT] * (joints + 2)
-        ]
-        bounds = np.outer([-1, 1], np.r_[[np.inf] * 3 * joints, [MAX_MISMATCH] * (joints + 2)])
+        still, mismatches = np.zeros(joints), np.ones(joints + 2)
+        first = np.r_[self._steps / 12**0.5, FIRST_RATE * rates, FIRST_STEADY * pace * rates]
+        first = np.r_[first, FIRST_MISMATCHES, [FIRST_FACTOR] * (joints - 1)]
+        drift = np.r_[still, RATE_NOISE * rates, STEADY_DRIFT * pace * rates, MISMATCH_DRIFT * mismatches]
+        bounds = np.outer([-1, 1], np.r_[[np.inf] * 3 * joints, MAX_MISMATCH * mismatches])
         bounds[1, 3 * joints + DELAY] = 1 + MAX_MISMATCH
         self._first_covariance = np.diag(first**2)
         self._filter = Filter(
@@ -78,6 +80,7 @@ class Observer:
             covariance=np.zeros((count, count)),
             noise=drift**2 * pace * model.tick,
             doubling=DOUBLING * np.r_[rates, scales.input],
+            brisk=BRISK * rates,
             pushes=np.zeros(joints),
             calming=math.exp(-pace * model.tick / CALMING),
             bounds=bounds,
@@ -126,8 +129,8 @@ class Observer:
         self._started = True
 
 
-def observe(model: Model, own: Filter, u: float, angles: Array, measured: bool) -> None:
-    """One tick of the filter. Unless `measured`, this tick's reading was missed."""
+def _predict(model: Model, own: Filter, u: float) -> None:
+    """Move the state and its covariance on by a tick. The rates' process noise is still to be added."""
     s, x, covariance, slopes = own.s, own.x, own.covariance, own.slopes
     transposed = own.matrices[0]  # of the Jacobian, in which the errors stay as they are
     advance(model, s, u, x[LAST:], s, slopes)
@@ -135,17 +138,28 @@ def observe(model: Model, own: Filter, u: float, angles: Array, measured: bool) 
     for i in range(len(x)):
         for j in range(len(x)):
             transposed[i, j] = own.transition[j, i] if max(i, j) < LAST else (1.0 if i == j else 0.0)
-    reach = model.period * model.blend
+    reach, excited = model.period * model.blend, False
+    for joint in range(JOINTS):
+        excited |= abs(s[JOINTS + joint]) > own.brisk[joint]
     for joint in range(JOINTS):
         rate = JOINTS + joint
         x[joint], x[rate], transposed[LAST + joint, rate] = s[joint], s[rate], model.period
         for i in range(LAST + JOINTS, len(x)):
-            transposed[i, rate] = slopes[joint, SIZE + 1 + i - LAST - JOINTS]
+            transposed[i, rate] = slopes[joint, SIZE + 1 + i - LAST - JOINTS] if excited else 0.0
         for i in range(LAST, len(x)):
             transposed[i, joint] = reach * transposed[i, rate]
+    for i in range(0 if excited else LAST + JOINTS):  # nor may the other errors move through a correlation
+        for j in range(LAST + JOINTS, len(x)):
+            covariance[i, j] = covariance[j, i] = 0.0
     kalman.propagate(covariance, transposed, own.matrices[1])
-    for i in range(LAST, len(x)):
+    for i in range(LAST, len(x) if excited else LAST + JOINTS):
         covariance[i, i] += own.noise[i]
+
+
+def observe(model: Model, own: Filter, u: float, angles: Array, measured: bool) -> None:
+    """One tick of the filter. Unless `measured`, this tick's reading was missed."""
+    s, x, covariance, period, reach = own.s, own.x, own.covariance, model.period, model.period * model.blend
+    _predict(model, own, u)
     for joint in range(JOINTS):
         rate, encoder = JOINTS + joint, own.encoders[:, joint]
         # Second differences of the readings are small multiples of the encoder's step.
@@ -155,7 +169,6 @@ def observe(model: Model, own: Filter, u: float, angles: Array, measured: bool) 
         encoder[2], encoder[3] = angles[joint], moved
         by_rate, by_input = s[rate] / own.doubling[joint], u / own.doubling[JOINTS]
         noise = own.noise[rate] * (1 + by_rate * by_rate + by_input * by_input)
-        period = model.period
         if measured:  # a push is a jump in the rate, a tick ago. Allowing for it keeps it out of the errors
             innovation, expected = angles[joint] - x[joint], covariance[joint, joint] + encoder[0] ** 2 / 12
             if innovation * innovation > GATE * (expected + period * period * own.pushes[joint]):
@@ -168,7 +181,7 @@ def observe(model: Model, own: Filter, u: float, angles: Array, measured: bool) 
         covariance[rate, rate] += noise + push
     for joint in range(JOINTS if measured else 0):
         step = own.encoders[0, joint]
-        kalman.take_in(x, covariance, joint, angles[joint], step * step / 12, transposed[0])
+        kalman.take_in(x, covariance, joint, angles[joint], step * step / 12, own.matrices[0, 0])
     for i in range(len(x)):
         x[i] = min(own.bounds[1, i], max(own.bounds[0, i], x[i]))
         if i < LAST:

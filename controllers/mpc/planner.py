@@ -1,39 +1,44 @@
 """Planning from tick to tick: warm starts, the steady state to aim for, and a way out of local minima."""
 
 import math
-from typing import Any, ClassVar
+from typing import ClassVar
 
 import numpy as np
 
 from qube_rt.controllers.mpc.design import Scales, terminal_weights
 from qube_rt.controllers.mpc.model import Model
 from qube_rt.controllers.mpc.problem import Objective, Rollout, Workspace
+from qube_rt.controllers.mpc.solver import Solver
 from qube_rt.rt_core.bus.live_parameters import POSITIVE
 from qube_rt.rt_core.plant import Array, Plant
 
 TINY = 1e-12  # the least S, which keeps each step's problem strictly convex
 GUESS_FREQUENCIES = (0.5, 0.75, 1.0, 1.3, 1.7, 2.2)  # of the plant's own, for inputs that may swing it up
 GUESS_PASSES, BEST_PASSES = 15, 60
-ARRIVED = 0.3  # of each state's scale: a plan that ends farther from its goal may be in a local minimum
-CAUGHT, LEAN = 0.1, 0.2
-RAISED = 0.8  # rad from the target, within which no rival is tried: it might find it cheaper to fall
-RIVAL_PASSES, RIVAL_MARGIN = (
-    8,
-    0.9,
-)  # the ticks that a rival plan is given; the share of the cost that it must beat
+# In rad, for the joints that wrap.
+ARRIVED = 0.3  # a plan that ends farther from its goal may be in a local minimum
+RAISED = 0.8  # within this of the goal no rival is tried, since it might find that falling costs less
+CAUGHT, LEAN = (
+    0.1,
+    0.2,
+)  # once within the first, and for as long as it is raised, a lean beyond the second is penalised
+RIVAL_PASSES = 8  # the ticks that each rival plan is given
+RIVAL_MARGIN = 0.9  # the share of the plan's cost that it must beat
 STEADY_REACH = 3.0  # times a position's scale, by which its steady value may differ from the linear model's
 
 
 class Planner:
-    """One pass of the solver finds only a local minimum. So plans from rest are searched for before the motor is on,
-    and while the plan does not arrive, a rival plan is tried beside it.
+    """Improves a plan once a tick.
+
+    The solver finds only a local minimum. So plans from rest are searched for before the motor is on, and while the
+    plan does not arrive, a rival plan is tried beside it.
     """
 
     live: ClassVar = {"Q": POSITIVE, "R": POSITIVE, "S": (TINY, math.inf)}
 
     def __init__(
         self,
-        kernels: Any,
+        kernels: Solver,
         model: Model,
         objective: Objective,
         horizon: int,
@@ -42,11 +47,8 @@ class Planner:
         errors: Array,
     ) -> None:
         self._kernels, self.model, self.objective, self._scales = kernels, model, objective, scales
-        self.Q, self.R, self.S = self._weights = (
-            objective.weights.tolist(),
-            objective.effort,
-            objective.smoothness,
-        )
+        self._weights = objective.weights.tolist(), objective.effort, objective.smoothness
+        self.Q, self.R, self.S = self._weights
         self._joints, self._size = len(plant.joints), len(model.differences) - 1
         self._wraps = [index for index, joint in enumerate(plant.joints) if joint in plant.wraps]
         self._leaning = [joint for joint in self._wraps if joint]
@@ -55,7 +57,6 @@ class Planner:
         self._work = Workspace.like(self.plan, self._joints, len(errors))
         self._target, self._steady, self._scratch = (self._state(plant.target) for _ in range(3))
         self._design(errors)
-        self._arrived = (ARRIVED * scales.positions[self._wraps]).tolist()
         self._library = [self._optimise(self._steady, errors, self._blank(), 1)[1]]
         if self._wraps and plant.rest != plant.target:
             self._library += [self._search(side, errors) for side in (1.0, -1.0)]
@@ -72,13 +73,13 @@ class Planner:
         if not elapsed:
             self._recall(self.plan, self._nearest(s), s)
             self._rival_age = 0
-        distance = math.sqrt(self._distance(s, self._steady))
+        distance = self._distance(s, self._steady)
         if self._held != (held := distance < (RAISED if self._held and elapsed else CAUGHT)):
             self._held, self.objective.limits[self._leaning] = held, LEAN if held else math.inf
         cost = self._improve(s, errors, references, self.plan, elapsed)
         if len(self._library) > 1 and distance > RAISED and not self._arrives(references[-1]):
             cost = self._challenge(s, errors, references, elapsed, cost)
-        elif self._rival_age % RIVAL_PASSES:
+        else:
             self._rival_age = 0
         limit = self.objective.voltage
         return max(-limit, min(limit, float(self.plan.u[0]))) if math.isfinite(cost) else math.nan
@@ -114,7 +115,6 @@ class Planner:
     def _aim(self, errors: Array, reference: float) -> None:
         """Aim for the steady state at this reference, in spite of the errors. That leaves no offset."""
         objective = self.objective
-        reference = max(-objective.arm_limit, min(objective.arm_limit, reference))
         self._kernels.settle(
             *(self.model, errors, self._inverse, self._reach, self._target, reference),
             *(objective.goal, objective.slope, self._steady, self._scratch),
@@ -143,7 +143,7 @@ class Planner:
         return min(self._library[1:], key=lambda plan: float((s[0] - self._rest[0]) * plan.s[:, 0].mean()))
 
     def _distance(self, s: Array, other: Array) -> float:
-        return sum(math.remainder(s[joint] - other[joint], math.tau) ** 2 for joint in self._wraps)
+        return math.hypot(*(math.remainder(s[joint] - other[joint], math.tau) for joint in self._wraps))
 
     def _recall(self, plan: Rollout, stored: Rollout, s: Array) -> None:
         plan.take(stored)
@@ -152,9 +152,9 @@ class Planner:
 
     def _arrives(self, reference: float) -> bool:
         end, objective = self.plan.s[-1], self.objective
-        for joint, allowed in zip(self._wraps, self._arrived, strict=True):
+        for joint in self._wraps:
             error = end[joint] - objective.goal[joint] - objective.slope[joint] * reference
-            if not (math.isfinite(error) and abs(math.remainder(error, math.tau)) < allowed):
+            if not (math.isfinite(error) and abs(math.remainder(error, math.tau)) < ARRIVED):
                 return False
         return True
 
