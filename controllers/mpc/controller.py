@@ -158,6 +158,7 @@ class Mpc:
             walls=walls,
             limits=soft,
             surplus=True,
+            knee=size * design.KNEE / (scales.frequency * step),
         )
 
 

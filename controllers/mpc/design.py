@@ -14,6 +14,8 @@ from qube_rt.rt_core.protocols import Setup
 HORIZON = 7.0
 SHORTEST_STEP = 0.075  # a plan's step spans as many ticks as it takes to reach this
 LONGEST_TICK = 0.2  # a stable plant is asked for no more speed than this allows
+KNEE = 3.0
+SWING = 1.7
 LEAD = 0.5  # the first joint's limit applies to where it will be after this time
 AMPLE_INPUT = 4.0  # times the input that gives the first joint its scale of acceleration
 # The cost of each of these at its own scale, where that of a position is 1.
@@ -64,6 +66,11 @@ class Scales:
         response = np.abs(np.linalg.solve(frequency * (1 + 1j) * np.eye(2 * joints) - a, b))[:joints, 0]
         others = [1.0 if wraps[j] else first * max(response[j] / response[0], 1e-6) for j in range(1, joints)]
         ample = AMPLE_INPUT * first * max(frequency, fastest) * frequency / abs(gain)
+        if len(falls) and any(wraps):
+            push = np.abs(b[joints:, 0])
+            ample = SWING * frequency**2 / push[wraps].min()
+            first = min(setup.limits.arm / 2, ample * push[0] / frequency**2, 1.0 if wraps[0] else math.inf)
+            ample *= 2
         return cls(frequency, fastest, np.array([first, *others]), min(voltage, ample), gain)
 
     @property

@@ -28,6 +28,17 @@ def _beyond(value: float, limit: float) -> float:
     return value - min(limit, max(-limit, value))
 
 
+def _terminal_cost(objective: Objective, error: Array) -> tuple[float, float]:
+    """The last state's cost, and its slope by the quadratic form that it softens."""
+    form = 0.0
+    for i in range(LAST):
+        for j in range(LAST):
+            form += objective.terminal[i, j] * error[i] * error[j]
+    if form <= objective.knee:
+        return form, 1.0
+    return objective.knee * (1 + math.log(form / objective.knee)), objective.knee / form
+
+
 def _bounds(voltage: float, step: float, last: float) -> tuple[float, float]:
     return min(voltage, max(-voltage, last - step)), max(-voltage, min(voltage, last + step))
 
@@ -66,9 +77,8 @@ def _forward_pass(
             cost += objective.walls[i] * beyond * beyond
             if k < horizon - 1:
                 cost += objective.weights[i] * error[i] * error[i]
-            else:
-                for j in range(LAST):
-                    cost += objective.terminal[i, j] * error[i] * error[j]
+        if k == horizon - 1:
+            cost += _terminal_cost(objective, error)[0]
         effort, change = u - (objective.goal[LAST] + objective.slope[LAST] * references[k]), u - s[LAST]
         cost += objective.wall * excess * excess
         cost += objective.effort * effort * effort + objective.smoothness * change * change
@@ -79,6 +89,7 @@ def _add_state_cost(objective: Objective, s: Array, reference: float, final: boo
     """Add half the gradient and Hessian of a state's cost to those of the cost to go."""
     error, value, hessian = work.vectors[0], work.vectors[1], work.matrices[0]
     excess = _deviation(objective, s, reference, error)
+    share = _terminal_cost(objective, error)[1] if final else 0.0
     for i in range(LAST):
         beyond = _beyond(error[i], objective.limits[i])
         if beyond:
@@ -86,8 +97,8 @@ def _add_state_cost(objective: Objective, s: Array, reference: float, final: boo
             hessian[i, i] += objective.walls[i]
         if final:
             for j in range(LAST):
-                value[i] += objective.terminal[i, j] * error[j]
-                hessian[i, j] += objective.terminal[i, j]
+                value[i] += share * objective.terminal[i, j] * error[j]
+                hessian[i, j] += share * objective.terminal[i, j]
         else:
             value[i] += objective.weights[i] * error[i]
             hessian[i, i] += objective.weights[i]

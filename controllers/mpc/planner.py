@@ -74,7 +74,8 @@ class Planner:
             self._recall(self.plan, self._nearest(s), s)
             self._rival_age = 0
         distance = self._distance(s, self._steady)
-        if self._held != (held := distance < (RAISED if self._held and elapsed else CAUGHT)):
+        held = distance < RAISED if self._held and elapsed else distance < CAUGHT and self._stays_up()
+        if self._held != held:
             self._held, self.objective.limits[self._leaning] = held, LEAN if held else math.inf
         cost = self._improve(s, errors, references, self.plan, elapsed)
         if len(self._library) > 1 and distance > RAISED and not self._arrives(references[-1]):
@@ -149,6 +150,10 @@ class Planner:
         plan.take(stored)
         for joint in self._wraps:
             plan.s[:, joint] += math.tau * round((s[joint] - stored.s[0, joint]) / math.tau)
+
+    def _stays_up(self) -> bool:
+        leans = self.plan.s[:, self._leaning] - self._steady[self._leaning]
+        return bool(np.all(np.cos(leans) > math.cos(LEAN)))
 
     def _arrives(self, reference: float) -> bool:
         end, objective = self.plan.s[-1], self.objective

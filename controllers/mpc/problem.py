@@ -3,6 +3,7 @@
 A state `s` is the positions, the rates, the past inputs (newest first), and then any that a model keeps for itself.
 """
 
+import math
 from typing import NamedTuple
 
 import numpy as np
@@ -42,6 +43,7 @@ class Objective(NamedTuple):
     limits: Array
     fade: float = 1.0
     surplus: bool = False
+    knee: float = math.inf
 
 
 class Rollout(NamedTuple):
