@@ -167,7 +167,7 @@ def check_same_problem(controller, peer):
     peer.load(planner.objective, s, errors, references, planner.plan, 0)
     theirs, gaps = peer.cost(peer.inputs["x0"], peer.inputs["p"])
     assert abs(float(theirs) / ours - 1) < 1e-9
-    assert np.abs(gaps).max() < 1e-9
+    assert np.abs(gaps.full()).max() < 1e-9
 
 
 def closed_loop_cost(controller, seed, objective):

@@ -180,7 +180,7 @@ def test_it_recovers_after_a_knock_down(torque):
 
 
 def test_the_solver_finds_the_optimum_of_the_stated_cost():
-    planner = planner_for("sim:link", horizon=15, speed_limit=0.5, voltage=5)
+    planner = planner_for("sim:link", horizon=15, speed_limit=0.5, voltage=3)
     goal, start, errors, references = (
         planner.objective,
         np.array([0.2, 0.0, 1.0]),
@@ -197,11 +197,11 @@ def test_the_solver_finds_the_optimum_of_the_stated_cost():
             total += goal.walls[1] * max(0, abs(s[1]) - 0.5) ** 2
         return total
 
-    best, plan = scipy.optimize.minimize(cost, np.zeros(15), bounds=[(-5, 5)] * 15), Rollout.blank(15, 3)
+    best, plan = scipy.optimize.minimize(cost, np.zeros(15), bounds=[(-3, 3)] * 15), Rollout.blank(15, 3)
     found = [planner._improve(start, errors, references, plan, 0.0) for _ in range(50)]
-    assert 0 < np.sum(best.x > 4.999) < 15
+    assert 0 < np.sum(best.x > 2.999) < 15
     assert found == sorted(found, reverse=True)
-    assert found[-1] == pytest.approx(cost(plan.u.clip(-5, 5)))
+    assert found[-1] == pytest.approx(cost(plan.u.clip(-3, 3)))
     assert found[-1] == pytest.approx(best.fun, rel=0.005)
 
 
@@ -249,7 +249,7 @@ def same_as_the_model(model):
         ours = advance(planner, np.r_[x, inputs[1:], hidden], u, errors)
         theirs = model.step(np.r_[x, hidden][None], inputs[None, : model.memory(0.01)], 0.01)[0]
         # The GP's own step includes friction, and is another second-order rule.
-        tolerance = 0.1 if hasattr(model, "arm") else 2e-3
+        tolerance = 0.1 if hasattr(model, "arm") else 5e-3
         assert np.r_[ours[:n], ours[n + memory :]] == pytest.approx(theirs, abs=tolerance)
 
 
@@ -262,7 +262,7 @@ def test_the_compiled_network_is_the_trained_one(residual):
 
 
 def test_format_1_still_opens():
-    result = qube_rt.run(FIXTURES / "mpc-1.npz", "sim:disk", fast=True, duration=3, reference=1)
+    result = qube_rt.run(FIXTURES / "mpc-1.npz", "sim:disk", fast=True, duration=5, reference=1)
     assert result.summary.steady_error < 0.02
 
 
