@@ -41,7 +41,7 @@ def balances_only(controller: object) -> bool:
 
 
 def drops_pendulum(controller: object, plant: Plant) -> bool:
-    return plant.has_pendulum and getattr(controller, "ignores_pendulum", False) is True
+    return len(plant.joints) > 1 and getattr(controller, "ignores_pendulum", False) is True
 
 
 def declared(controller: object, name: str) -> Mapping[str, Any]:

@@ -3,7 +3,7 @@
 import math
 from collections import deque
 from collections.abc import Sequence
-from operator import mul
+from operator import mul, sub
 from types import SimpleNamespace
 from typing import ClassVar
 
@@ -14,11 +14,13 @@ from qube_rt.models.physics.friction import Friction
 from qube_rt.models.physics.linear import SmoothModel, with_latency
 from qube_rt.rt_core.bus.live_parameters import ANY, POSITIVE
 from qube_rt.rt_core.errors import InputError, number, vector
+from qube_rt.rt_core.mechanism.scales import slopes
 from qube_rt.rt_core.plant import Array, Plant
 from qube_rt.rt_core.protocols import Observation, Setup
 
-# Bryson's rule, for a plant that declares no Q: each of these errors costs as much as this share of the largest input.
-FIRST_JOINT_ERROR, OTHER_JOINT_ERROR, RATE_ERROR, INPUT_SHARE = 1.0, 0.3, 5.0, 0.25
+# Bryson's rule, for a plant that declares no Q: each of these errors, in the plant's own scales, costs as much as the
+# input that gives the first joint ACCELERATION in those scales.
+FIRST_JOINT_ERROR, OTHER_JOINT_ERROR, RATE_ERROR, ACCELERATION = 1.0, 0.4, 0.7, 1.0
 MIN_EFFORT = 1e-9
 REDESIGNED = {
     "live": {"K": ANY, "Q": POSITIVE, "R": (MIN_EFFORT, math.inf)},
@@ -29,10 +31,13 @@ REDESIGNED = {
 
 def default_weights(plant: Plant) -> Sequence[float]:
     """The diagonal of Q, for R = 1."""
-    joints = len(plant.joints)
-    first_error = min(FIRST_JOINT_ERROR, plant.travel / 2)
-    errors = [first_error, *[OTHER_JOINT_ERROR] * (joints - 1), *[RATE_ERROR] * joints]
-    return tuple(plant.default("lqr.Q", [(INPUT_SHARE * plant.input_limit / error) ** 2 for error in errors]))
+    if declared := plant.default("lqr.Q"):
+        return tuple(declared)
+    count, scales = len(plant.joints), np.array(plant.scales)
+    gains = slopes(plant, plant.parameters, plant.target)[1][count:] * plant.time_scale**2 / scales
+    effort = min(plant.input_limit, ACCELERATION / np.abs(gains).max())
+    errors = [FIRST_JOINT_ERROR, *[OTHER_JOINT_ERROR] * (count - 1), *[RATE_ERROR / plant.time_scale] * count]
+    return tuple(np.square(effort / np.multiply(errors, np.tile(scales, 2))).tolist())
 
 
 def riccati_gain(a: Array, b: Array, q: Array, r: float) -> Array:
@@ -88,8 +93,8 @@ class Lqr:
 
     def prepare(self, setup: Setup) -> None:
         self._check_settings()  # again, since a wrapper passes its settings on as attributes
-        states, default_q = setup.plant.states, default_weights(setup.plant)
-        self._target = setup.plant.target[1:]
+        states, default_q = setup.plant.states, default_weights(setup.plant) if setup.plant.digest else ()
+        self._pose = setup.plant.pose
         self._engaged = Engagement(setup, self.engage, self.release)
         self._model: SmoothModel | None = None
         if self.K is not None:
@@ -108,16 +113,15 @@ class Lqr:
         self._engaged.reset()
 
     def step(self, obs: Observation) -> float:
-        error = obs.x.tolist()
         self._inputs.appendleft(obs.last_u)
         if not self._engaged(obs):
             return 0.0
-        error[0] -= obs.reference
-        error[1] -= self._target[0]
+        pose = self._pose(obs.reference)
+        error = list(map(sub, obs.x.tolist(), pose))
         gain = self._tuned.K + self._tuned.pending
         if not self._model:
             return -float(sum(map(mul, gain, error)))
-        feedforward = self._model.input_for([obs.reference, *self._target])
+        feedforward = self._model.holding_input(pose)
         rate = error[len(error) // 2]
         error += [u - feedforward for u in self._inputs]
         return self._friction.compensate(feedforward - sum(map(mul, gain, error)), rate)

@@ -7,9 +7,10 @@ from typing import ClassVar
 from qube_rt.models.physics.linear import SmoothModel
 from qube_rt.rt_core.bus.live_parameters import ANY, POSITIVE
 from qube_rt.rt_core.errors import number
+from qube_rt.rt_core.mechanism.scales import can_brake
+from qube_rt.rt_core.plant import Plant
 from qube_rt.rt_core.protocols import Observation, Setup
 
-SATURATING_ERROR = 1.0  # rad at which the default kp saturates the input, unless the plant declares another
 MAX_PHASE_LAG = 0.25  # rad that delay may cost at the default bandwidth
 LIVE = {"kp": ANY, "ki": ANY, "kd": ANY, "tf": POSITIVE}
 
@@ -24,6 +25,12 @@ class Pid:
     ignores_pendulum = True
     tuning_ranges: ClassVar = {"kp": 10.0, "ki": 30.0, "kd": 10.0}
 
+    @staticmethod
+    def unsuited_to(plant: Plant) -> str | None:
+        if plant.digest and not can_brake(plant):
+            return f"pid needs an input that drives {plant.joints[0]} directly. Try lqr or mpc"
+        return None
+
     def __init__(
         self, kp: float | None = None, ki: float | None = None, kd: float | None = None, tf: float = 0.005
     ) -> None:
@@ -37,10 +44,10 @@ class Pid:
         plant = setup.plant
         model = SmoothModel(plant.name, setup.parameters)
         # Well below its natural frequency, a hanging pendulum only adds inertia, as a horizontal one does.
-        state = [0.0, math.pi / 2, 0.0, 0.0] if plant.has_pendulum else plant.rest
+        state = [plant.rest[0], plant.target[1] + math.pi / 2, 0.0, 0.0] if plant.has_pendulum else plant.rest
         gain = model.drift_and_gain(state)[1]
         damping = -model.linearize(state).A[len(plant.joints), len(plant.joints)]
-        error = plant.default("pid.saturating_error", min(SATURATING_ERROR, plant.travel / 2))
+        error = plant.default("pid.saturating_error", plant.scales[0])
         bandwidth = min(
             (abs(gain) * setup.limits.voltage / error) ** 0.5,
             MAX_PHASE_LAG / (setup.period + setup.latency + self.tf),

@@ -5,6 +5,7 @@ from typing import ClassVar
 
 from qube_rt.rt_core.errors import InputError
 from qube_rt.rt_core.io.files import state_files
+from qube_rt.rt_core.mechanism.own import is_own
 from qube_rt.rt_core.plant import Plant
 from qube_rt.rt_core.protocols import Driver, Pacer
 from qube_rt.rt_core.registry import DRIVERS
@@ -78,11 +79,6 @@ class DriverKind:
 
 
 OWN_DRIVERS: dict[str, DriverKind] = {}  # the users' drivers that have been named in this process
-
-
-def is_own(name: str) -> bool:
-    """Whether a rig's `driver` is a user's class, as `board.Board` is."""
-    return "." in name
 
 
 def driver_kind(name: str) -> DriverKind:

@@ -18,6 +18,7 @@ from qube_rt.drivers.kind import OWN_DRIVERS, DriverKind
 from qube_rt.rt_core.errors import DeviceError, InputError, number, unknown
 from qube_rt.rt_core.io.rig_file import logged_rig
 from qube_rt.rt_core.io.user_code import UsersCode, describe, place_of
+from qube_rt.rt_core.mechanism import own
 from qube_rt.rt_core.plant import Plant
 from qube_rt.rt_core.protocols import Driver, Pacer
 from qube_rt.rt_core.registry import PLANTS
@@ -40,13 +41,13 @@ class OwnDriver(DriverKind):
         "hung or killed one; but after a pulled cable only the power switch stops the motor, so keep it in reach"
     )
 
-    def __init__(self, code: UsersCode, declared: type) -> None:
+    def __init__(self, code: UsersCode, declared: type, plant: str | None = None) -> None:
         self._code, self._declared = code, declared
         self._title = f"{declared.__name__}{place_of(declared)}"
         self._check_methods()
         self._takes = self._constructor_arguments()
-        self._plant = getattr(declared, "plant", None)
-        if self._plant not in (None, *PLANTS):
+        self._plant = plant
+        if plant is not None and (not isinstance(plant, str) or plant not in PLANTS):
             raise unknown(f"plant in {self._title}:", self._plant, PLANTS)
         latency = getattr(declared, "latency", self.latency)
         self.latency = number(f"the latency of {self._title}", latency, 0, MAX_LATENCY)
@@ -148,8 +149,11 @@ def unpack(packed: str) -> OwnDriver:
         raise DeviceError(f"a second process cannot load the driver: {reason}. {MOVE_TO_FILE}") from None
 
 
-def power_switch(name: str, card: str, *, packed: str, rig: str, period: float) -> Callable[[], None]:
+def power_switch(
+    name: str, card: str, *, packed: str, plant: str, rig: str, period: float
+) -> Callable[[], None]:
     """For the guard: load the driver, and try it once. So it is known to work, and needs no file later."""
+    own.unpack(plant)
     construct = partial(unpack(packed).construct, logged_rig(rig), period)
 
     def cut(trial: bool) -> None:

@@ -78,11 +78,12 @@ class Connection:
 
     def rest(self, tick: Callable[[], Reading], give_up: Callable[[], bool] = lambda: False) -> None:
         """Call `tick`, unpowered, until the motor is cool and the rig nearly still."""
-        anchor, still_for, waited = tick().angles, 0.0, 0.0
+        plant, anchor, still_for, waited = self.setup.plant, tick().angles, 0.0, 0.0
         while (self.hot or (still_for < REST_TIME and waited < REST_TIMEOUT)) and not give_up():
             reading = tick()
-            still_for, waited = still_for + reading.dt, waited + reading.dt
-            if max(abs(now - then) for now, then in zip(reading.angles, anchor, strict=True)) > REST_MOTION:
+            still_for, waited = still_for + reading.dt / plant.slowness, waited + reading.dt / plant.slowness
+            moves = zip(reading.angles, anchor, plant.scales, strict=True)
+            if max(abs(now - then) / scale for now, then, scale in moves) > REST_MOTION:
                 anchor, still_for = reading.angles, 0.0
 
     def close(self) -> None:

@@ -9,6 +9,7 @@ import numpy as np
 from msgspec.structs import asdict
 
 from qube_rt.rt_core.control.reference import Reference
+from qube_rt.rt_core.mechanism import own
 from qube_rt.rt_core.plant import Array, Plant
 from qube_rt.rt_core.registry import PLANTS
 from qube_rt.rt_core.rig import Limits, Rig
@@ -94,15 +95,19 @@ class Setup:
 
     @classmethod
     def of(cls, rig: Rig, period: float) -> "Setup":
+        own.select(rig.version)
         return cls(PLANTS[rig.plant], dict(rig.parameters), rig.limits, period, rig.latency)
 
     def as_builtins(self) -> dict[str, Any]:
-        """As plain data for another process, with the plant replaced by its name."""
-        return vars(self) | {"plant": self.plant.name, "limits": asdict(self.limits)}
+        """As plain data, for a process that this one has started."""
+        plant = [self.plant.name, own.packed(own.version_of(self.plant.name))]
+        return vars(self) | {"plant": plant, "limits": asdict(self.limits)}
 
     @classmethod
     def from_builtins(cls, fields: dict[str, Any]) -> "Setup":
-        fields = dict(fields, plant=PLANTS[fields["plant"]], limits=Limits(**fields["limits"]))
+        name, code = fields["plant"]
+        own.unpack(code)
+        fields = dict(fields, plant=PLANTS[name], limits=Limits(**fields["limits"]))
         return cls(**fields)
 
 

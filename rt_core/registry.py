@@ -23,13 +23,17 @@ class Registry(Mapping[str, Entry], Generic[Entry]):
         self.homes[name] = home
         self._loaded.pop(name, None)
 
+    def put(self, name: str, entry: Entry) -> None:
+        """Add a user's own entry. It can be looked up, but is not listed."""
+        self._loaded[name] = entry
+
     def __getitem__(self, name: str) -> Entry:
         if name not in self._loaded:
             self._loaded[name] = self._adapt(name, pkgutil.resolve_name(self.homes[name]))
         return self._loaded[name]
 
     def __contains__(self, name: object) -> bool:
-        return name in self.homes
+        return name in self.homes or name in self._loaded
 
     def __iter__(self) -> Iterator[str]:
         return iter(self.homes)
@@ -39,9 +43,10 @@ class Registry(Mapping[str, Entry], Generic[Entry]):
 
 
 def _as_plant(name: str, declared: type) -> "Plant":
-    from qube_rt.rt_core.plant import Plant  # imported late: it loads numpy, and `qube --help` need not
+    # Imported late: it loads numpy, and `qube --help` need not.
+    from qube_rt.rt_core.mechanism.declaration import plant_from
 
-    return Plant.of(name, declared)
+    return plant_from(name, declared)
 
 
 PLANTS: "Registry[Plant]" = Registry(_as_plant)

@@ -1,11 +1,12 @@
 """A rig's description: its driver, parameters and limits, and a simulated one's true parameters and faults."""
 
 import math
-from typing import Literal, TypeAlias
+from typing import Any, Literal, TypeAlias
 
 from msgspec import Struct, field, structs
 
 from qube_rt.rt_core.errors import InputError, number, unknown, whole_number
+from qube_rt.rt_core.mechanism import own
 from qube_rt.rt_core.plant import COUNTS_PER_TURN
 from qube_rt.rt_core.registry import PLANTS
 
@@ -50,7 +51,7 @@ class Limits(RigSection, frozen=True):
 
 
 class Push(RigSection, frozen=True):
-    """A torque in N m on one joint of a simulated rig, from time `at`."""
+    """A torque on one joint of a simulated rig, from time `at`. A plant that takes no pushes gets it as input."""
 
     at: float
     torque: float
@@ -59,7 +60,7 @@ class Push(RigSection, frozen=True):
 
     def __post_init__(self) -> None:
         number("a push's at", self.at, 0)
-        number("a push's torque", self.torque, -100, 100)
+        number("a push's torque", self.torque)
         number("a push's duration", self.duration, 0)
 
 
@@ -110,7 +111,7 @@ class Simulation(RigSection, frozen=True):
     parameters: dict[str, float] = field(default_factory=dict)
     latency: float | None = None
     alpha_offset: float = 0.0
-    counts_per_turn: int = COUNTS_PER_TURN
+    counts_per_turn: int = COUNTS_PER_TURN  # it scales the plant's `resolution`, and 0 is a perfect encoder
     strict_timing: bool = False
     model: str = ""  # a learned model's file, which then stands in for the equations
     pushes: tuple[Push, ...] = ()
@@ -138,15 +139,20 @@ class Rig(RigSection, frozen=True):
     reversed: tuple[Literal["motor", "arm", "pendulum"], ...] = ()  # parts of a real rig with flipped signs
     homing: bool = True  # without it, a real arm's zero is where it rests
     tests_off: tuple[FaultTest, ...] = ()
+    version: str = ""  # of a user's plant, which may be edited and loaded again. No file holds it
 
     def __post_init__(self) -> None:
+        own.select(self.version)
         if self.plant not in PLANTS:
             raise unknown("plant", self.plant, PLANTS)
         number("latency", self.latency, 0, MAX_LATENCY)
-        if "pulse" in self.tests_off and self.homing and PLANTS[self.plant].has_pendulum:
+        if "pulse" in self.tests_off and self.homing and PLANTS[self.plant].homed:
             raise InputError("homing relies on the pulse. To turn that off, set homing = false too")
         if PLANTS[self.plant].has_motor:
             number("limits.voltage", self.limits.voltage, 0.1, AMPLIFIER_VOLTS)
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return own.reduced(self.version, Rig, *structs.astuple(self))
 
     @property
     def simulated(self) -> bool:

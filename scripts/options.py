@@ -30,7 +30,8 @@ Rig = Annotated[
     str,
     Option(
         metavar="NAME|FILE",
-        help="sim:furuta, sim:disk, sim:link, qube2, qube2-disk, qube3, qlabs, serial:PORT, or a rig or model file.",
+        help="sim:furuta, sim:disk, sim:link, qube2, qube2-disk, qube3, qlabs, serial:PORT, a rig or model file, "
+        "or FILE.py:Class for your own plant or driver.",
     ),
 ]
 Data = Annotated[list[Path], Argument(metavar="DATA...", help="Logs, data sets, or folders of them.")]

@@ -18,7 +18,7 @@ from qube_rt.rt_core.registry import PLANTS
 from qube_rt.rt_core.rig import Rig
 from qube_rt.rt_core.safety.machine import excess
 from qube_rt.sim.learned import learned_motion
-from qube_rt.sim.sensing import quantise
+from qube_rt.sim.sensing import count_sizes, quantise
 
 
 def _finite(name: str, values: ArrayLike, shape: tuple[int, ...] | None = None) -> Array:
@@ -50,16 +50,16 @@ class Batch:
             raise InputError("a batch needs a list of rigs from make_rig(), all of the same plant")
         self.setup = Setup.of(rigs[0], number("the period, in seconds,", period, *PERIODS))
         self._brake = ModelBrake(self.setup)
-        self._counts = rigs[0].simulation.counts_per_turn
+        self._counts = count_sizes(rigs[0])
         self._dynamics = pack_truth(rigs[0])[0]
         self._p = np.array([pack_truth(rig)[1] for rig in rigs])
         self._latency = np.array([rig.true_latency for rig in rigs], dtype=np.float64)
-        self._offsets = (0.0, np.array([rig.simulation.alpha_offset for rig in rigs]))
+        self._offsets = (0.0, np.array([rig.simulation.alpha_offset for rig in rigs]), 0.0, 0.0)
         self._inputs = np.zeros((len(rigs), input_memory(self._latency.max(), period)))
         self._learned = learned_motion(rigs[0], period, len(rigs), model)
         if self._learned:
             self._inputs = self._learned.inputs
-        self._estimator = RateFilter[Array]()
+        self._estimator = RateFilter[Array]().for_plant(self.setup.plant)
         self.state = np.tile(PLANTS[rigs[0].plant].rest, (len(rigs), 1))
         self.touched_hard_stop = np.zeros(len(rigs), dtype=bool)
         self.reset()
@@ -124,7 +124,7 @@ class Batch:
 
     def _angles(self, state: Array) -> list[Array]:
         joints = range(len(self.setup.plant.joints))
-        return [quantise(state[:, joint] + self._offsets[joint], self._counts) for joint in joints]
+        return [quantise(state[:, joint] + self._offsets[joint], self._counts[joint]) for joint in joints]
 
     def _observe(self) -> Array:
         return np.column_stack(self._estimator.estimate(self._angles(self.state), self.setup.period))

@@ -16,7 +16,7 @@ from qube_rt.rt_core.rig import Push, Rig
 from qube_rt.rt_core.safety.machine import MAX_SILENCE
 from qube_rt.sim.faults import Faults
 from qube_rt.sim.learned import learned_motion
-from qube_rt.sim.sensing import quantise
+from qube_rt.sim.sensing import count_sizes, quantise
 
 IGNORED_DELAY = (
     0.1  # of a period. A write this soon after its read adds no delay, so that runs repeat exactly
@@ -47,12 +47,16 @@ class SimulatedDriver:
         )
         self._changes = [(at, p) for (at, _), (_, p) in zip(rig.changed_parameters, later, strict=True)]
         self._inputs = np.zeros(input_memory(self._latency + period, period))
-        self._offsets = [-off_centre, rig.simulation.alpha_offset][: len(self.state) // 2]
+        self._offsets = [-off_centre, rig.simulation.alpha_offset, 0.0, 0.0][: len(self.state) // 2]
+        self._counts, self._rest = count_sizes(rig), (*PLANTS[rig.plant].rest[: len(self._offsets)], math.pi)
         self._max_gap = math.inf if rig.simulation.strict_timing else max(MAX_SILENCE, period)
         self._learned = learned_motion(rig, period, 1)
         self._enabled = self._started = False
         self._ticks = 0
-        self._pushes, self._faults = list(rig.simulation.pushes), Faults(rig.simulation.faults)
+        self._pushes, self._faults = (
+            list(rig.simulation.pushes),
+            Faults(rig.simulation.faults, PLANTS[rig.plant].resolution[0]),
+        )
         self._read_at = self._delay = self._earlier_u = 0.0
         # Load the compiled code now, not in the first tick.
         self._dynamics.step(self._p, self.state.copy(), self._inputs, 0.0, 0.0, period, 1.0, 0.0, 0.0)
@@ -72,16 +76,21 @@ class SimulatedDriver:
         self._started = True
         if self.clock:
             self._read_at = self.clock()
-        state, counts = self.state.tolist(), self._simulation.counts_per_turn
-        angles = [quantise(q + offset, counts) for q, offset in zip(state, self._offsets, strict=False)]
+        state = self.state.tolist()
+        angles = [
+            quantise(q + zero, count)
+            for q, zero, count in zip(state, self._offsets, self._counts, strict=False)
+        ]
         u = self.u * self._faults.motor_gain
         current = self._dynamics.motor_current(self._p, u, state[len(angles)])
         if not self._simulation.faults:
-            self.swing = angles[-1] - math.pi if len(angles) == 2 else 0.0
+            self.swing = angles[1] - self._rest[1] if len(angles) > 1 else 0.0
             return Reading(tuple(angles), current, periods * self._period)
-        both = Reading((*angles, math.pi)[:2], current, periods * self._period)
+        both = Reading(
+            (*angles, math.pi), current, periods * self._period
+        )  # the wrong module may have one joint
         reading = self._faults.apply(both, self._ticks * self._period)
-        self.swing = reading.angles[1] - math.pi
+        self.swing = reading.angles[1] - self._rest[1]
         return reading._replace(angles=reading.angles[: self._joints])
 
     def write(self, u: float) -> None:
@@ -128,7 +137,7 @@ class SimulatedDriver:
         for push in self._pushes:
             overlap = min(start + self._period, push.at + push.duration) - max(start, push.at)
             torque = push.torque * max(overlap, 0.0) / self._period
-            if push.on == "pendulum" and len(self._offsets) == 2:
+            if push.on == "pendulum" and len(self._offsets) > 1:
                 on_pendulum += torque
             else:
                 on_arm += torque
@@ -140,7 +149,13 @@ class SimulatedDriver:
 
 def _with_the_other_module(rig: Rig) -> Rig:
     """The default disk in place of the pendulum, or the reverse."""
-    other = default_rig(next(name for name in PLANTS if PLANTS[name].has_motor and name != rig.plant))
+    other = default_rig(
+        next(
+            name
+            for name in PLANTS
+            if PLANTS[name].has_motor and PLANTS[name].joints != PLANTS[rig.plant].joints
+        )
+    )
     return replace(
         other, latency=rig.true_latency, simulation=replace(rig.simulation, parameters={}, changes=())
     )

@@ -1,9 +1,6 @@
 """Fault injection for a simulated rig: altering its readings and its motor's gain."""
 
-import math
-
 from qube_rt.rt_core.errors import DeviceError
-from qube_rt.rt_core.plant import COUNTS_PER_TURN
 from qube_rt.rt_core.protocols import Reading, Status
 from qube_rt.rt_core.rig import Fault
 
@@ -15,8 +12,8 @@ _JOINTS = {"frozen_encoder": 0, "reversed_arm": 0, "frozen_pendulum": 1, "revers
 class Faults:
     """`motor_gain` multiplies the voltage: 1 if healthy, 0 if dead, -1 if reversed, as of the last reading."""
 
-    def __init__(self, faults: tuple[Fault, ...]) -> None:
-        self._faults = faults
+    def __init__(self, faults: tuple[Fault, ...], count: float) -> None:
+        self._faults, self._count = faults, count
         self._onsets: dict[Fault, tuple[float, ...]] = {}  # the angles when each fault began
         self._last: tuple[float, ...] = ()
         self.motor_gain = 1.0
@@ -38,7 +35,7 @@ class Faults:
                 self.motor_gain *= _MOTOR_GAINS[kind]
                 current *= _MOTOR_GAINS[kind]
             elif kind == "slipping_encoder":
-                angles[0] += round((fault.size or 0.0) * since) * math.tau / COUNTS_PER_TURN
+                angles[0] += round((fault.size or 0.0) * since) * self._count
             elif (joint := _JOINTS.get(kind)) is not None:
                 backwards = 2 * onset[joint] - angles[joint]
                 angles[joint] = onset[joint] if kind.startswith("frozen") else backwards

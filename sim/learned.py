@@ -9,6 +9,7 @@ from qube_rt.models.loading import load_learned
 from qube_rt.models.prediction import LearnedModel
 from qube_rt.rt_core.io.store import check_fits
 from qube_rt.rt_core.plant import Array
+from qube_rt.rt_core.registry import PLANTS
 from qube_rt.rt_core.rig import Rig
 
 MAX_RATE = 1000.0  # rad/s: far from its data a model may run away
@@ -19,6 +20,7 @@ class LearnedMotion:
 
     def __init__(self, model: LearnedModel, hard_stop: float, count: int) -> None:
         self._model, self._period, self._hard_stop = model, model.period, hard_stop
+        self._max_rates = MAX_RATE * np.array(PLANTS[model.plant].scales)
         self.inputs = np.zeros((count, self._model.memory(model.period)))
         self.hidden = np.zeros((count, self._model.hidden))
 
@@ -29,7 +31,7 @@ class LearnedMotion:
         n = state.shape[1]
         moved = self._model.step(np.concatenate([state, self.hidden], axis=1), self.inputs, self._period)
         state[:], self.hidden[:] = moved[:, :n], moved[:, n:]
-        state[:, n // 2 :].clip(-MAX_RATE, MAX_RATE, out=state[:, n // 2 :])
+        state[:, n // 2 :].clip(-self._max_rates, self._max_rates, out=state[:, n // 2 :])
         touched = np.abs(state[:, 0]) > self._hard_stop
         if touched.any():
             state[touched, 0], state[touched, n // 2] = np.copysign(self._hard_stop, state[touched, 0]), 0.0

@@ -1,13 +1,16 @@
-"""Encoder quantisation for simulated rigs."""
+"""The encoders of simulated rigs."""
 
-import math
+from qube_rt.rt_core.plant import COUNTS_PER_TURN, Value
+from qube_rt.rt_core.registry import PLANTS
+from qube_rt.rt_core.rig import Rig
 
-from qube_rt.rt_core.plant import Value
+
+def count_sizes(rig: Rig) -> list[float]:
+    """One count of each joint's encoder. It is 0 for a perfect one."""
+    counts = rig.simulation.counts_per_turn
+    return [size * COUNTS_PER_TURN / counts if counts else 0.0 for size in PLANTS[rig.plant].resolution]
 
 
-def quantise(angle: Value, counts_per_turn: int) -> Value:
-    """To the nearest count. Zero counts means a perfect encoder."""
-    if not counts_per_turn:
-        return angle + 0.0
-    count = math.tau / counts_per_turn
-    return (angle / count + 0.5) // 1 * count
+def quantise(position: Value, count: float) -> Value:
+    """To the nearest count."""
+    return (position / count + 0.5) // 1 * count if count else position + 0.0

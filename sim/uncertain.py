@@ -34,7 +34,7 @@ class UncertainBatch(Batch):
         self._terms, self._spread = np.zeros((len(RANGES), count)), spread
         self._last_u, self._last_rate = np.zeros(count), np.zeros(count)
         super().__init__([rig] * count, period, model)
-        self._offsets = (0.0, self._terms[-1])
+        self._offsets = (0.0, self._terms[-1], 0.0, 0.0)
         plant = self.setup.plant
         self._rate_per_volt = period * SmoothModel(plant.name, rig.parameters).drift_and_gain(plant.rest)[1]
 

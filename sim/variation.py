@@ -6,22 +6,22 @@ import numpy as np
 from msgspec.structs import replace
 
 from qube_rt.rt_core.errors import InputError
-from qube_rt.rt_core.plant import COUNTS_PER_TURN
+from qube_rt.rt_core.protocols import Setup
 from qube_rt.rt_core.registry import PLANTS
 from qube_rt.rt_core.rig import Rig
 
-START_SPREAD = 0.3  # rad
-SPREADS = {"Jr": 0.2, "J": 0.2, "Rm": 0.2, "Jp": 0.05}
-HALVED_TO_DOUBLED = ("br", "bp", "coulomb", "ks", "dead_band", "b", "D")
-CABLE_REST_SPREAD = 0.5  # rad
-MAX_LATENCY = 0.004
+START_SPREAD = 0.3  # of the first joint's scale
+MAX_LATENCY = 0.004  # s, or less for a plant that is faster than the Qube
 MAX_OFFSET_COUNTS = 2
 
 
 def start_state(plant: str, seed: int, spread: float = START_SPREAD) -> list[float]:
-    """At rest, with the first joint somewhere within ±`spread`."""
-    angle = np.random.default_rng([seed, 0]).uniform(-spread, spread)
-    return [angle, *PLANTS[plant].rest[1:]]
+    """At rest, with the first joint somewhere within ±`spread` times its scale."""
+    first, *others = PLANTS[plant].rest
+    return [
+        first + PLANTS[plant].scales[0] * np.random.default_rng([seed, 0]).uniform(-spread, spread),
+        *others,
+    ]
 
 
 def varied(rig: Rig, seed: int) -> Rig:
@@ -29,16 +29,18 @@ def varied(rig: Rig, seed: int) -> Rig:
     if not rig.simulated or rig.simulation.model:
         raise InputError("only a rig that is simulated by the equations can be varied")
     uniform = np.random.default_rng([seed, 1]).uniform
-    true = rig.true_parameters
-    for name in sorted(true):
-        if name in SPREADS:
-            true[name] *= 1 + uniform(-SPREADS[name], SPREADS[name])
-        elif name in HALVED_TO_DOUBLED:
-            true[name] *= 2 ** uniform(-1, 1)
-        elif name == "theta0":
-            true[name] += uniform(-CABLE_REST_SPREAD, CABLE_REST_SPREAD)
-    latency = uniform(0, MAX_LATENCY)
-    offset = uniform(-MAX_OFFSET_COUNTS, MAX_OFFSET_COUNTS) * math.tau / COUNTS_PER_TURN
+    plant, true = Setup.of(rig, 0.0).plant, rig.true_parameters
+    for name, spread in sorted(plant.spread.items()):
+        if isinstance(spread, tuple):
+            true[name] *= 2 ** uniform(math.log2(spread[0]), math.log2(spread[1]))
+        elif name in plant.signed:
+            true[name] += uniform(-spread, spread)
+        else:
+            true[name] *= 1 + uniform(-spread, spread)
+    latency = uniform(0, MAX_LATENCY * min(1.0, plant.slowness))
+    offset = uniform(-MAX_OFFSET_COUNTS, MAX_OFFSET_COUNTS) * (
+        plant.resolution[1] if 1 in plant.upright else 0.0
+    )
     return replace(
         rig, simulation=replace(rig.simulation, parameters=true, latency=latency, alpha_offset=offset)
     )

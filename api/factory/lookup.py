@@ -9,7 +9,7 @@ from qube_rt.registry import CLASSICAL
 from qube_rt.rt_core.errors import InputError, unknown
 from qube_rt.rt_core.io.files import as_path
 from qube_rt.rt_core.io.store import Storable, load_stored
-from qube_rt.rt_core.io.user_code import is_code_spec, load_object
+from qube_rt.rt_core.io.user_code import installed, installed_names, is_code_spec, load_object
 from qube_rt.rt_core.plant import Plant
 from qube_rt.rt_core.registry import CONTROLLERS, PLANTS
 
@@ -17,7 +17,9 @@ ControllerSpec: TypeAlias = Any  # a name, a file, a class, an instance, or the 
 
 
 def default_controller(plant: str) -> str:
-    """The first classical controller that suits the plant. One that only balances is the last resort."""
+    """`mpc` for a user's plant that must be raised. Else the first classical one that suits, and at last a balancer."""
+    if PLANTS[plant].needs_raising and not PLANTS[plant].has_motor:
+        return "mpc"
     return min(_classical_for(PLANTS[plant]), key=lambda name: balances_only(CONTROLLERS[name]))
 
 
@@ -32,7 +34,7 @@ def _classical_for(plant: Plant) -> list[str]:
 
 
 def is_name(text: str) -> bool:
-    return is_code_spec(text) or text.lower() in CONTROLLERS
+    return is_code_spec(text) or text.lower() in CONTROLLERS or text in installed_names("controller")
 
 
 def registered_name(kind: type) -> str | None:
@@ -55,9 +57,10 @@ def find_controller(spec: ControllerSpec) -> tuple[Any, dict[str, Any]]:
     if name.lower() in CONTROLLERS:
         return CONTROLLERS[name.lower()], {}
     if not (path := as_path(name)).exists() and not path.suffix:
-        raise unknown(
-            "controller", name, [*CONTROLLERS, "FILE.py:Class", "a file from `qube train` or `qube tune`"]
-        )
+        if offered := installed("controller", name):
+            return offered, {}
+        names = [*CONTROLLERS, *installed_names("controller"), "FILE.py:Class"]
+        raise unknown("controller", name, [*names, "a file from `qube train` or `qube tune`"])
     return find_controller(load_trained(path))
 
 

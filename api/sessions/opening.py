@@ -18,6 +18,7 @@ from qube_rt.models.physics.linear import SmoothModel
 from qube_rt.rt_core.connection import Connection
 from qube_rt.rt_core.errors import InputError, number, vector
 from qube_rt.rt_core.io.rig_file import rig_toml
+from qube_rt.rt_core.mechanism import own
 from qube_rt.rt_core.plant import COUNTS_PER_TURN
 from qube_rt.rt_core.protocols import Setup
 from qube_rt.rt_core.registry import PLANTS
@@ -50,7 +51,7 @@ def check_start(rig: Rig, x0: Sequence[float] | None) -> list[float] | None:
         raise InputError("--x0 is for simulated rigs; a real one starts at rest")
     start = vector("x0", x0, PLANTS[rig.plant].states)
     number("x0's first angle", start[0], -rig.limits.hard_stop, rig.limits.hard_stop)
-    number("x0's largest entry", max(map(abs, start)), 0, MAX_START_RATE)
+    number("x0's largest entry", max(map(abs, start)), 0, MAX_START_RATE * max(PLANTS[rig.plant].scales))
     return start
 
 
@@ -69,7 +70,8 @@ def connect(rig: Rig, period: float, fast: bool, x0: Sequence[float] | None = No
         with withheld_from_children(), ExitStack() as unless_opened:
             guard, switch = None, kind.power_switch
             if switch and (packed := kind.packed()):  # its guard tries it out, while the device is still free
-                guard = Guard(switch, kind.identify(rig), packed=packed, rig=rig_toml(rig), period=period)
+                code = {"packed": packed, "plant": own.packed(rig.version)}
+                guard = Guard(switch, kind.identify(rig), **code, rig=rig_toml(rig), period=period)
                 unless_opened.callback(guard.close)
             driver, pacer = kind.open(rig, period)
             connection = Connection(setup, driver, pacer, brake, kind.physical, protection=kind.protection)

@@ -19,6 +19,7 @@ from qube_rt.drivers.own import unpack
 from qube_rt.rt_core.episode import LOG_FOLDER
 from qube_rt.rt_core.errors import DeviceError
 from qube_rt.rt_core.io.rig_file import logged_rig, rig_toml
+from qube_rt.rt_core.mechanism import own
 from qube_rt.rt_core.process.helper import HelperProcess, receive, serve
 from qube_rt.rt_core.rig import Rig
 from qube_rt.rt_core.safety.causes import Cause
@@ -35,7 +36,7 @@ class RemoteStepper:
     def __init__(self, rig: Rig, period: float, duration: float) -> None:
         timeout = MAX_SILENCE - period - 0.005  # for the agent's step
         self._settings = {"rig": rig_toml(rig), "period": period, "duration": duration, "timeout": timeout}
-        self._settings["driver"] = driver_kind(rig.driver).packed()
+        self._settings |= {"driver": driver_kind(rig.driver).packed(), "plant": own.packed(rig.version)}
         self._process: HelperProcess | None = None
         self._off_after = ""
 
@@ -71,6 +72,7 @@ class RemoteStepper:
 def _prepare(settings: dict[str, Any]) -> Callable[[socket.socket], None]:
     logging.basicConfig(format="%(message)s")
     sys.stdout = sys.stderr  # nobody empties this process's own, so a driver's `print` would come to block
+    own.unpack(settings["plant"])
     rig = logged_rig(settings["rig"])
     if settings["driver"]:
         rig = replace(rig, driver=unpack(settings["driver"]).name)

@@ -26,7 +26,8 @@ from qube_rt.rt_core.log.recorder import Header, Recorder, tick_columns
 from qube_rt.rt_core.log.run import Run
 from qube_rt.rt_core.log.writer import claim_log_name
 from qube_rt.rt_core.loop import Loop
-from qube_rt.rt_core.protocols import Estimator
+from qube_rt.rt_core.mechanism.own import outline_of
+from qube_rt.rt_core.protocols import Estimator, Setup
 from qube_rt.rt_core.rig import Rig
 from qube_rt.rt_core.safety.causes import Cause, Stop
 from qube_rt.sessions.centring import Centring
@@ -57,7 +58,8 @@ class Session(ExitStack):
     def __init__(self, rig: Rig, period: float, fast: bool, estimator: str | Estimator = "default") -> None:
         super().__init__()
         self._rig, self._period, self._fast = rig, period, fast
-        self._estimator = make_estimator(estimator, period)
+        self._estimator = make_estimator(estimator, Setup.of(rig, period))
+        self._outline = outline_of(rig.plant)
         self._bus: Bus | None = None
         self._x0: list[float] | None = None
 
@@ -174,6 +176,7 @@ class Session(ExitStack):
         """The minimal header: only the fields that the loop itself needs."""
         return Header(
             plant=self._rig.plant,
+            outline=self._outline,
             period=self._period,
             duration=None if duration == math.inf else float(duration),
             columns=(*tick_columns(self.connection.setup.plant), *signals),

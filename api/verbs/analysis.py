@@ -18,7 +18,7 @@ from qube_rt.sessions.opening import check_timing
 def linearize(
     rig: RigSpec = "sim:furuta", at: str | Sequence[float] | None = None, period: float | None = None
 ) -> StateSpace:
-    """A, B, C, D about "up", "down" or a state; by default x = 0. Continuous, or discrete with `period`.
+    """A, B, C, D about "up", "down" or a state; by default the target. Continuous, or discrete with `period`.
 
     The outputs are the encoder angles. Dead band, dry friction and latency are left out.
     """
@@ -29,7 +29,7 @@ def linearize(
         if at.lower() not in points:
             raise unknown("operating point", at, points)
         at = points[at.lower()]
-    point = [0.0] * len(states) if at is None else vector("at", at, states)
+    point = plant.target if at is None else vector("at", at, states)
     model = SmoothModel(rig.plant, rig.parameters).linearize(point)
     return model if period is None else discretize(model, number("the period", period, 1e-9, 10))
 

@@ -18,6 +18,7 @@ from qube_rt.controllers.shipped import is_shipped
 from qube_rt.factory.controllers import borrow_controller, check_settings_held, make_controller
 from qube_rt.factory.lookup import ControllerSpec, find_controller, registered_name
 from qube_rt.factory.offers import OfferSpec, controllers_on_offer
+from qube_rt.rigs import RigSpec, make_rig
 from qube_rt.rt_core.bus.switch import ControllerSwitch
 from qube_rt.rt_core.control.contract import prepare, warm_up
 from qube_rt.rt_core.control.preview import WithoutPreview
@@ -38,6 +39,7 @@ def replay(
     log: PathLike | Run,
     controller: ControllerSpec | None = None,
     *,
+    rig: RigSpec | None = None,
     settings: Mapping[str, Any] | None = None,
     balance: ControllerSpec | None = None,
     offer: OfferSpec = (),
@@ -45,11 +47,12 @@ def replay(
 ) -> core.Replay:
     """Feed a run's readings and commands through its controller, or through another in its place.
 
-    Code in a log is never run, so name your own again, as `controller`, `balance`, `offer` or `reference`.
+    Code in a log is never run, so name your own again, as `controller`, `rig`, `balance`, `offer` or `reference`.
 
     Args:
         log: A log's path, or a run that kept its ticks.
         controller: By default the logged one, with its logged settings.
+        rig: The plant, if it is your own. Its parameters and limits still come from the log.
         settings: Applied on top of the logged ones.
         balance: The controller that a wrapper such as `swingup` hands over to, in place of the logged one.
         offer: Your own controllers that the run switched to.
@@ -67,7 +70,11 @@ def replay(
         raise InputError("this run kept no ticks. Replay its log instead")
     if not run.summary.ticks:
         raise InputError("no controller had authority in this run, so there is nothing to replay")
+    if rig is not None and (named := make_rig(rig).plant) != header.plant:
+        raise InputError(f"this is a run of the {header.plant}, not of the {named}")
     setup = homed = Setup.of(logged_rig(header.rig), header.period)
+    if setup.plant.joints != run.plant.joints:
+        raise InputError(f"in this run the {header.plant} had other joints: {', '.join(run.plant.joints)}")
     if original_limits := header.narrowed_from:  # homing narrowed them after the first `prepare`
         arm, hard_stop = original_limits
         setup = replace(homed, limits=msgspec.structs.replace(homed.limits, arm=arm, hard_stop=hard_stop))

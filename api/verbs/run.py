@@ -23,6 +23,7 @@ from qube_rt.rt_core.io.destinations import protecting_inputs
 from qube_rt.rt_core.io.files import PathLike, as_path, check_writable
 from qube_rt.rt_core.log.run import Run
 from qube_rt.rt_core.protocols import Estimator, Setup
+from qube_rt.rt_core.registry import PLANTS
 from qube_rt.sessions.opening import check_start, check_timing
 from qube_rt.sessions.seeding import seeded
 from qube_rt.sessions.session import Session
@@ -43,7 +44,7 @@ def run(
     fast: bool = False,
     seed: int | None = None,
     x0: Sequence[float] | None = None,
-    reference: ReferenceSpec = 0.0,
+    reference: "ReferenceSpec | None" = None,
     settings: Mapping[str, Any] | None = None,
     balance: ControllerSpec | None = None,
     offer: OfferSpec | None = None,
@@ -70,6 +71,7 @@ def run(
         seed: For a simulated rig's start, and for the global random generators.
         x0: A simulated rig's starting state.
         reference: For the first joint: a number, text such as "square:0.5,0.25", or a function of time.
+            By default, the plant's target.
         settings: The controller's, for this run only.
         balance: The controller that a swing-up hands over to.
         offer: Other controllers, to which a command may switch.
@@ -93,7 +95,8 @@ def run(
     """
     results = {"the log": log}
     with protecting_inputs(results):
-        rig, trajectory = make_rig(rig), make_reference(reference)
+        rig = make_rig(rig)
+        trajectory = make_reference(PLANTS[rig.plant].target[0] if reference is None else reference)
         secret = None if key is None else load_key(key, "rig")
     period = check_timing(rig, period, fast)
     _check_duration(duration, period, fast, keep)

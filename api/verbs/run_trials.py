@@ -127,6 +127,6 @@ class SimulatedTrials:
                 rig = replace(rig, simulation=replace(rig.simulation, latency=latency))
             trials.append(tested.run_trial(session, plan_trial(task, rig, seed), seed, self.logs))
             driver = cast(SimulatedDriver, session.connection.driver)
-            driver.advance(round(COAST / period))
+            driver.advance(round(COAST * session.connection.setup.plant.slowness / period))
             trials[-1].hard_stop = driver.touched_hard_stop
         return self.condition, trials

@@ -5,8 +5,8 @@ from typing import Any
 
 from qube_rt.controllers.mpc.model import Model, Source
 from qube_rt.models.physics.friction import Friction
-from qube_rt.models.physics.linear import smooth
 from qube_rt.models.physics.parameters import pack
+from qube_rt.rt_core.mechanism.scales import smooth
 from qube_rt.rt_core.plant import Array, Joints
 
 # What solver.py fills in. models/physics/kernels.py explains the functions.

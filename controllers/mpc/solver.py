@@ -11,6 +11,7 @@ from qube_rt.controllers.mpc import ilqr, problem
 from qube_rt.models import compiled, kalman
 from qube_rt.models.compiled import copy_kernels, frugal, frugal_part
 from qube_rt.models.physics.dynamics import dynamics_of
+from qube_rt.rt_core.mechanism import own
 from qube_rt.rt_core.plant import Plant
 from qube_rt.rt_core.registry import PLANTS
 
@@ -54,8 +55,8 @@ class Solver:
             )
         vars(self).update({name: known[name] for name in ENTRY_POINTS if name in known})
 
-    def __reduce__(self) -> tuple[Callable[..., "Solver"], tuple[Any, ...]]:
-        return solver_for, self._arguments
+    def __reduce__(self) -> tuple[Any, ...]:
+        return own.reduced(own.version_of(self._arguments[0]), solver_for, *self._arguments)
 
 
 def solver_for(plant: str, memory: int, modules: tuple[str, ...]) -> Solver:

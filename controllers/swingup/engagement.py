@@ -9,7 +9,7 @@ class Engagement:
     """True from when |α| < `engage` until it passes `release`. Always true with no pendulum, or after a hand-over."""
 
     def __init__(self, setup: Setup, engage: float = ENGAGE, release: float = RELEASE) -> None:
-        self._waits = setup.plant.has_pendulum and not setup.handed_over
+        self._plant, self._waits = setup.plant, setup.plant.needs_raising and not setup.handed_over
         self._engage, self._release = engage, max(engage, release)
         self.reset()
 
@@ -17,5 +17,8 @@ class Engagement:
         self._engaged = False
 
     def __call__(self, obs: Observation) -> bool:
-        self._engaged = not self._waits or abs(obs.x[1]) < (self._release if self._engaged else self._engage)
+        if not self._waits:
+            return True
+        lean = max(abs(obs.x[joint] - self._plant.target[joint]) for joint in self._plant.upright)
+        self._engaged = bool(lean < (self._release if self._engaged else self._engage))
         return self._engaged

@@ -54,6 +54,9 @@ class _Damper:
     def reach(self, x: Sequence[float], applied: float, request: float) -> float:
         return 0.0
 
+    def drift(self, x: Sequence[float]) -> float:
+        return x[len(x) // 2]
+
 
 class _Stopped(Exception):
     """The safety layer has taken over."""
@@ -133,7 +136,9 @@ class Mover:
         if self._cancelled():
             raise Cancelled
         self.announce(check)
-        episode = Episode(rig, header, RateFilter[float](), make_reference(0.0), Outputs())
+        episode = Episode(
+            rig, header, RateFilter[float]().for_plant(rig.setup.plant), make_reference(0.0), Outputs()
+        )
         with episode as loop:
             if loop.safety.mode is Mode.CONTROL:
                 with self._showing_yellow(), loop.catching_device_errors(), loop.powered():

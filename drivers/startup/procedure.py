@@ -19,7 +19,7 @@ OFF_CENTRE, USABLE = 0.5, 0.9  # rad; share of the arm's limit
 
 
 def is_homed(rig: Rig) -> bool:
-    return PLANTS[rig.plant].has_pendulum and rig.homing and driver_kind(rig.driver).homed
+    return PLANTS[rig.plant].homed and rig.homing and driver_kind(rig.driver).homed
 
 
 def start_up(rig: Rig, mover: Mover, centre: Centre | None) -> Centre:

@@ -7,10 +7,11 @@ from collections.abc import Iterator
 import numpy as np
 
 from qube_rt.drivers.encoders import RADIANS_PER_COUNT
-from qube_rt.drivers.kind import driver_kind, is_own
+from qube_rt.drivers.kind import driver_kind
 from qube_rt.drivers.startup.checks import REPAIR, Check, CheckFailed
 from qube_rt.drivers.startup.mover import VOLTS, Actuator, Mover
 from qube_rt.rt_core.log.run import Run
+from qube_rt.rt_core.mechanism.own import is_own
 from qube_rt.rt_core.registry import PLANTS
 from qube_rt.rt_core.rig import Rig
 

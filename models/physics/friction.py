@@ -20,7 +20,9 @@ class Friction:
 
     @classmethod
     def of(cls, p: Mapping[str, float]) -> "Friction":
-        return cls(p["dead_band"], p["coulomb"] * p["Rm"] / p["km"]) if "km" in p else cls()
+        if {"dead_band", "coulomb", "Rm", "km"} <= p.keys():
+            return cls(p["dead_band"], p["coulomb"] * p["Rm"] / p["km"])
+        return cls(p.get("dead_band", 0.0))
 
     def effective_input(self, u: Array, rate: Array) -> Array:
         """The effective input: what is left of each voltage after the dead band and dry friction."""

@@ -13,11 +13,7 @@ from qube_rt.rt_core.plant import Array, Joints
 MAX_SUBSTEP = 0.0025
 RESTITUTION = 0.3
 LARGE_TORQUE = 1e3  # a torque so large that friction is negligible beside it
-# Beyond this fraction of the way to a hard stop, braking also pushes the arm back, with this gain in 1/s.
-FREE_TRAVEL, RETURN_RATE = 0.4, 6.0
-LOOK_AHEAD_STEP, LOOK_AHEAD_STEPS = 0.0125, 28
-# A pendulum this fast in rad/s, and in rad a tick, throws the arm faster than a sampled brake can follow.
-MAX_PENDULUM_SPEED, MAX_ANGLE_PER_TICK = 40.0, 0.8
+FREE_TRAVEL = 0.4  # beyond this fraction of the way to a hard stop, braking also pushes the arm back
 
 # What dynamics.py fills in for each plant. Tuples keep the numbers in the processor's registers.
 JOINTS = 0
@@ -46,6 +42,8 @@ def rebound(p: Any, q: Joints, v: Joints) -> Joints:
     """The rates after the first joint hits a stop. An impulse moves the joints in the same ratio as a torque does."""
     pushed = accelerations(q, v, 0.0, p, pushes(LARGE_TORQUE, 0.0))
     effect = add_scaled(pushed, -1.0, accelerations(q, v, 0.0, p, ZEROS))
+    if not 0 < abs(effect[0]) < math.inf:  # the input does not act on this joint
+        effect = with_first(ZEROS, 1.0)
     rebounded: Joints = add_scaled(v, -(1 + RESTITUTION) * v[0] / effect[0], effect)
     return rebounded
 
@@ -120,24 +118,24 @@ def accelerations_at(p: Array, x: tuple[float, ...], u: float, push0: float, pus
     return found
 
 
-def braking_input(gain: float, hard_stop: float, angle: float, rate: float) -> float:
+def braking_input(gain: float, return_rate: float, hard_stop: float, angle: float, rate: float) -> float:
     overhang = max(0.0, abs(angle) - FREE_TRAVEL * hard_stop)
-    return -gain * (rate + RETURN_RATE * math.copysign(overhang, angle))
+    return -gain * (rate + return_rate * math.copysign(overhang, angle))
 
 
 def braking_reach(p: Array, design: Array, x: Array, applied: float, request: float) -> float:
     """The first joint's largest angle if `request` follows `applied` for one more period and braking follows that."""
-    gain, hard_stop, limit, period, latency, rate_lag = design
+    gain, return_rate, hard_stop, limit, strength, period, latency, rate_lag, span, steps, whirling = design
     parameters, q, v = named(p), positions(x), rates(x)
-    if JOINTS > 1 and abs(v[-1]) > max(MAX_PENDULUM_SPEED, MAX_ANGLE_PER_TICK / period):
+    if abs(v[-1]) > whirling:
         return math.inf
     v = add_scaled(v, rate_lag, accelerations(q, v, applied, parameters, ZEROS))
     q, v = runge_kutta(parameters, q, v, applied, latency, ZEROS)
     q, v = runge_kutta(parameters, q, v, request, period, ZEROS)
     reach: float = abs(q[0])
-    for _ in range(LOOK_AHEAD_STEPS):
-        u = max(-limit, min(limit, braking_input(gain, hard_stop, q[0], v[0])))
-        q, v = runge_kutta(parameters, q, v, u, LOOK_AHEAD_STEP, ZEROS)
+    for _ in range(int(steps)):
+        u = max(-limit, min(limit, braking_input(gain, return_rate, hard_stop, q[0], v[0])))
+        q, v = runge_kutta(parameters, q, v, strength * u, span, ZEROS)
         reach = max(reach, abs(q[0]))
     return reach
 

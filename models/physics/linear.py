@@ -7,7 +7,9 @@ from typing import NamedTuple
 import numpy as np
 
 from qube_rt.models.physics.parameters import pack
+from qube_rt.rt_core.mechanism.scales import smooth
 from qube_rt.rt_core.plant import Array
+from qube_rt.rt_core.registry import PLANTS
 
 
 class StateSpace(NamedTuple):
@@ -17,16 +19,16 @@ class StateSpace(NamedTuple):
     D: Array
 
 
-def smooth(parameters: Mapping[str, float]) -> dict[str, float]:
-    """The parameters without dead band and dry friction, which are not differentiable."""
-    return {**parameters, "dead_band": 0.0, "coulomb": 0.0}
-
-
 class SmoothModel:
     """The equations with `smooth` parameters."""
 
     def __init__(self, plant: str, parameters: Mapping[str, float]) -> None:
         self._dynamics, self._p = pack(plant, smooth(parameters))
+        self._plant = known = PLANTS[plant]
+        self._drives_first_joint = known.has_motor or len(known.joints) == 1
+        # Another plant may have a dead band under any name, or saturate, so a middling input measures its gain.
+        self._probe = 1.0 if known.has_motor else known.input_limit / 2
+        self._usual = np.divide(known.scales, known.time_scale**2)
 
     def derivative(self, x: Sequence[float] | Array, u: float) -> list[float]:
         state = tuple(x)
@@ -36,23 +38,34 @@ class SmoothModel:
         """f and g in the first joint's q'' = f + g u."""
         state, accelerations = tuple(x), self._dynamics.accelerations
         drift = accelerations(self._p, state, 0.0, 0.0, 0.0)[0]
-        return drift, accelerations(self._p, state, 1.0, 0.0, 0.0)[0] - drift
+        return drift, (accelerations(self._p, state, self._probe, 0.0, 0.0)[0] - drift) / self._probe
 
     def input_for(self, x: Sequence[float], acceleration: float = 0.0) -> float:
         """The input that gives the first joint this acceleration."""
         drift, gain = self.drift_and_gain(x)
         return (acceleration - drift) / gain
 
+    def holding_input(self, x: Sequence[float]) -> float:
+        """The input that comes nearest to holding the plant in this state."""
+        if self._drives_first_joint:
+            return self.input_for(x)
+        state, accelerations = tuple(x), self._dynamics.accelerations
+        drift, driven = (
+            np.divide(accelerations(self._p, state, u, 0.0, 0.0), self._usual) for u in (0.0, self._probe)
+        )
+        return float(-self._probe * drift @ (driven - drift) / (np.sum((driven - drift) ** 2) or 1.0))
+
     def linearize(self, x: Sequence[float]) -> StateSpace:
-        """In continuous time, about `x` and the input that holds the first joint there."""
-        point, n, h = np.array([*x, self.input_for(x)]), len(x), 1e-6
+        """In continuous time, about `x` and its `holding_input`."""
+        point, n = np.array([*x, self.holding_input(x)]), len(x)
+        steps = 1e-6 * np.r_[self._plant.scales, self._plant.scales, self._probe]
 
         def slope(nudge: Array) -> Array:
             ahead, behind = point + nudge, point - nudge
             change = np.subtract(self.derivative(ahead[:n], ahead[n]), self.derivative(behind[:n], behind[n]))
-            return np.asarray(change / (2 * h))
+            return np.asarray(change / (2 * nudge.sum()))
 
-        jacobian = np.column_stack([slope(nudge) for nudge in h * np.eye(n + 1)])
+        jacobian = np.column_stack([slope(nudge) for nudge in np.diag(steps)])
         return StateSpace(jacobian[:, :n], jacobian[:, n:], np.eye(n // 2, n), np.zeros((n // 2, 1)))
 
 

@@ -11,7 +11,10 @@ from msgspec.structs import replace
 from qube_rt.models.physics.dynamics import Dynamics, dynamics_of
 from qube_rt.rt_core.errors import InputError, number
 from qube_rt.rt_core.io.rig_file import parse_rig
-from qube_rt.rt_core.plant import Array
+from qube_rt.rt_core.io.user_code import describe
+from qube_rt.rt_core.mechanism.own import is_own, version_of
+from qube_rt.rt_core.mechanism.scales import slopes
+from qube_rt.rt_core.plant import Array, Plant
 from qube_rt.rt_core.registry import PLANTS
 from qube_rt.rt_core.rig import Change, Limits, Rig
 
@@ -27,7 +30,7 @@ def default_rig(name: str) -> Rig:
         return rig_from_text(file.read_text(encoding="utf-8"), name)
     plant = PLANTS[name]
     limits = Limits(plant.input_limit, plant.travel, plant.hard_stop, plant.speed_limit)
-    return Rig("sim", name, dict(plant.parameters), limits)
+    return Rig("sim", name, dict(plant.parameters), limits, version=version_of(name))
 
 
 def rig_from_text(text: str, origin: str) -> Rig:
@@ -64,7 +67,7 @@ def fold_extras(rig: Rig) -> Rig:
 
 def pack(plant: str, parameters: Mapping[str, float]) -> tuple[Dynamics, Array]:
     """The plant's compiled equations, and the parameter vector that they take."""
-    values = [parameters[name] for name in PLANTS[plant].parameters]
+    values = [parameters.get(name, usual) for name, usual in PLANTS[plant].parameters.items()]
     return dynamics_of(plant), np.array(values, dtype=np.float64)
 
 
@@ -78,11 +81,23 @@ def check_parameters(name: str, p: Mapping[str, float]) -> None:
     """Refuse values that no rig can have."""
     plant = PLANTS[name]
     for key, usual in plant.parameters.items():
-        number(f"the parameter {key}", p[key], -np.inf if key == "theta0" or usual < 0 else 0.0)
-        if key in POSITIVE and p[key] == 0:
+        signed = key in plant.signed or usual < 0 or (usual == 0 and is_own(name) and not plant.has_motor)
+        number(f"the parameter {key}", p[key], -np.inf if signed else 0.0)
+        if key in POSITIVE and usual and p[key] == 0:
             raise InputError(f"the parameter {key} must be above 0")
-    if plant.fastest_rate and (rate := plant.fastest_rate(SimpleNamespace(**p))) > MAX_RATE:
+    if (rate := fastest_rate(plant, p)) > MAX_RATE:
         raise InputError(
             f"these parameters give a time constant of {1e3 / rate:.2g} ms, under the limit of "
-            f"{1e3 / MAX_RATE:g} ms. Check that they are in SI units"
+            f"{1e3 / MAX_RATE:g} ms. Check that they are in SI units, or in those of the equations"
         )
+
+
+def fastest_rate(plant: Plant, p: Mapping[str, float]) -> float:
+    """The fastest mode at rest or at the target, in 1/s. It is 0 if the plant's code has not been named."""
+    if plant.fastest_rate:
+        return plant.fastest_rate(SimpleNamespace(**p))
+    try:
+        matrices = [slopes(plant, p, x)[0] for x in (plant.rest, plant.target) if plant.digest]
+        return float(np.abs(np.linalg.eigvals(matrices)).max()) if matrices else 0.0
+    except (ArithmeticError, ValueError) as error:
+        raise InputError(f"with these parameters the equations fail with {describe(error)}") from None

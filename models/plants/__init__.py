@@ -1,1 +1,1 @@
-"""One file for each plant, in the form that a user writes. `Plant` in rt_core/plant.py lists what one may declare."""
+"""One file for each plant, in the form that a user writes. docs/plants.md lists what one may declare."""

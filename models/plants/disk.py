@@ -10,8 +10,10 @@ class Disk:
     joints = ("q",)
     input_unit, input_limit = "V", 8.0
     speed_limit = 150.0
+    units, scales, time_scale = ("rad",), (1.0,), 0.1
     # The Servo 2's datasheet, with typical friction and dead band. J is rotor, hub and disk together.
     parameters = {"Rm": 8.4, "km": 0.042, "dead_band": 0.1, "coulomb": 1e-4, "J": 2.09e-5, "b": 0.0}
+    spread = {"Rm": 0.2, "J": 0.2, "b": (0.5, 2.0), "coulomb": (0.5, 2.0), "dead_band": (0.5, 2.0)}
     current = staticmethod(motor_current)
 
     @staticmethod

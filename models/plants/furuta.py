@@ -14,7 +14,8 @@ class Furuta:
     joints, wraps = ("theta", "alpha"), ("alpha",)
     rest, target = (0, pi), (0, 0)
     input_unit, input_limit = "V", 8.0
-    travel, hard_stop = 1.92, 2.4
+    travel, hard_stop, homed = 1.92, 2.4, True
+    units, scales, time_scale = ("rad", "rad"), (1.0, 1.0), 0.1
     # A real Servo 2: the `train` recordings of van Esch, Bonassi and Schön (arXiv:2408.12266, MIT licence).
     # docs/twin.md has the commands that fit these. km, mp and l set the scale, and bp was held too.
     parameters = {
@@ -33,6 +34,9 @@ class Furuta:
         "theta0": 0.0016357,
     }
     extras = ("tip_mass", "tip_distance")
+    signed = ("theta0",)
+    spread: dict[str, Any] = {"Rm": 0.2, "Jr": 0.2, "Jp": 0.05, "theta0": 0.5}
+    spread |= dict.fromkeys(("br", "bp", "coulomb", "ks", "dead_band"), (0.5, 2.0))
     current = staticmethod(motor_current)
 
     @staticmethod

@@ -11,6 +11,8 @@ class Link:
     input_unit, input_limit = "N m", 8.0
     speed_limit = 10.0
     parameters = {"J": 1.0, "M": 1.0, "l": 0.5, "D": 2.0}
+    spread = {"J": 0.2, "D": (0.5, 2.0)}
+    units, scales, time_scale = ("rad",), (1.0,), 0.1  # it is slower, but gets the same trials as the Qube
 
     @staticmethod
     def accelerations(q: Joints, v: Joints, u: float, p: Any, push: Joints) -> Joints:

@@ -8,8 +8,10 @@ from qube_rt.rt_core.plant import Joints
 
 class Umlauft:
     joints = ("q",)
-    input_limit, speed_limit = 50.0, 50.0
+    input_unit, input_limit, speed_limit = "N m", 50.0, 50.0
+    units, scales, time_scale = ("rad",), (1.0,), 0.1
     parameters = {"bias": 1.0, "ripple": 0.5}  # of the drift f, and of the input's gain g
+    spread: dict[str, float] = {}
 
     @staticmethod
     def accelerations(q: Joints, v: Joints, u: float, p: Any, push: Joints) -> Joints:

@@ -23,7 +23,7 @@ if TYPE_CHECKING:
     from qube_rt.rt_core.bus.steering import CommandHandler
 
 MAX_SUBSCRIPTION_BYTES = 1024
-_ANNOUNCED = ("format", "started", "plant", "period", "duration", "columns", "clock", "driver")
+_ANNOUNCED = ("outline", "format", "started", "plant", "period", "duration", "columns", "clock", "driver")
 _decode = msgspec.json.Decoder(tuple[int, Command]).decode
 
 

@@ -27,7 +27,7 @@ class CommandHandler:
     def __init__(self, panel: ControllerSwitch, loop: Loop, rig: Connection, recorder: Recorder) -> None:
         self._panel, self._loop, self._recorder, self._setup = panel, loop, recorder, rig.setup
         self._push = getattr(rig.driver, "push", None)
-        self._nudge = rig.setup.plant.default("push.nudge", rig.setup.limits.voltage)
+        self._nudge = rig.setup.plant.default("push.nudge")
 
     @property
     def t(self) -> float:

@@ -80,7 +80,7 @@ def synthetic_observation(
 
 def warm_up(controller: Controller, setup: Setup, reference: Reference) -> None:
     """Step the controller at rest and upright, then reset it, so that no real tick compiles or imports."""
-    for state in (setup.plant.rest, [0.0] * len(setup.plant.states)):
+    for state in (setup.plant.rest, setup.plant.target):
         for _ in range(2):
             as_number(controller.step(synthetic_observation(setup, state, reference)))
     controller.reset()
@@ -102,14 +102,15 @@ def check(controller: Controller, setup: Setup) -> None:
 
 
 def _test_observations(setup: Setup) -> Iterator[Observation]:
-    """The resting and zero states, then random ones from tiny to the edge of the limits."""
+    """The rest and the target, then random ones from tiny to the edge of the limits."""
     generator = np.random.default_rng(0)
-    reference = make_reference("sine:0.5,0.5")
-    joints = len(setup.plant.joints)
-    reach = np.array([min(setup.limits.arm, 10.0), math.pi][:joints] + [30.0] * joints)
-    states = [list(setup.plant.rest), [0.0] * 2 * joints]
+    plant, target = setup.plant, np.array(setup.plant.target)
+    reference = make_reference(f"sine:{0.5 * plant.scales[0]},0.5")
+    first = min(setup.limits.arm, math.pi if plant.joints[0] in plant.wraps else 10.0 * plant.scales[0])
+    reach = np.r_[first, math.pi * np.array(plant.scales[1:]), 30.0 * np.array(plant.scales) / plant.slowness]
+    states = [list(plant.rest), list(plant.target)]
     for scale in np.geomspace(1e-3, 1, CHECK_TICKS):
-        states.append((scale * generator.uniform(-reach, reach)).tolist())
+        states.append((target + scale * generator.uniform(-reach, reach)).tolist())
     return (
         synthetic_observation(setup, state, reference, tick * setup.period)
         for tick, state in enumerate(states)

@@ -3,14 +3,14 @@
 import logging
 import math
 from collections.abc import Sequence
-from typing import Any, Generic
+from typing import Any, Generic, Self
 
 import numpy as np
 from numpy.typing import NDArray
 
 from qube_rt.rt_core.errors import InputError, number, unknown
-from qube_rt.rt_core.plant import Array, Value, wrap
-from qube_rt.rt_core.protocols import Estimator, Reading
+from qube_rt.rt_core.plant import Array, Plant, Value, wrap
+from qube_rt.rt_core.protocols import Estimator, Reading, Setup
 
 logger = logging.getLogger("qube_rt")
 
@@ -27,10 +27,19 @@ class RateFilter(Generic[Value]):
         cutoff: In rad/s, at least 0.1. From 2 / period up, the filter is a plain backward difference.
     """
 
+    _wrapping: tuple[tuple[int, float], ...] | None = (
+        None  # until `for_plant`, a second joint is a Qube's pendulum
+    )
+
     def __init__(self, cutoff: float = CUTOFFS["default"]) -> None:
         self.cutoff = number("the estimator's cutoff", cutoff, 0.1)
         self._angles: Sequence[Value] = ()
         self._rates: list[Value] = []
+
+    def for_plant(self, plant: Plant) -> Self:
+        """Wrap the angles of the joints that turn freely on this plant. `run` does so by itself."""
+        self._wrapping = plant.wrapping
+        return self
 
     def lag(self, period: float) -> float:
         """The delay of the estimated rates, in s."""
@@ -52,10 +61,12 @@ class RateFilter(Generic[Value]):
         """Reset some rigs of a batch, which now stand at `angles`. Returns their states."""
         for before, rate, angle in zip(self._angles, self._rates, angles, strict=True):
             before[which], rate[which] = angle[which], 0.0
-        return np.column_stack(RateFilter[Array]().estimate([angle[which] for angle in angles], 0.0))
+        return np.column_stack(
+            self._state([angle[which] for angle in angles], [rate[which] for rate in self._rates])
+        )
 
     def estimate(self, angles: Sequence[Value], dt: float) -> list[Value]:
-        """The state, from unwrapped angles measured `dt` s after the last. The pendulum's angle is wrapped."""
+        """The state, from unwrapped angles measured `dt` s after the last."""
         if self._angles:
             pole = self._pole(dt)
             gain = (1 - pole) / dt
@@ -66,22 +77,26 @@ class RateFilter(Generic[Value]):
         else:
             self._rates = [0.0 * angle for angle in angles]
         self._angles = angles
-        state: list[Any] = [*angles, *self._rates]
-        if len(angles) == 2:
-            state[1] = wrap(state[1])
+        return self._state(angles, self._rates)
+
+    def _state(self, angles: Sequence[Value], rates: list[Value]) -> list[Value]:
+        state: list[Any] = [*angles, *rates]
+        for index, target in ((1, 0.0),) * (len(angles) == 2) if self._wrapping is None else self._wrapping:
+            state[index] = target + wrap(state[index] - target)
         return state
 
     def _pole(self, dt: float) -> float:
         return max(0.0, (2 - self.cutoff * dt) / (2 + self.cutoff * dt))
 
 
-def make_estimator(spec: str | Estimator, period: float) -> Estimator:
+def make_estimator(spec: str | Estimator, setup: Setup) -> Estimator:
     """Build or check an estimator. A cutoff above 2 / period is lowered with a warning, so the log is true."""
+    period = setup.period
     if isinstance(spec, str):
         if spec not in CUTOFFS:
             raise unknown("estimator", spec, CUTOFFS)
         if spec == "default":  # it asks for the least lag, which at long periods is the plain difference
-            return RateFilter[float]()
+            return RateFilter[float]().for_plant(setup.plant)
         spec = RateFilter[float](CUTOFFS[spec])
     if isinstance(spec, type) or not all(callable(getattr(spec, name, None)) for name in ("reset", "update")):
         raise InputError("an estimator is an object with the methods reset() and update(reading)")
@@ -91,5 +106,5 @@ def make_estimator(spec: str | Estimator, period: float) -> Estimator:
             "At a period of %g ms the estimator's cutoff is %g rad/s, the plain difference, and not %g.",
             *(period * 1e3, 2 / period, spec.cutoff),
         )
-        return RateFilter[float](2 / period)
-    return spec
+        spec = RateFilter[float](2 / period)
+    return spec.for_plant(setup.plant) if isinstance(spec, RateFilter) else spec

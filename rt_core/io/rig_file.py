@@ -10,6 +10,7 @@ import tomli_w
 
 from qube_rt.rt_core.errors import InputError, number, unknown
 from qube_rt.rt_core.io.files import check_format, read_text, replacing
+from qube_rt.rt_core.mechanism import own
 from qube_rt.rt_core.registry import PLANTS
 from qube_rt.rt_core.rig import Rig
 
@@ -44,7 +45,7 @@ def parse_rig(text: str, origin: str) -> dict[str, Any]:
         raise InputError(f"{origin} is not a TOML rig file: {error}") from None
     except RecursionError:
         raise InputError(f"{origin} is not a rig file: its values are nested too deeply") from None
-    settings = _respell(settings, ["format", *Rig.__struct_fields__], f"setting in {origin}")
+    settings = _respell(settings, ["format", *Rig.__struct_fields__[:-1]], f"setting in {origin}")
     check_format(origin, settings.pop("format", FORMAT), FORMAT)
     if not settings:
         raise InputError(f'{origin} is empty. A rig file starts with a line such as: driver = "sim:furuta"')
@@ -58,8 +59,9 @@ def logged_rig(text: str) -> Rig:
 
 def amend(rig: Rig, settings: Mapping[str, Any]) -> Rig:
     """A copy of `rig`, overridden by `settings`, which are nested like a rig file."""
+    own.select(rig.version)
     parameters = list(dict.fromkeys([*rig.parameters, *PLANTS[rig.plant].extras]))
-    merged = _overlay(msgspec.to_builtins(rig), settings, parameters, "setting")
+    merged = _overlay(_settings_of(rig), settings, parameters, "setting") | {"version": rig.version}
     if isinstance(merged["card"], int):
         merged["card"] = str(merged["card"])
     try:
@@ -72,7 +74,7 @@ def amend(rig: Rig, settings: Mapping[str, Any]) -> Rig:
 
 def rig_toml(rig: Rig, portable: bool = False) -> str:
     """The whole rig as a rig file. A portable one names no driver, so alone it moves no motor."""
-    settings = msgspec.to_builtins(rig)
+    settings = _settings_of(rig)
     simulation = settings.pop("simulation")
     omitted_defaults = {"reversed": (), "homing": True, "tests_off": ()} | ({"card": "0"} if portable else {})
     settings = dict(item for item in settings.items() if item not in omitted_defaults.items())
@@ -81,6 +83,10 @@ def rig_toml(rig: Rig, portable: bool = False) -> str:
     elif rig.simulated:
         settings["simulation"] = {name: value for name, value in simulation.items() if value is not None}
     return tomli_w.dumps({"format": FORMAT, **settings})
+
+
+def _settings_of(rig: Rig) -> dict[str, Any]:
+    return {name: value for name, value in msgspec.to_builtins(rig).items() if name != "version"}
 
 
 def _plain(value: Any) -> Any:

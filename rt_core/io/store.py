@@ -27,6 +27,7 @@ from qube_rt.rt_core.io.files import (
     replacing,
 )
 from qube_rt.rt_core.io.rig_file import FIRST_LINE
+from qube_rt.rt_core.mechanism.own import outline_of, recorded_plant
 from qube_rt.rt_core.registry import PLANTS
 
 FORMAT = 1
@@ -61,6 +62,7 @@ class Stored:
 
     def write(self, file: BinaryIO) -> None:
         metadata = {"format": FORMAT, "version": version("qube-rt"), **msgspec.to_builtins(self.about)}
+        metadata |= {"outline": outline} if (outline := outline_of(self.about.plant)) else {}
         np.savez(file, **{METADATA: np.array(json.dumps(metadata))}, **self.arrays)  # type: ignore[arg-type]
 
 
@@ -193,8 +195,11 @@ def load_stored(path: Path) -> Stored:
         about = msgspec.convert(metadata, About)
     except (msgspec.DecodeError, RecursionError) as error:
         raise InputError(f"{path} is damaged: {error}") from None
-    if about.plant not in PLANTS or not about.period > 0 or not all(map(_finite, arrays.values())):
+    plant = recorded_plant(about.plant, metadata.get("outline"))
+    if not plant or not about.period > 0 or not all(map(_finite, arrays.values())):
         raise InputError(f"{path} is damaged: its plant, period or numbers make no sense")
+    if (plant.joints, plant.wraps) != ((now := PLANTS[about.plant]).joints, now.wraps):
+        raise InputError(f"{path} was made for a {about.plant} with other joints: {', '.join(plant.joints)}")
     return Stored(about, arrays)
 
 

@@ -11,6 +11,7 @@ import types
 import zlib
 from contextlib import suppress
 from dataclasses import dataclass, field
+from importlib.metadata import entry_points
 from pathlib import Path
 from typing import Any
 
@@ -50,8 +51,11 @@ class UsersCode:
     def name(self) -> str:
         """Such as `board.Board`."""
         if self.file:
-            return f"{self.file.stem}.{self.thing}"
-        return f"{self.thing.__module__.strip('_')}.{self.thing.__name__}"
+            module, name = self.file.stem, self.thing
+        else:  # named as it would be if its file were given
+            file = getattr(sys.modules.get(self.thing.__module__), "__file__", None)
+            module, name = Path(file).stem if file else "main", self.thing.__name__
+        return re.sub(r"\W", "_", module) + f".{name}"
 
     def load(self, typed: str = "") -> Any:
         """Run the file afresh, under a name that shadows nothing. Messages call it `typed`, if that is given."""
@@ -82,10 +86,29 @@ def load_object(spec: str) -> Any:
     return UsersCode.read(spec).load(re.sub(r":\w*$", "", spec))
 
 
-def place_of(definition: Any) -> str:
-    """Such as " (board.py, line 12)" for a class or a function, or nothing if that is not known."""
+def installed(kind: str, name: str) -> Any:
+    """The "plant", "driver" or "controller" that an installed package offers under this name, or None."""
+    for entry in entry_points(group=f"qube_rt.{kind}s", name=name):
+        try:
+            return entry.load()
+        except (Exception, SystemExit) as error:
+            raise InputError(f"the installed {kind} {name} fails to load: {describe(error)}") from error
+    return None
+
+
+def installed_names(kind: str) -> list[str]:
+    return sorted(entry_points(group=f"qube_rt.{kind}s").names)
+
+
+def place_of(definition: Any, attribute: str = "") -> str:
+    """Such as " (board.py, line 12)" for a function, a class or one of its attributes. Empty if that is not known."""
+    if attribute:
+        definition = next((base for base in definition.__mro__ if attribute in vars(base)), definition)
     with suppress(OSError, TypeError, SyntaxError):
-        return f" ({Path(inspect.getfile(definition)).name}, line {inspect.getsourcelines(definition)[1]})"
+        lines, first = inspect.getsourcelines(definition)
+        setting = re.compile(rf"\s*(def {attribute}\b|[\w\s,=]*\b{attribute}\b[^(#]*=)")
+        offset = next((index for index, line in enumerate(lines) if attribute and setting.match(line)), 0)
+        return f" ({Path(inspect.getfile(definition)).name}, line {first + offset})"
     return ""
 
 

@@ -53,7 +53,8 @@ def plot_runs(runs: Iterable[Run], *signals: str) -> Figure:
     if others := {run.plant.name for run in runs if run.plant.states != plant.states}:
         raise InputError(f"a run of the {plant.name} and one of the {others.pop()} have different signals")
     rates = plant.states[len(plant.joints) :]
-    usual = [*((joint,) for joint in plant.joints), *([rates] if alone else []), ("u",)]
+    rate_panels = [rates] if set(plant.joint_units) == {"rad"} else [(rate,) for rate in rates]
+    usual = [*((joint,) for joint in plant.joints), *(rate_panels if alone else []), ("u",)]
     panels: Sequence[tuple[str, ...]] = [(name,) for name in signals] if signals else usual
     for name in signals:
         if not any(name in run.all_ticks for run in runs):

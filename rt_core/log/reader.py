@@ -23,8 +23,8 @@ from qube_rt.rt_core.log.container import MAX_CHUNK_BYTES, MAX_RATIO, MESSAGE, P
 from qube_rt.rt_core.log.recorder import LOG_FORMAT, Event, Header, tick_columns
 from qube_rt.rt_core.log.run import Run
 from qube_rt.rt_core.log.summary import SummaryAccumulator
-from qube_rt.rt_core.plant import PERIODS
-from qube_rt.rt_core.registry import PLANTS
+from qube_rt.rt_core.mechanism.own import recorded_plant
+from qube_rt.rt_core.plant import PERIODS, Plant
 from qube_rt.rt_core.safety.causes import Cause
 
 MAX_BYTES = 16_000_000_000
@@ -116,7 +116,7 @@ class _Records:
 
 
 def _read(messages: Iterator[tuple[bytes, bytes]], path: Path) -> Run:
-    header = _header(*next(messages, (b"", b"")), path)
+    header, plant = _header(*next(messages, (b"", b"")), path)
     # A NaN is null in JSON. Attribute names are made up, because a signal may be named like a keyword.
     names = {f"c{index}": name for index, name in enumerate(header.columns)}
     tick = msgspec.defstruct("Tick", [(name, float | None) for name in names], rename=names, gc=False)
@@ -134,7 +134,7 @@ def _read(messages: Iterator[tuple[bytes, bytes]], path: Path) -> Run:
         values.frombytes(block)
         ticks.clear()
 
-    values, tally = array("d"), SummaryAccumulator(header.columns, header.period)
+    values, tally = array("d"), SummaryAccumulator(plant, header.columns, header.period)
     pending, events = [], []
     for topic, message in messages:
         if topic == b"tick":
@@ -153,22 +153,23 @@ def _read(messages: Iterator[tuple[bytes, bytes]], path: Path) -> Run:
     return Run(header, rows, events, tally, path)
 
 
-def _header(topic: bytes, message: bytes, path: Path) -> Header:
+def _header(topic: bytes, message: bytes, path: Path) -> tuple[Header, Plant]:
     fields = msgspec.json.decode(message) if topic == b"run" else None
     if not isinstance(fields, dict):
         raise InputError(f"{path} holds no run: another program wrote it, or it was cut off at its start")
     check_format(path, fields.get("format"), LOG_FORMAT)
     header = msgspec.convert(fields, Header)
-    standard = tick_columns(PLANTS[header.plant]) if header.plant in PLANTS else None
+    plant = recorded_plant(header.plant, header.outline)
+    standard = tick_columns(plant) if plant else ()
     named_plainly = all(name.isidentifier() for name in header.columns)
     distinct = len(set(header.columns)) == len(header.columns)
     period_in_range = PERIODS[0] <= header.period <= PERIODS[1]
     if not (
-        standard
+        plant
         and header.columns[: len(standard)] == standard
         and named_plainly
         and distinct
         and period_in_range
     ):
         raise InputError(f"{path} is damaged: its plant, period or columns make no sense")
-    return header
+    return header, plant

@@ -32,6 +32,7 @@ class Header(msgspec.Struct, kw_only=True):
     version: str = ""
     started: str | None = None  # ISO 8601; None in virtual time, so that such logs repeat exactly
     plant: str
+    outline: dict[str, Any] | None = None  # of a user's plant
     period: float
     duration: float | None  # None: until stopped
     columns: tuple[str, ...]
@@ -72,10 +73,11 @@ class Recorder:
 
     def __init__(self, header: Header, keep: bool = True) -> None:
         self.header = header
-        self.signals = header.columns[len(tick_columns(PLANTS[header.plant])) :]
+        self.plant = PLANTS[header.plant]
+        self.signals = header.columns[len(tick_columns(self.plant)) :]
         self.sinks: list[Sink] = []
         self.events: list[Event] = []
-        self.tally = SummaryAccumulator(header.columns, header.period)
+        self.tally = SummaryAccumulator(self.plant, header.columns, header.period)
         self._keep = keep
         self._values = array("d")
         self._keys = ("seq", *header.columns)

@@ -106,7 +106,7 @@ class _Playback:
     def _nothing(self, *arguments: object) -> None:
         pass
 
-    now = voltage = reach = _zero
+    now = voltage = reach = drift = _zero
     start = write = disable = close = reset = push = _nothing
 
 
@@ -116,7 +116,7 @@ def replay(run: Run, panel: ControllerSwitch, setup: Setup, reference: Reference
     recorder = Recorder(msgspec.structs.replace(run.header, columns=tick_columns(run.plant)), keep=False)
     estimator: Estimator = playback  # a user's own is not loaded; its estimates are in the log
     if recorded.get("name") == RateFilter.__name__ and not recorded.get("source"):
-        estimator = RateFilter[float](recorded["settings"]["cutoff"])
+        estimator = RateFilter[float](recorded["settings"]["cutoff"]).for_plant(setup.plant)
     rig = Connection(setup, playback, playback, playback)
     loop = Loop(rig, estimator, reference, math.inf, recorder)
     steering = CommandHandler(panel, loop, rig, recorder)

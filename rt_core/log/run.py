@@ -13,7 +13,7 @@ from qube_rt.rt_core.io.files import PathLike, as_path
 from qube_rt.rt_core.log.recorder import Event, Header
 from qube_rt.rt_core.log.summary import SummaryAccumulator
 from qube_rt.rt_core.plant import Array
-from qube_rt.rt_core.registry import FIGURES, PLANTS
+from qube_rt.rt_core.registry import FIGURES
 from qube_rt.rt_core.safety.causes import Cause, Stop, fatal_stop, main_stop
 
 if TYPE_CHECKING:
@@ -42,7 +42,7 @@ class Run:
         log: Path | None = None,
     ) -> None:
         self.header, self.events, self.log = header, events, log
-        self.plant = PLANTS[header.plant]
+        self.plant = tally.plant
         self.all_ticks: dict[str, Array] = dict(zip(header.columns, rows.T, strict=True))
         self._rows = rows[: np.searchsorted(rows[:, 0], (header.duration or math.inf) - 1e-9)]
         notes = {event.kind: event.detail for event in events}

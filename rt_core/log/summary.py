@@ -6,7 +6,7 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from qube_rt.rt_core.plant import Array, wrap
+from qube_rt.rt_core.plant import Array, Plant
 from qube_rt.rt_core.safety.causes import Cause, Stop
 from qube_rt.rt_core.safety.machine import Mode
 
@@ -57,12 +57,10 @@ class _DurationHistogram:
 class SummaryAccumulator:
     """Accumulates the statistics for a `Summary` from blocks of ticks."""
 
-    def __init__(self, columns: Sequence[str], period: float) -> None:
-        self._index = {name: index for index, name in enumerate(columns)}
-        self._pendulum = columns[1:3] == ("theta", "alpha")
+    def __init__(self, plant: Plant, columns: Sequence[str], period: float) -> None:
+        self.plant, self._index = plant, {name: index for index, name in enumerate(columns)}
         # The encoders' own angles, since the state may come from a user's estimator.
-        raw_angles = [index for name, index in self._index.items() if name.endswith("_raw")]
-        self._angles = raw_angles[: 1 + self._pendulum]
+        self._angles = [self._index[f"{joint}_raw"] for joint in plant.joints]
         self._period = period
         self._tail = np.empty((0, len(columns)))
         self._lateness, self._busy = _DurationHistogram(), _DurationHistogram()
@@ -83,11 +81,14 @@ class SummaryAccumulator:
         self._clamped += int(np.count_nonzero(rows[:, index["u"]] != rows[:, index["u_request"]]))
         window = max(1, round(STEADY_TIME / self._period))
         self._tail = np.concatenate([self._tail, rows[-window:]])[-window:]
-        if self._pendulum:
-            if (fallen := np.flatnonzero(~(np.abs(wrap(rows[:, self._angles[1]])) < UPRIGHT))).size:
+        if self.plant.upright:
+            if (fallen := np.flatnonzero(~(self._lean(rows) < UPRIGHT))).size:
                 self._upright_since, rows = None, rows[fallen[-1] + 1 :]
             if self._upright_since is None and len(rows):
                 self._upright_since = float(rows[0, 0])
+
+    def _lean(self, rows: Array) -> Array:
+        return self.plant.lean(rows[:, self._angles], rows[:, self._index["reference"]])
 
     def summarise(self, stop: Stop, granted: str, protection: str) -> Summary:
         tail = self._tail
@@ -101,8 +102,10 @@ class SummaryAccumulator:
             duration=round(float(tail[-1, 0]) + self._period, 9) if len(tail) else 0.0,
             ticks=self._ticks,
             catch_time=self._upright_since,
-            steady_alpha=rms(wrap(tail[:, self._angles[1]])) if self._pendulum else None,
-            steady_error=rms(tail[:, self._angles[0]] - tail[:, self._index["reference"]]),
+            steady_alpha=rms(self._lean(tail)) if self.plant.upright else None,
+            steady_error=rms(
+                self.plant.errors(tail[:, self._angles], tail[:, self._index["reference"]])[:, 0]
+            ),
             steady_u=rms(tail[:, self._index["u"]]),
             peak_angle=self._peak,
             clamped=self._clamped,

@@ -18,6 +18,7 @@ HEAT_WINDOW = 10.0  # s
 LEAST_CURRENT = 0.75  # fraction of the expected current that counts as heat, even if the sensor reads less
 # The card warns of a stall whenever the arm is slow above 5 V, as at each reversal of a swing-up.
 STALL_WARNING_TIME = 0.3
+# These are for the Qube, and are scaled to other plants.
 # In s. Within LETTING_GO_TIME of the maximum, braking ends as soon as the released arm would not drift.
 MAX_BRAKING_TIME, LETTING_GO_TIME = 2.0, 0.4
 QUIET_SPEED, QUIET_SWING, QUIET_TIME = 0.7, 0.5, 0.3  # rad/s, rad from hanging, s
@@ -40,6 +41,9 @@ class Brake(Protocol):
 
     def reach(self, x: Sequence[float], applied: float, request: float) -> float:
         """The arm's largest angle if braking begins after one period of `request`."""
+
+    def drift(self, x: Sequence[float]) -> float:
+        """The arm's mean speed if it were let go now: a swinging pendulum would share its momentum with it."""
 
 
 def excess(limits: Limits, angle: Value, rate: Value) -> tuple[Value, Value]:
@@ -77,12 +81,19 @@ class Safety:
         self.stops: list[Stop] = []
         self.applied = 0.0
         self._limits, self._brake, self._heat, self._detector = setup.limits, brake, heat, detector
-        self._back_emf = setup.parameters.get("km", 0.0)
-        self._least_conductance = LEAST_CURRENT / setup.parameters.get("Rm", math.inf)
-        p = setup.parameters
-        self._coupling = p["mp"] * p["r"] * p["l"] / p["Jr"] if "Jr" in p else 0.0
+        plant = setup.plant
+        motor = setup.parameters if plant.has_motor else {"km": 0.0, "Rm": math.inf}
+        self._back_emf, self._least_conductance = motor["km"], LEAST_CURRENT / motor["Rm"]
+        self._slowness = max(1.0, plant.slowness)
+        self._quiet_speed = QUIET_SPEED * plant.scales[0] / self._slowness
+        self._hanging = [(i, plant.rest[i]) for i, _ in plant.wrapping if i not in plant.cyclic]
+        self._units = (
+            plant.units.get(plant.states[0], ""),
+            plant.units.get(plant.states[len(plant.joints)], ""),
+        )
+        self._subject = "the arm" if plant.has_motor else plant.joints[0]
         self._release_range = release_range(rest, setup.limits.hard_stop)
-        self._estimator = RateFilter[float]()
+        self._estimator = RateFilter[float]().for_plant(plant)
         self.x = list(setup.plant.rest)
         self._angle = math.nan
         self._rate = self._stalling_for = self._braking_for = self._quiet_for = 0.0
@@ -134,8 +145,8 @@ class Safety:
             if not math.isfinite(request):
                 self.stop(Cause.CONTROLLER_ERROR, f"the controller returned {request}")
             elif self._brake.reach(self.x, self.applied, u) > self._brake.allowed:
-                motion = f"{self._angle:+.2f} rad and {self._rate:+.1f} rad/s"
-                self.stop(Cause.ARM_LIMIT, f"the arm was heading for its hard stop, at {motion}")
+                motion = f"{self._position_text()} and {self._rate_text()}"
+                self.stop(Cause.ARM_LIMIT, f"{self._subject} was heading for its hard stop, at {motion}")
         if self._detector and self._detector.arm.probe is not None:
             u = self._detector.arm.probe
         elif self.mode is Mode.BRAKING:
@@ -179,28 +190,34 @@ class Safety:
         limits, angle, rate = self._limits, self._angle, self._rate
         past_limit, past_speed = excess(limits, angle, rate)
         if past_limit > 0:
-            self.stop(Cause.ARM_LIMIT, f"the arm reached {angle:+.2f} rad; its limit is ±{limits.arm:g}")
+            self.stop(
+                Cause.ARM_LIMIT,
+                f"{self._subject} reached {self._position_text()}; its limit is ±{limits.arm:g}",
+            )
         elif past_speed > 0:
             self.stop(
-                Cause.SPEED_LIMIT, f"the speed reached {rate:+.1f} rad/s; its limit is {limits.speed:g}"
+                Cause.SPEED_LIMIT, f"the speed reached {self._rate_text()}; its limit is {limits.speed:g}"
             )
         elif self.heat > 1:
             self.stop(Cause.OVERHEAT, f"the motor's heat passed that of {limits.current:g} A. Let it rest")
 
+    def _position_text(self) -> str:
+        return f"{self._angle:+.2f} {self._units[0]}".rstrip()
+
+    def _rate_text(self) -> str:
+        return f"{self._rate:+.1f} {self._units[1]}".rstrip()
+
     def _watch_braking(self, reading: Reading) -> None:
         # A raised pendulum is about to throw the arm, however still the arm is now.
-        raised = any(abs(wrap(alpha - math.pi)) > QUIET_SWING for alpha in reading.angles[1:])
+        raised = any(abs(wrap(reading.angles[i] - rest)) > QUIET_SWING for i, rest in self._hanging)
         unsure = self._detector and not self._detector.readings_trusted
-        restless = raised or unsure or abs(self._rate) > QUIET_SPEED
-        self._quiet_for = 0.0 if restless else self._quiet_for + reading.dt
-        self._braking_for += reading.dt
-        late = self._braking_for > MAX_BRAKING_TIME - LETTING_GO_TIME and abs(self._drift()) < QUIET_SPEED
+        restless = raised or unsure or abs(self._rate) > self._quiet_speed
+        self._quiet_for = 0.0 if restless else self._quiet_for + reading.dt / self._slowness
+        self._braking_for += reading.dt / self._slowness
+        late = self._braking_for > MAX_BRAKING_TIME - LETTING_GO_TIME
+        late = late and abs(self._brake.drift(self.x)) < self._quiet_speed
         if late or _reached(self._quiet_for, QUIET_TIME) or _reached(self._braking_for, MAX_BRAKING_TIME):
             self.mode = Mode.OFF
-
-    def _drift(self) -> float:
-        """The arm's mean speed if it were let go now: a swinging pendulum would share its momentum with it."""
-        return self._rate - self._coupling * math.cos(self.x[1]) * self.x[-1]
 
 
 def _reached(elapsed: float, limit: float) -> bool:

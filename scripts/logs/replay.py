@@ -22,6 +22,7 @@ def replay(
     controller: Annotated[
         str | None, Argument(metavar="[CONTROLLER]", help="By default the log's own, if it is built in.")
     ] = None,
+    rig: Annotated[str | None, Option(metavar="FILE.py:Class", help="The plant, if it is your own.")] = None,
     settings: options.Settings = None,
     balance: options.Balance = None,
     offer: Annotated[

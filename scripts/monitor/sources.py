@@ -20,6 +20,7 @@ from qube_rt.rt_core.errors import InputError
 from qube_rt.rt_core.io.files import as_path
 from qube_rt.rt_core.log.reader import load
 from qube_rt.rt_core.log.recorder import Event
+from qube_rt.rt_core.mechanism.own import recorded_plant
 from qube_rt.rt_core.plant import Array
 
 MAX_SPAN = 60.0  # s that a live run's plots reach back
@@ -63,7 +64,7 @@ class LiveSource:
     def _take(self, topic: str, data: dict[str, Any]) -> None:
         if topic == "event":
             self.events.append(msgspec.convert(data, Event))
-        elif topic == "run":
+        elif topic == "run" and recorded_plant(data["plant"], data.get("outline")):
             if data["started"] != self.about.get("started") or data["columns"] != self.about.get("columns"):
                 self._rows = np.empty((2 * math.ceil(MAX_SPAN / data["period"]), len(data["columns"])))
                 self._count = self.missed = 0

@@ -37,11 +37,11 @@ def run(
     ] = None,
     settings: options.Settings = None,
     reference: Annotated[
-        str,
+        str | None,
         Option(
             metavar="SPEC", help="RAD, step:RAD,AT, square:RAD,HZ, sine:RAD,HZ, FILE.csv or FILE.py:function."
         ),
-    ] = "0",
+    ] = None,
     x0: Annotated[str | None, Option(metavar="STATE", help="A simulated start, such as 0,0.1,0,0.")] = None,
     balance: options.Balance = None,
     offer: Annotated[
@@ -103,20 +103,24 @@ def _summary_lines(run: "qube_rt.Run", figures: bool) -> dict[str, str]:
     from qube_rt.rt_core.log.summary import STEADY_TIME
 
     summary, header = run.summary, run.header
-    joint, unit = run.plant.joints[0], run.plant.input_unit
+    plant = run.plant
+    joint, joint_unit, unit = (
+        plant.joints[0],
+        *(f" {each}".rstrip() for each in (plant.joint_units[0], plant.input_unit)),
+    )
     lines = {
         "Run": f"{header.controller['name']} on {header.driver} ({header.plant}), {header.period * 1e3:g} ms",
         "Ended": f"{summary.cause} after {summary.duration:g} s",
     }
     if figures and summary.ticks:
-        steady = f"{joint} error {summary.steady_error:.4f} rad, u {summary.steady_u:.2f} {unit}"
+        steady = f"{joint} error {summary.steady_error:.4f}{joint_unit}, u {summary.steady_u:.2f}{unit}"
         if summary.steady_alpha is not None:
             caught = summary.catch_time
             lines["Pendulum"] = "not upright at the end" if caught is None else f"upright from {caught:.2f} s"
-            steady = f"alpha {summary.steady_alpha:.4f} rad, {steady}"
+            steady = f"{plant.joints[1] if plant.has_pendulum else 'lean'} {summary.steady_alpha:.4f} rad, {steady}"
         lines[f"Last {min(STEADY_TIME, summary.duration):g} s"] = f"RMS {steady}"
         lines["Peaks"] = (
-            f"{joint} {summary.peak_angle:.2f} rad; u clamped on {summary.clamped} of {summary.ticks} ticks"
+            f"{joint} {summary.peak_angle:.2f}{joint_unit}; u clamped on {summary.clamped} of {summary.ticks} ticks"
         )
     if header.clock != "virtual":
         lines["Timing"] = (

@@ -132,7 +132,7 @@ class Evaluation:
             line["success % (95 % CI)"] = f"{100 * row.success:.4g} ({100 * low:.1f}-{100 * high:.1f})"
             line["catch (s)"] = _text(row.catch_time, 2)
             line |= {"error (rad)": _text(row.error, 3), "steady (rad)": _text(row.steady_error, 4)}
-            line |= {"steady α": _text(row.steady_alpha, 4)} if self.plant.has_pendulum else {}
+            line |= {"steady α": _text(row.steady_alpha, 4)} if self.plant.upright else {}
             line |= {f"effort ({unit})": _text(row.effort, 2), "tick (µs)": _text(row.tick_time * 1e6, 0)}
             line |= {"stops": str(row.safety_stops), "looks ahead": "yes" if row.looks_ahead else "no"}
             lines.append(line | ({"raised by": row.raised_by or "-"} if any_raised else {}))

@@ -12,6 +12,7 @@ from qube_rt.rt_core.control.reference import Reference, make_reference, piecewi
 from qube_rt.rt_core.errors import InputError, unknown
 from qube_rt.rt_core.log.run import Run
 from qube_rt.rt_core.log.summary import STEADY_TIME, UPRIGHT
+from qube_rt.rt_core.mechanism.scales import PUSH_TIME
 from qube_rt.rt_core.plant import Array
 from qube_rt.rt_core.registry import PLANTS
 from qube_rt.rt_core.rig import Push, Rig
@@ -20,6 +21,7 @@ from qube_rt.rt_core.safety.machine import Mode
 from qube_rt.sim.variation import start_state
 
 TASKS = ("swingup", "tracking", "push")
+# Times and the first joint's angles are for the Qube. Other plants' are in proportion to their own scales.
 SWING_UP_TIME, CATCH_BY = 10.0, 6.0
 LEAD = 2.0  # s at a reference of 0 before the tracking or the push; a real pendulum gets CATCH_BY to rise
 LEVELS, LEVEL_TIME = (0.5, -0.5, 0.5), 3.0  # rad; s
@@ -58,9 +60,12 @@ class TrialPlan:
 
 def tasks_for(rig: Rig, wanted: list[str] | None) -> list[str]:
     """The `wanted` tasks, or by default all that the rig allows. Raises InputError for one that it does not."""
+    plant = PLANTS[rig.plant]
+    farthest = abs(plant.target[0]) + max(LEVELS) * plant.scales[0]
     obstacles = {
-        "swingup": not PLANTS[rig.plant].has_pendulum and "needs the pendulum",
-        "tracking": rig.limits.arm <= max(LEVELS) and f"needs an arm limit above {max(LEVELS)} rad",
+        "swingup": not plant.needs_raising and "needs the pendulum",
+        "tracking": rig.limits.arm <= farthest
+        and f"needs an arm limit above {farthest:.3g} {plant.joint_units[0]}".strip(),
         "push": (not rig.simulated or rig.simulation.model)
         and "needs a rig that is simulated by the equations",
     }
@@ -74,37 +79,42 @@ def tasks_for(rig: Rig, wanted: list[str] | None) -> list[str]:
 
 
 def plan_trial(task: str, rig: Rig, seed: int) -> TrialPlan:
-    x0, level = start_state(rig.plant, seed) if rig.simulated else None, make_reference(0.0)
+    plant = PLANTS[rig.plant]
+    slowness, centre = plant.slowness, plant.target[0]
+    x0, level = start_state(rig.plant, seed) if rig.simulated else None, make_reference(centre)
     if task == "swingup":
-        return TrialPlan(task, rig, x0, level, 0.0, SWING_UP_TIME)
+        return TrialPlan(task, rig, x0, level, 0.0, SWING_UP_TIME * slowness)
     if x0:
-        x0[1:] = [0.0] * (len(x0) - 1)
+        x0 = plant.pose(centre + x0[0] - plant.rest[0])
     if task == "tracking":
-        lead = LEAD if x0 or not PLANTS[rig.plant].has_pendulum else CATCH_BY
-        times = np.repeat(lead + LEVEL_TIME * np.arange(len(LEVELS)), 2).tolist()
-        square = piecewise_linear(times, np.repeat([0.0, *LEVELS], 2)[1:-1].tolist(), "the tracking trial")
-        return TrialPlan(task, rig, x0, square, lead, lead + LEVEL_TIME * len(LEVELS))
+        lead, each = (LEAD if x0 or not plant.needs_raising else CATCH_BY) * slowness, LEVEL_TIME * slowness
+        times = np.repeat(lead + each * np.arange(len(LEVELS)), 2).tolist()
+        levels = centre + plant.scales[0] * np.repeat([0.0, *LEVELS], 2)[1:-1]
+        square = piecewise_linear(times, levels.tolist(), "the tracking trial")
+        return TrialPlan(task, rig, x0, square, lead, lead + each * len(LEVELS))
     generator = np.random.default_rng([seed, 2])
-    strongest = PLANTS[rig.plant].default("push.strongest", rig.limits.voltage)
-    push = Push(LEAD, float(generator.choice([-1, 1]) * generator.uniform(0.5, 1)) * strongest)
+    torque = float(generator.choice([-1, 1]) * generator.uniform(0.5, 1)) * plant.default("push.strongest")
+    push = Push(LEAD * slowness, torque, PUSH_TIME * slowness)
     pushed = replace(rig, simulation=replace(rig.simulation, pushes=(*rig.simulation.pushes, push)))
-    return TrialPlan(task, pushed, x0, level, LEAD, LEAD + RECOVER_BY + STEADY_TIME)
+    return TrialPlan(task, pushed, x0, level, push.at, (LEAD + RECOVER_BY + STEADY_TIME) * slowness)
 
 
 def judge(plan: TrialPlan, run: Run) -> Metrics:
-    judged = (run["mode"] == Mode.CONTROL) & (run.t > plan.lead - 1e-9)
-    t, u, error = run.t[judged] - plan.lead + 1e-9, run.u[judged], (run.x[:, 0] - run.reference)[judged]
-    pendulum, finished = PLANTS[plan.rig.plant].has_pendulum, run.summary.cause is Cause.FINISHED
-    alpha = run.x[judged, 1] if pendulum else np.zeros(len(t))
-    stayed_up = finished and bool(np.all(np.abs(alpha) < FALLEN))
+    plant, judged = run.plant, (run["mode"] == Mode.CONTROL) & (run.t > plan.lead - 1e-9)
+    t, u, x, reference = run.t[judged] - plan.lead + 1e-9, run.u[judged], run.x[judged], run.reference[judged]
+    pendulum, finished = bool(plant.upright), run.summary.cause is Cause.FINISHED
+    error, alpha, slowness = plant.errors(x, reference)[:, 0], plant.lean(x, reference), plant.slowness
+    # A first joint that is itself held upright lags a step in its reference, and has not fallen for that.
+    stayed_up = finished and bool(np.all(np.minimum(alpha, plant.lean(x, plant.target[0])) < FALLEN))
     if plan.task == "tracking":
-        steady, caught = np.digitize(t % LEVEL_TIME, LEVEL_STEADY) == 1, math.nan
-        success = stayed_up and _rms(error[steady]) < TRACKED
+        steady, caught = np.digitize(t / slowness % LEVEL_TIME, LEVEL_STEADY) == 1, math.nan
+        success = stayed_up and _rms(error[steady]) < TRACKED * plant.scales[0]
     else:
-        steady = t > plan.duration - plan.lead - STEADY_TIME
-        settled = np.abs(alpha) < UPRIGHT if pendulum else np.abs(error) < RECOVERED
+        steady = t > plan.duration - plan.lead - STEADY_TIME * slowness
+        settled = alpha < UPRIGHT if pendulum else np.abs(error) < RECOVERED * plant.scales[0]
         caught = _settling_time(t, settled) if finished else math.inf
-        success = caught <= CATCH_BY if plan.task == "swingup" else stayed_up and caught <= RECOVER_BY
+        in_time = caught <= (CATCH_BY if plan.task == "swingup" else RECOVER_BY) * slowness
+        success = in_time and (plan.task == "swingup" or stayed_up)
     return Metrics(
         success=success,
         cause=run.summary.cause,
@@ -121,9 +131,9 @@ def judge(plan: TrialPlan, run: Run) -> Metrics:
 
 def was_raised(plan: TrialPlan, run: Run) -> bool:
     """Whether a pendulum began hanging, and was brought upright."""
-    if not PLANTS[plan.rig.plant].has_pendulum or not len(run.t):
+    if not len(run.t):
         return False
-    alpha = np.abs(run.x[:, 1])
+    alpha = run.plant.lean(run.x, run.reference)
     return bool(alpha[0] > FALLEN and np.any(alpha[run["mode"] == Mode.CONTROL] < UPRIGHT))
 
 

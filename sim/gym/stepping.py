@@ -52,7 +52,9 @@ class SteppedLoop:
     def reset(self, seed: int) -> StepResult:
         self.close()
         connection, self._loop = self._connect(seed), None
-        self._last = StepResult(list(RateFilter[float]().update(connection.idle())), 0.0)
+        self._last = StepResult(
+            list(RateFilter[float]().for_plant(connection.setup.plant).update(connection.idle())), 0.0
+        )
         return self._last
 
     def step(self, u: float) -> StepResult:
