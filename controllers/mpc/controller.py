@@ -86,7 +86,7 @@ class Mpc:
             plant.name, source.memory, (*source.modules, stepping.__name__, observer.__name__)
         )
         each_tick, each_step = (_model(source, scales, setup.period, stride) for stride in (1, self._stride))
-        self.observer = observer.Observer(kernels, each_tick, scales, source.latency)
+        self.observer = observer.Observer(kernels, each_tick, scales, plant.resolution, source.latency)
         self.planner = Planner(kernels, each_step, objective, horizon, plant, scales, self.observer.errors)
         self._references = ReferenceWindow(horizon, self._stride, objective.arm_limit)
         self._friction, self._keep_clear = source.friction, KeepClear(setup, CLEARANCE)

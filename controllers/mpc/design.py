@@ -7,6 +7,7 @@ import numpy as np
 
 from qube_rt.models.physics.linear import SmoothModel
 from qube_rt.rt_core.errors import InputError
+from qube_rt.rt_core.mechanism.scales import can_brake, scales_of, slopes
 from qube_rt.rt_core.plant import Array
 from qube_rt.rt_core.protocols import Setup
 
@@ -17,61 +18,49 @@ LONGEST_TICK = 0.2  # a stable plant is asked for no more speed than this allows
 KNEE = 3.0
 SWING = 1.7
 LEAD = 0.5  # the first joint's limit applies to where it will be after this time
-AMPLE_INPUT = 4.0  # times the input that gives the first joint its scale of acceleration
+KNEE = 3.0  # the last state's cost grows ever more slowly beyond that of this long at a position's scale
+# Accelerations, in a joint's own scales. The input's scale gives the first to the first joint, or the second to a joint
+# that is held upright. The first joint's scale is then how far it is moved by an input that gives the third.
+AMPLE, AMPLE_SWING, SWING = 4.0, 3.4, 1.7
 # The cost of each of these at its own scale, where that of a position is 1.
 RATE_WEIGHT, EFFORT, SMOOTHNESS = 0.5, 0.5, 0.015
-WALL, SPEED_WALL, FALL_WALL = (
-    100.0,
-    1000.0,
-    500.0,
-)  # beyond the soft limits: position, speed and a pendulum's lean
+# The same beyond the soft limits: of the first joint's position, of its speed, and of a pendulum's lean.
+WALL, SPEED_WALL, FALL_WALL = 100.0, 1000.0, 500.0
 
 
 @dataclass(frozen=True)
 class Scales:
-    """The sizes that are usual for a plant.
+    """The plant's own scales, as they suit a plan.
 
     Attributes:
-        frequency: In 1/s. It is that of the slowest fall from the target, or else what the input can bring about.
-        fastest: The fastest mode, in 1/s.
-        positions: An error that is large, for each joint.
+        frequency, fastest, positions: As in rt_core/mechanism/scales.py.
         input: An input that is large.
-        gain: The first joint's acceleration for a unit of input.
+        holding: The input that holds the target.
+        gain: The first joint's acceleration for a unit of input, or infinity if the input does not drive it.
     """
 
     frequency: float
     fastest: float
     positions: Array
     input: float
+    holding: float
     gain: float
 
     @classmethod
     def of(cls, setup: Setup, voltage: float) -> "Scales":
-        plant, joints = setup.plant, len(setup.plant.joints)
-        equations = SmoothModel(plant.name, setup.parameters)
-        if not (gain := equations.drift_and_gain(plant.target)[1]):
-            raise InputError(f"at its target, the {plant.name}'s input does not move its first joint")
-        a, b = equations.linearize(plant.target)[:2]
-        poles, acceleration = np.linalg.eigvals(a), abs(gain) * voltage
-        fastest, wraps = float(np.abs(poles).max()), [joint in plant.wraps for joint in plant.joints]
-        first = setup.limits.arm / 2 if setup.limits.arm < math.inf else 1.0
-        if len(falls := poles.real[poles.real > 0.02 * fastest + 1e-6]):
-            frequency = float(falls.min())
-            reach = acceleration / frequency**2
-            first = min(first, reach) if wraps[0] or setup.limits.arm < math.inf else reach
+        plant, travel = setup.plant, setup.limits.arm
+        frequency, fastest, positions, falls = scales_of(plant, setup.parameters, voltage, travel)
+        gains = slopes(plant, setup.parameters, plant.target)[1][len(positions) :]
+        if swing := min((abs(gains[joint]) for joint in plant.upright if gains[joint]), default=0.0):
+            # A swing-up takes as much room with a weak motor as with a strong one.
+            room = 1.0 if 0 in plant.upright else SWING * abs(gains[0]) / swing or positions[0]
+            positions[0], ample = min(room, travel / 2), AMPLE_SWING * frequency**2 / swing
         else:
-            swings = poles.imag[poles.imag > 0.02 * fastest + 1e-6] if joints > 1 else []
-            frequency = min(math.sqrt(acceleration / first), LONGEST_TICK / setup.period, *swings)
-        # A joint that does not wrap is measured by how far it moves with the first.
-        response = np.abs(np.linalg.solve(frequency * (1 + 1j) * np.eye(2 * joints) - a, b))[:joints, 0]
-        others = [1.0 if wraps[j] else first * max(response[j] / response[0], 1e-6) for j in range(1, joints)]
-        ample = AMPLE_INPUT * first * max(frequency, fastest) * frequency / abs(gain)
-        if len(falls) and any(wraps):
-            push = np.abs(b[joints:, 0])
-            ample = SWING * frequency**2 / push[wraps].min()
-            first = min(setup.limits.arm / 2, ample * push[0] / frequency**2, 1.0 if wraps[0] else math.inf)
-            ample *= 2
-        return cls(frequency, fastest, np.array([first, *others]), min(voltage, ample), gain)
+            frequency = frequency if falls else min(frequency, LONGEST_TICK / setup.period)
+            ample = AMPLE * max(frequency, fastest) * frequency / np.abs(gains / positions).max()
+        holding = SmoothModel(plant.name, setup.parameters).holding_input(plant.target)
+        gain = float(gains[0]) if can_brake(plant) else math.inf
+        return cls(frequency, fastest, positions, float(min(voltage, ample)), holding, gain)
 
     @property
     def states(self) -> Array:

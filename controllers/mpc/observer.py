@@ -10,7 +10,7 @@ from qube_rt.controllers.mpc.design import Scales
 from qube_rt.controllers.mpc.model import DELAY, Model, error_count
 from qube_rt.controllers.mpc.solver import Solver
 from qube_rt.models import kalman
-from qube_rt.rt_core.plant import COUNTS_PER_TURN, Array
+from qube_rt.rt_core.plant import Array, Joints
 from qube_rt.rt_core.protocols import Observation
 
 # Standard deviations, in the plant's own scales and over its own time: of the model's error in a rate, of the drift
@@ -24,11 +24,9 @@ DOUBLING = 0.6  # share of the rate's and the input's scales, at which a rate's 
 # and the encoders' steps would be taken for the other errors.
 BRISK = 0.08
 GATE = 9.0  # an innovation whose square is this many variances is put down to a push
-PUSH_SHARE, CALMING = (
-    0.3,
-    0.3,
-)  # the share of that square which becomes process noise; the time in which it fades
-COARSEST, FINEST = 0.01, 5e-4  # of a position's scale: the encoder's step is taken to lie between these
+PUSH_SHARE = 0.3  # of that square, which becomes process noise
+CALMING = 0.3  # the time in which that noise fades
+FINEST = 5e-4  # of a position's scale: no encoder is trusted further
 MAX_MISSED = 10  # ticks; after more, the filter starts afresh
 
 # What solver.py fills in.
@@ -49,9 +47,7 @@ class Filter(NamedTuple):
     pushes: Array  # more process noise for each rate, after a push. Each tick multiplies it by `calming`
     calming: float
     bounds: Array  # of `x`
-    encoders: (
-        Array  # for each joint: its step, the least that this may be, the last reading and the last change
-    )
+    variances: Array  # of each joint's reading
     slopes: Array  # scratch, like the rest
     transition: Array
     matrices: Array
@@ -60,15 +56,17 @@ class Filter(NamedTuple):
 class Observer:
     """`start` is the state when the next input will begin to act, and `errors` are as model.py lists them."""
 
-    def __init__(self, kernels: Solver, model: Model, scales: Scales, latency: float) -> None:
+    def __init__(
+        self, kernels: Solver, model: Model, scales: Scales, resolution: Joints, latency: float
+    ) -> None:
         self._kernels, self._model = kernels, model
         joints, size, pace = len(scales.positions), len(model.differences) - 1, scales.frequency
         rates, count = pace * scales.positions, 2 * joints + error_count(joints)
         whole = int(latency / model.tick + 1e-9)
         self._pending, self._delay = deque([0.0] * whole), max(latency / model.tick - whole, 0.0)
-        self._steps = np.maximum(COARSEST * scales.positions, math.tau / COUNTS_PER_TURN)
+        variances = np.maximum(FINEST * scales.positions, resolution) ** 2 / 12
         still, mismatches = np.zeros(joints), np.ones(joints + 2)
-        first = np.r_[self._steps / 12**0.5, FIRST_RATE * rates, FIRST_STEADY * pace * rates]
+        first = np.r_[np.sqrt(variances), FIRST_RATE * rates, FIRST_STEADY * pace * rates]
         first = np.r_[first, FIRST_MISMATCHES, [FIRST_FACTOR] * (joints - 1)]
         drift = np.r_[still, RATE_NOISE * rates, STEADY_DRIFT * pace * rates, MISMATCH_DRIFT * mismatches]
         bounds = np.outer([-1, 1], np.r_[[np.inf] * 3 * joints, MAX_MISMATCH * mismatches])
@@ -84,7 +82,7 @@ class Observer:
             pushes=np.zeros(joints),
             calming=math.exp(-pace * model.tick / CALMING),
             bounds=bounds,
-            encoders=np.outer([0.0, FINEST, 0.0, 0.0], scales.positions),
+            variances=variances,
             slopes=np.zeros((joints, size + 1 + joints + 2)),
             transition=np.zeros((size, size + 1)),
             matrices=np.zeros((2, count, count)),
@@ -122,7 +120,6 @@ class Observer:
         own.s[:joints], own.s[joints : 2 * joints] = self._angles, obs.x[joints:]
         own.s[2 * joints : len(own.transition)] = last_u
         own.pushes[:] = 0.0
-        own.encoders[0], own.encoders[2], own.encoders[3] = self._steps, self._angles, 0.0
         self.errors[joints + DELAY] = self._delay
         for index in range(len(self._pending)):
             self._pending[index] = last_u
@@ -161,16 +158,11 @@ def observe(model: Model, own: Filter, u: float, angles: Array, measured: bool) 
     s, x, covariance, period, reach = own.s, own.x, own.covariance, model.period, model.period * model.blend
     _predict(model, own, u)
     for joint in range(JOINTS):
-        rate, encoder = JOINTS + joint, own.encoders[:, joint]
-        # Second differences of the readings are small multiples of the encoder's step.
-        moved = angles[joint] - encoder[2]
-        if measured and abs(moved - encoder[3]) > 1e-6 * encoder[1]:
-            encoder[0] = max(encoder[1], min(encoder[0], abs(moved - encoder[3])))
-        encoder[2], encoder[3] = angles[joint], moved
+        rate = JOINTS + joint
         by_rate, by_input = s[rate] / own.doubling[joint], u / own.doubling[JOINTS]
         noise = own.noise[rate] * (1 + by_rate * by_rate + by_input * by_input)
         if measured:  # a push is a jump in the rate, a tick ago. Allowing for it keeps it out of the errors
-            innovation, expected = angles[joint] - x[joint], covariance[joint, joint] + encoder[0] ** 2 / 12
+            innovation, expected = angles[joint] - x[joint], covariance[joint, joint] + own.variances[joint]
             if innovation * innovation > GATE * (expected + period * period * own.pushes[joint]):
                 own.pushes[joint] = PUSH_SHARE * (innovation / period) ** 2
         push = own.pushes[joint]
@@ -180,8 +172,7 @@ def observe(model: Model, own: Filter, u: float, angles: Array, measured: bool) 
         covariance[rate, joint] += reach * noise + period * push
         covariance[rate, rate] += noise + push
     for joint in range(JOINTS if measured else 0):
-        step = own.encoders[0, joint]
-        kalman.take_in(x, covariance, joint, angles[joint], step * step / 12, own.matrices[0, 0])
+        kalman.take_in(x, covariance, joint, angles[joint], own.variances[joint], own.matrices[0, 0])
     for i in range(len(x)):
         x[i] = min(own.bounds[1, i], max(own.bounds[0, i], x[i]))
         if i < LAST:

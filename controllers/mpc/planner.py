@@ -18,10 +18,8 @@ GUESS_PASSES, BEST_PASSES = 15, 60
 # In rad, for the joints that wrap.
 ARRIVED = 0.3  # a plan that ends farther from its goal may be in a local minimum
 RAISED = 0.8  # within this of the goal no rival is tried, since it might find that falling costs less
-CAUGHT, LEAN = (
-    0.1,
-    0.2,
-)  # once within the first, and for as long as it is raised, a lean beyond the second is penalised
+CAUGHT = 0.1  # once within this, with a plan that stays within LEAN, it is held for as long as it is raised
+LEAN = 0.2  # while it is held, a lean beyond this is penalised
 RIVAL_PASSES = 8  # the ticks that each rival plan is given
 RIVAL_MARGIN = 0.9  # the share of the plan's cost that it must beat
 STEADY_REACH = 3.0  # times a position's scale, by which its steady value may differ from the linear model's
@@ -50,15 +48,18 @@ class Planner:
         self._weights = objective.weights.tolist(), objective.effort, objective.smoothness
         self.Q, self.R, self.S = self._weights
         self._joints, self._size = len(plant.joints), len(model.differences) - 1
-        self._wraps = [index for index, joint in enumerate(plant.joints) if joint in plant.wraps]
-        self._leaning = [joint for joint in self._wraps if joint]
+        self._upright = plant.upright
+        self._leaning = [joint for joint in plant.upright if joint]
         self._horizon, self._rest = horizon, self._state(plant.rest)
         self.plan, self._rival = self._blank(), self._blank()
         self._work = Workspace.like(self.plan, self._joints, len(errors))
         self._target, self._steady, self._scratch = (self._state(plant.target) for _ in range(3))
+        self._target[2 * self._joints : self._size] = scales.holding
         self._design(errors)
-        self._library = [self._optimise(self._steady, errors, self._blank(), 1)[1]]
-        if self._wraps and plant.rest != plant.target:
+        holding = self._blank()
+        holding.u[:] = self._steady[2 * self._joints]
+        self._library = [self._optimise(self._steady, errors, holding, 1)[1]]
+        if plant.needs_raising:
             self._library += [self._search(side, errors) for side in (1.0, -1.0)]
         self._rival_age, self._held = 0, False
 
@@ -101,7 +102,7 @@ class Planner:
         """From the model's slopes at the target: the terminal cost, and how the steady state follows the reference."""
         joints, size, scales, objective = self._joints, self._size, self._scales, self.objective
         slopes, transition = self._work.slopes[0], self._work.transition
-        self._kernels.advance(self.model, self._target, 0.0, errors, self._scratch, slopes)
+        self._kernels.advance(self.model, self._target, scales.holding, errors, self._scratch, slopes)
         self._kernels.fill_transition(self.model, slopes, transition)
         columns = np.r_[scales.states, [scales.input] * (size + 1 - 2 * joints)]
         objective.terminal[:] = terminal_weights(transition, columns, *objective[:3])
@@ -144,11 +145,11 @@ class Planner:
         return min(self._library[1:], key=lambda plan: float((s[0] - self._rest[0]) * plan.s[:, 0].mean()))
 
     def _distance(self, s: Array, other: Array) -> float:
-        return math.hypot(*(math.remainder(s[joint] - other[joint], math.tau) for joint in self._wraps))
+        return math.hypot(*(math.remainder(s[joint] - other[joint], math.tau) for joint in self._upright))
 
     def _recall(self, plan: Rollout, stored: Rollout, s: Array) -> None:
         plan.take(stored)
-        for joint in self._wraps:
+        for joint in self._upright:
             plan.s[:, joint] += math.tau * round((s[joint] - stored.s[0, joint]) / math.tau)
 
     def _stays_up(self) -> bool:
@@ -157,7 +158,7 @@ class Planner:
 
     def _arrives(self, reference: float) -> bool:
         end, objective = self.plan.s[-1], self.objective
-        for joint in self._wraps:
+        for joint in self._upright:
             error = end[joint] - objective.goal[joint] - objective.slope[joint] * reference
             if not (math.isfinite(error) and abs(math.remainder(error, math.tau)) < ARRIVED):
                 return False
