@@ -26,6 +26,7 @@ LIMIT_SHARE = 0.7  # of the rig's arm and speed limits, for the soft ones
 MAX_FAILURES = 20  # in a row, after which the safety layer takes over
 SUBSTEP = 0.7  # the longest step of the equations, in time constants of their fastest mode
 MAX_SUBSTEPS = 50
+PAST_DEAD_BAND = 0.5  # of the input's scale: a finite difference that is wide enough to see past one
 CLEARANCE = 0.01  # share of the rig's limit, short of which the first joint must be able to halt
 
 
@@ -164,6 +165,8 @@ class Mpc:
 
 def _model(source: Source, scales: Scales, tick: float, stride: int) -> Model:
     differences = source.difference * np.r_[scales.states, [scales.input] * (source.memory + 1)]
+    if scales.dead_band:
+        differences[-1] = PAST_DEAD_BAND * scales.input
     substeps = min(max(1, math.ceil(stride * tick * scales.fastest / SUBSTEP)), MAX_SUBSTEPS)
     scratch = np.zeros(len(differences) + len(source.decay)), np.zeros((2, len(scales.positions)))
     return Model(

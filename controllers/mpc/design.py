@@ -37,6 +37,7 @@ class Scales:
         input: An input that is large.
         holding: The input that holds the target.
         gain: The first joint's acceleration for a unit of input, or infinity if the input does not drive it.
+        dead_band: Whether the equations have one that the controller does not know by name.
     """
 
     frequency: float
@@ -45,12 +46,14 @@ class Scales:
     input: float
     holding: float
     gain: float
+    dead_band: bool
 
     @classmethod
     def of(cls, setup: Setup, voltage: float) -> "Scales":
         plant, travel = setup.plant, setup.limits.arm
         frequency, fastest, positions, falls = scales_of(plant, setup.parameters, voltage, travel)
-        gains = slopes(plant, setup.parameters, plant.target)[1][len(positions) :]
+        model, count = SmoothModel(plant.name, setup.parameters), len(positions)
+        gains = slopes(plant, setup.parameters, plant.target)[1][count:]
         if swing := min((abs(gains[joint]) for joint in plant.upright if gains[joint]), default=0.0):
             # A swing-up takes as much room with a weak motor as with a strong one.
             room = 1.0 if 0 in plant.upright else SWING * abs(gains[0]) / swing or positions[0]
@@ -58,9 +61,10 @@ class Scales:
         else:
             frequency = frequency if falls else min(frequency, LONGEST_TICK / setup.period)
             ample = AMPLE * max(frequency, fastest) * frequency / np.abs(gains / positions).max()
-        holding = SmoothModel(plant.name, setup.parameters).holding_input(plant.target)
+        holding, local = model.holding_input(plant.target), model.linearize(plant.target).B[count:, 0]
+        dead_band = bool(np.abs(local / positions).max() < np.abs(gains / positions).max() / 10)
         gain = float(gains[0]) if can_brake(plant) else math.inf
-        return cls(frequency, fastest, positions, float(min(voltage, ample)), holding, gain)
+        return cls(frequency, fastest, positions, float(min(voltage, ample)), holding, gain, dead_band)
 
     @property
     def states(self) -> Array:
