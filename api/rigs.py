@@ -30,7 +30,6 @@ RigSpec: TypeAlias = Rig | PathLike | type
 MAX_SEED = 2**32 - 1
 DEFAULT_PLANT, DATASHEET = "furuta", "datasheet"
 MAX_SPEED = 320.0  # rad/s: the motor's rating
-MAX_PUSH = 100.0  # N m, or ten times the input's limit if that is more
 _CODE = re.compile(r"(.*?\.py(?::\w*|$))(?::(.*))?", re.IGNORECASE)  # FILE.py:Class, and what follows it
 
 
@@ -258,8 +257,7 @@ def _check(rig: Rig) -> None:
     if not plant.digest:
         own.needs_code(rig.plant)
     for push in rig.simulation.pushes:
-        most = max(MAX_PUSH, 10 * plant.input_limit)
-        number("a push's torque", push.torque, -most, most)
+        number("a push's torque", push.torque, -plant.hardest_push, plant.hardest_push)
     if not rig.simulated and plant.has_motor:
         name, most = ("hard_stop", MAX_TRAVEL) if plant.has_pendulum else ("speed", MAX_SPEED)
         number(f"on hardware, limits.{name}", getattr(rig.limits, name), 0, most)

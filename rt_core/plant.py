@@ -137,6 +137,11 @@ class Plant(Outline):
         return len(self.joints) == 2 and self.upright == (1,) and self.needs_raising
 
     @property
+    def hardest_push(self) -> float:
+        """The largest push that the simulator takes."""
+        return max(100.0, 10 * self.input_limit)
+
+    @property
     def is_rotor(self) -> bool:
         """Whether it has one joint, whose position has no effect on its motion."""
         return len(self.joints) == len(self.cyclic) == 1
@@ -149,6 +154,18 @@ class Plant(Outline):
     def wrapping(self) -> tuple[tuple[int, float], ...]:
         """The index and the target of each joint that wraps."""
         return tuple((i, self.target[i]) for i, joint in enumerate(self.joints) if joint in self.wraps)
+
+    @cached_property
+    def state_scales(self) -> Array:
+        """For each state, what counts as 1 rad or 1 rad/s does on the Qube. An angle that wraps stays in rad."""
+        sizes = [
+            1.0 if joint in self.wraps else size for joint, size in zip(self.joints, self.scales, strict=True)
+        ]
+        return np.array([*sizes, *(size / self.slowness for size in sizes)])
+
+    def labelled(self, label: str, column: str) -> str:
+        """Such as "error (rad)", with the unit of a log's column if that is known."""
+        return f"{label} ({unit})" if (unit := self.units.get(column)) else label
 
     def pose(self, reference: float) -> list[float]:
         """The state in which the plant rests, with its first joint at `reference`."""
@@ -169,11 +186,18 @@ class Plant(Outline):
         """The largest of the `upright` joints' `errors`, in rad. It is 0 if there are none."""
         return np.asarray(np.abs(self.errors(positions, reference)[..., self.upright]).max(-1, initial=0.0))
 
+    def fall(self, positions: ArrayLike, reference: Array | float) -> Array:
+        """Like `lean`, but a first joint that is still on its way to a new reference has not fallen for that."""
+        reach = np.abs(np.subtract(reference, self.target[0]))
+        return self.lean(
+            positions, np.clip(np.asarray(positions)[..., 0], self.target[0] - reach, self.target[0] + reach)
+        )
+
     @cached_property
     def states(self) -> tuple[str, ...]:
         return (*self.joints, *(f"{joint}_dot" for joint in self.joints))
 
-    @property
+    @cached_property
     def units(self) -> dict[str, str]:
         """The unit of each log column whose unit is known."""
         units = {"reference": self.joint_units[0], "current": "A"}

@@ -65,7 +65,12 @@ class Candidate:
     def balances(self) -> bool:
         """Whether it is known to hold the pendulum up. For a user's own controller, the first trial decides."""
         plant, found = self.setup.plant, find_controller(self.spec)[0]
-        return plant.has_pendulum and not self.parts[0].own and not drops_pendulum(found, plant)
+        return bool(plant.upright) and not self.parts[0].own and not drops_pendulum(found, plant)
+
+    @property
+    def starts_upright(self) -> bool:
+        """Whether it only balances, and nothing raises the plant for it."""
+        return self.setup.plant.needs_raising and balances_only(find_controller(self.spec)[0])
 
     def fingerprints(self) -> dict[str, int]:
         specs = zip(("controller", "balancer"), (self.spec, self.balance), self.parts, strict=True)

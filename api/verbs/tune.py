@@ -44,7 +44,7 @@ def tune(
     trials: int = 25,
     cost: CostSpec | None = None,
     reference: "ReferenceSpec | None" = None,
-    duration: float = 10.0,
+    duration: float | None = None,
     period: float = 0.01,
     fast: bool = False,
     x0: Sequence[float] | None = None,
@@ -66,6 +66,7 @@ def tune(
 
     Args:
         controller, rig, reference, duration, period, fast, x0, settings, balance: As for `run`, for each trial.
+            By default it is 10 s of a square wave on the Qube, and in proportion on another plant.
         params: The parameters' names, or a dict of their ranges. By default, those that the controller declares.
         trials: How many the study should have in all.
         cost: Weighted terms, or a function of a `Run`.
@@ -99,6 +100,8 @@ def tune(
         else:
             setup = Setup.of(rig, period)
             candidate = Candidate.of(controller, settings, balance, setup, start)
+            if candidate.starts_upright and rig.simulated:
+                start = start or list(setup.plant.target)
             parameters, label = candidate.parameters(wanted), candidate.label
             raising = parameters.tunes_raising
             task = Task.of(rig, period, start, cost, reference, duration, raising)

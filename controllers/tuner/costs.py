@@ -28,14 +28,18 @@ def steps_in(levels: Array) -> Array:
 
 @dataclass(frozen=True)
 class Scoring:
-    """The terms of a cost, over the run from tick `first` on. `voltage` is the rig's limit."""
+    """The terms of a cost, over the run from tick `first` on. `voltage` is the rig's limit.
+
+    Positions are in the first joint's scale, so that the terms weigh alike in any units.
+    """
 
     run: Run
     first: int
     voltage: float
 
     def error(self) -> float:
-        return float(np.mean((self.run.x[:, 0] - self.run.reference)[self.first :] ** 2))
+        errors = self.run.plant.errors(self.run.x, self.run.reference)[self.first :, 0]
+        return float(np.mean((errors / self.run.plant.scales[0]) ** 2))
 
     def overshoot(self) -> float:
         """The furthest that the angle passes the reference, in the direction of its latest step."""
@@ -43,7 +47,7 @@ class Scoring:
         steps = steps_in(np.concatenate([angle[:1], reference]))
         latest = np.maximum.accumulate(np.where(steps, np.arange(len(steps)), 0))
         beyond = (angle - reference) * steps[latest]
-        return float(beyond[self.first :].max(initial=0.0))
+        return float(beyond[self.first :].max(initial=0.0) / self.run.plant.scales[0])
 
     def tracking(self) -> float:
         return self.error() + OVERSHOOT_PENALTY * self.overshoot()

@@ -45,7 +45,10 @@ def plot_study(
             draw(axes, t, output, f"{label}: cost {trial.cost:.4g}")
         if not response:
             draw(axes, run.t, run.reference, "reference", "k--")
-        axes.set(xlabel="t (s)", ylabel="output" if response else f"{run.plant.joints[0]} (rad)")
+        axes.set(
+            xlabel="t (s)",
+            ylabel="output" if response else run.plant.labelled(run.plant.joints[0], "reference"),
+        )
         axes.legend()
     _posterior(bottom, trials, best, search, rows)
     figure.suptitle(f"Best: {values_text(best.values)}", parse_math=False, wrap=True)

@@ -82,10 +82,10 @@ def _record(study: Study, values: Values, task: Task, run: Run) -> None:
     cost, failure = judge(run, task.cost, study.record.balances, task.rig.limits.voltage)
     if cost is not None and study.record.balances and "catch" not in task.cost.weights:
         # The swing-up goes unscored, so gains that barely catch the pendulum would otherwise win.
-        raised_in = float(run.t[np.abs(run.x[:, 1]) > RAISED].max(initial=0.0))
+        raised_in = float(run.t[run.plant.fall(run.x, run.reference) > RAISED].max(initial=0.0))
         if study.record.raised_in is None:
             study.record.raised_in = raised_in
-        elif raised_in > study.record.raised_in + CATCH_SLACK:
+        elif raised_in > study.record.raised_in + CATCH_SLACK * run.plant.slowness:
             cost, failure = None, f"the pendulum was not steady until {raised_in:.1f} s"
     study.tell(values, cost, failure=failure, log=str(run.log.resolve()) if run.log else None)
 
@@ -96,9 +96,9 @@ def judge(run: Run, cost: Cost, balances: bool, voltage: float) -> tuple[float |
         return None, f"{run.summary.cause}: {run.summary.detail}"
     first = 0
     if balances:
-        down = np.abs(run.x[:, 1]) > RELEASE
+        down = run.plant.fall(run.x, run.reference) > RELEASE
         if down[0]:
-            unscored = min(RAISING_TIME, RAISING_SHARE * run.summary.duration)
+            unscored = min(RAISING_TIME * run.plant.slowness, RAISING_SHARE * run.summary.duration)
             first = int(np.searchsorted(run.t, unscored - 1e-9))
         if down[first if cost.weights.keys() - {"catch"} else -1 :].any():
             return None, "the pendulum was not held up"

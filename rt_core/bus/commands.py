@@ -10,7 +10,7 @@ from qube_rt.rt_core.errors import InputError
 MAX_BYTES = 16_384
 MAX_PARAMETERS = 256  # of one controller
 MAX_ENTRIES = 64  # of one parameter
-MAX_TORQUE, MAX_PUSH_TIME = 100.0, 5.0
+MAX_PUSH_TIME = 5.0
 
 Name: TypeAlias = Annotated[str, Meta(max_length=100)]
 Numbers: TypeAlias = bool | float | Annotated[list[float], Meta(max_length=MAX_ENTRIES)]
@@ -40,7 +40,7 @@ class Switch(_Command, tag="switch"):
 
 
 class PushRig(_Command, tag="push"):
-    torque: Annotated[float, Meta(ge=-MAX_TORQUE, le=MAX_TORQUE)] | None = None
+    torque: float | None = None
     duration: Annotated[float, Meta(gt=0, le=MAX_PUSH_TIME)] = 0.05
     on: Literal["arm", "pendulum"] = "pendulum"
 
@@ -69,5 +69,5 @@ def describe_command(command: Command) -> str:
         case Switch():
             return f"switch to {command.controller}"
         case PushRig():
-            return f"push of {command.torque:g} N m for {command.duration:g} s"
+            return f"push of {command.torque:g} for {command.duration:g} s"
     return "stop"

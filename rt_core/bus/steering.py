@@ -15,7 +15,7 @@ from qube_rt.rt_core.bus.commands import (
 from qube_rt.rt_core.bus.switch import ControllerSwitch
 from qube_rt.rt_core.connection import Connection
 from qube_rt.rt_core.control.reference import check_reach, shape_from
-from qube_rt.rt_core.errors import InputError
+from qube_rt.rt_core.errors import InputError, number
 from qube_rt.rt_core.log.recorder import Event, Recorder
 from qube_rt.rt_core.loop import Loop
 from qube_rt.rt_core.safety.machine import Mode
@@ -28,6 +28,7 @@ class CommandHandler:
         self._panel, self._loop, self._recorder, self._setup = panel, loop, recorder, rig.setup
         self._push = getattr(rig.driver, "push", None)
         self._nudge = rig.setup.plant.default("push.nudge")
+        self._hardest_push = rig.setup.plant.hardest_push
 
     @property
     def t(self) -> float:
@@ -66,6 +67,7 @@ class CommandHandler:
                     raise InputError("only a simulated rig can be pushed")
                 if command.torque is None:
                     command.torque = self._nudge
+                number("a push's torque", command.torque, -self._hardest_push, self._hardest_push)
                 self._push(command.torque, command.duration, command.on)
         self._recorder.event(
             Event(t, "command", None, describe_command(command), msgspec.to_builtins(command))

@@ -74,7 +74,7 @@ def recorded_reference(record: dict[str, Any], t: Array, values: Array) -> Refer
 
 def check_reach(reference: Reference, limit: float) -> None:
     if reference.peak >= limit:
-        raise InputError(f"the reference reaches {reference.peak:g} rad; the arm's limit is {limit:g}")
+        raise InputError(f"the reference reaches {reference.peak:g}; the arm's limit is {limit:g}")
 
 
 def _shape(text: str) -> Reference | None:

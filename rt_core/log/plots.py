@@ -67,8 +67,7 @@ def plot_runs(runs: Iterable[Run], *signals: str) -> Figure:
             _draw_run(axes, run, panel, None if alone else f"C{index}")
         if alone and len(panel) + (panel == plant.joints[:1]) > 1:
             axes.legend(loc="upper right", ncols=2)
-        label, unit = panel[0] if len(panel) == 1 else "rates", plant.units.get(panel[0])
-        axes.set_ylabel(f"{label} ({unit})" if unit else label)
+        axes.set_ylabel(plant.labelled(panel[0] if len(panel) == 1 else "rates", panel[0]))
     grid[-1, 0].set_xlabel("t (s)")
     if alone:
         return _titled(figure, runs[0])

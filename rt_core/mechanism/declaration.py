@@ -90,9 +90,14 @@ def check_outline(plant: Outline) -> None:
     _parameters(plant.parameters)
     for unit in (*plant.joint_units, plant.input_unit):
         _unit(unit)
-    for values in (plant.resolution, plant.scales, (plant.time_scale,) * count, (plant.input_limit,) * count):
-        vector("a size", values, plant.joints, 1e-12)
-    lengths = [len(each) for each in (plant.joint_units, plant.follows, plant.drawing)]
+    for size in (*plant.resolution, *plant.scales, plant.time_scale, plant.input_limit):
+        _size(size)
+    for limit in (plant.travel, plant.hard_stop, plant.speed_limit):
+        _limit(limit)
+    lengths = [
+        len(each)
+        for each in (plant.joint_units, plant.resolution, plant.scales, plant.follows, plant.drawing)
+    ]
     indices = {*plant.upright, *plant.cyclic}
     if {*lengths, len(plant.rest) / 2, len(plant.target) / 2} != {count} or not indices <= set(range(count)):
         raise InputError("its entries do not match its joints")

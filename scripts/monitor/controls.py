@@ -8,6 +8,7 @@ from nicegui import ui
 
 from qube_rt.rt_core.bus.client import Client
 from qube_rt.rt_core.errors import QubeError
+from qube_rt.rt_core.registry import PLANTS
 from qube_rt.scripts.options import parse_value, value_text
 
 FIELD = "dense outlined"
@@ -27,7 +28,13 @@ class Controls:
         """`client` is None when there is no live run to command."""
         self._client, self._about = client, about
         steerable = bool(client and client.may_command and "offered" in about)
-        layout = (steerable, about.get("controller"), about.get("offered"), list(about.get("parameters", ())))
+        layout = (
+            steerable,
+            about.get("plant"),
+            about.get("controller"),
+            about.get("offered"),
+            list(about.get("parameters", ())),
+        )
         if layout != self._layout:
             self._layout = layout
             self._build(steerable)
@@ -55,9 +62,9 @@ class Controls:
                 on_change=lambda: self._switch(menu),
             )
             menu.props(f"{FIELD} options-dense").classes("wide").set_enabled(steerable)
-            self._field("", "Reference (rad)", "wide", steerable).props(
-                'placeholder="0.5, square:0.5,0.25, sine:…"'
-            )
+            self._field(
+                "", PLANTS[about["plant"]].labelled("Reference", "reference"), "wide", steerable
+            ).props('placeholder="0.5, square:0.5,0.25, sine:…"')
             for name, value in about["parameters"].items():
                 self._field(name, name, "wide" if isinstance(value, list) else "narrow", steerable)
             ui.label("Enter applies a value." if steerable else "Shown only.").classes("hint wide")

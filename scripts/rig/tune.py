@@ -41,7 +41,9 @@ def tune(
     reference: Annotated[
         str | None, Option(metavar="SPEC", help="As for qube run. By default a ±0.5 rad square wave.")
     ] = None,
-    duration: Annotated[float, Option(metavar="S", help="Of each trial.")] = 10.0,
+    duration: Annotated[
+        float | None, Option(metavar="S", help="Of each trial. By default 10 on the Qube.")
+    ] = None,
     period: options.Period = 0.01,
     fast: options.Fast = False,
     settings: Annotated[

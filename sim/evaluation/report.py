@@ -40,8 +40,8 @@ def plot_evaluation(evaluation: Evaluation) -> Figure:
     labels = {
         "success": "success (%)",
         "catch_time": "catch or recovery (s)",
-        "steady_error": "steady error (rad)",
-        "effort": f"effort ({evaluation.plant.input_unit})",
+        "steady_error": evaluation.plant.labelled("steady error", "reference"),
+        "effort": evaluation.plant.labelled("effort", "u"),
         "tick_time": "tick, p99 (µs)",
     }
     sweep = next((name for name in ("latency", "period") if evaluation.swept(name)), None)
@@ -58,7 +58,7 @@ def plot_evaluation(evaluation: Evaluation) -> Figure:
     for panels, (task, rows) in zip(grid, lines.items(), strict=True):
         for axes, (name, label) in zip(panels, labels.items(), strict=True):
             if task == "tracking" and name == "catch_time":
-                name, label = "error", "error (rad)"
+                name, label = "error", evaluation.plant.labelled("error", "reference")
             for index, line in enumerate(names):
                 _draw(axes, rows[line], name, sweep, index)
             axes.set_title(f"{task}: {label}", fontsize=10)

@@ -122,7 +122,7 @@ class Evaluation:
 
     def cells(self) -> list[list[str]]:
         """The table as text, with its heading row. Columns that do not apply are left out."""
-        unit, lines = self.plant.input_unit, []
+        labelled, lines = self.plant.labelled, []
         any_raised = any(row.raised_by for row in self.rows)
         for row in self.rows:
             low, high = row.interval
@@ -131,9 +131,13 @@ class Evaluation:
             line |= {"latency (ms)": f"{row.latency * 1e3:g}"} if row.latency is not None else {}
             line["success % (95 % CI)"] = f"{100 * row.success:.4g} ({100 * low:.1f}-{100 * high:.1f})"
             line["catch (s)"] = _text(row.catch_time, 2)
-            line |= {"error (rad)": _text(row.error, 3), "steady (rad)": _text(row.steady_error, 4)}
+            line[labelled("error", "reference")] = _text(row.error, 3)
+            line[labelled("steady", "reference")] = _text(row.steady_error, 4)
             line |= {"steady α": _text(row.steady_alpha, 4)} if self.plant.upright else {}
-            line |= {f"effort ({unit})": _text(row.effort, 2), "tick (µs)": _text(row.tick_time * 1e6, 0)}
+            line |= {
+                labelled("effort", "u"): _text(row.effort, 2),
+                "tick (µs)": _text(row.tick_time * 1e6, 0),
+            }
             line |= {"stops": str(row.safety_stops), "looks ahead": "yes" if row.looks_ahead else "no"}
             lines.append(line | ({"raised by": row.raised_by or "-"} if any_raised else {}))
         if not lines:

@@ -104,8 +104,7 @@ def judge(plan: TrialPlan, run: Run) -> Metrics:
     t, u, x, reference = run.t[judged] - plan.lead + 1e-9, run.u[judged], run.x[judged], run.reference[judged]
     pendulum, finished = bool(plant.upright), run.summary.cause is Cause.FINISHED
     error, alpha, slowness = plant.errors(x, reference)[:, 0], plant.lean(x, reference), plant.slowness
-    # A first joint that is itself held upright lags a step in its reference, and has not fallen for that.
-    stayed_up = finished and bool(np.all(np.minimum(alpha, plant.lean(x, plant.target[0])) < FALLEN))
+    stayed_up = finished and bool(np.all(plant.fall(x, reference) < FALLEN))
     if plan.task == "tracking":
         steady, caught = np.digitize(t / slowness % LEVEL_TIME, LEVEL_STEADY) == 1, math.nan
         success = stayed_up and _rms(error[steady]) < TRACKED * plant.scales[0]

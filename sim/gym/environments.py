@@ -1,5 +1,6 @@
-"""Gymnasium environments. The task is to bring the state to zero; actions are the input as a share of its limit."""
+"""Gymnasium environments. The task is to reach the target; actions are the input as a share of its limit."""
 
+import math
 from collections.abc import Callable, Collection, Sequence
 from typing import Any, ClassVar
 
@@ -12,7 +13,7 @@ from gymnasium.vector.utils import batch_space
 from numpy.typing import NDArray
 
 from qube_rt.rt_core.errors import InputError, unknown, whole_number
-from qube_rt.rt_core.plant import Array
+from qube_rt.rt_core.plant import Array, Plant
 from qube_rt.rt_core.protocols import Setup
 from qube_rt.rt_core.rig import Rig
 from qube_rt.rt_core.safety.causes import Cause
@@ -28,18 +29,33 @@ REFERENCE_SPREAD = 1.0  # rad: range of starting angles with no pendulum, since 
 
 
 def observe(x: Array, last_u: Array | float, setup: Setup) -> Vector:
-    """The observation: [θ, sin α, cos α, θ', α', last action] with a pendulum, else [q, q', last action]."""
-    angles = [x[..., 0], np.sin(x[..., 1]), np.cos(x[..., 1])] if x.shape[-1] == 4 else [x[..., 0]]
-    rates = np.moveaxis(x[..., x.shape[-1] // 2 :], -1, 0)
-    return np.stack([*angles, *rates, np.divide(last_u, setup.limits.voltage)], axis=-1).astype(np.float32)
+    """Each joint's offset from its target, as a sine and a cosine if it wraps; then the rates, and the last action.
+
+    Offsets and rates are in the plant's own scales. So with a Qube's pendulum it is [θ, sin α, cos α, θ', α', a].
+    """
+    plant, scaled = setup.plant, _in_own_scales(x, setup.plant)
+    entries = []
+    for index, state in enumerate(plant.states):
+        value = scaled[..., index]
+        entries += [np.sin(value), np.cos(value)] if state in plant.wraps else [value]
+    return np.stack([*entries, np.divide(last_u, setup.limits.voltage)], axis=-1).astype(np.float32)
 
 
 def reward(x: Array, u: Array | float, setup: Setup) -> Array:
     """From 0 to 1 a tick, so that ending an episode early never pays."""
-    height = (1 + np.cos(x[..., 1])) / 2 if x.shape[-1] == 4 else 1.0
-    speed_factor = 1 / (1 + 0.002 * np.sum(x[..., x.shape[-1] // 2 :] ** 2, axis=-1))
-    effort_factor = 1 - 0.2 * np.square(np.divide(u, setup.limits.voltage))
-    return np.asarray(height * speed_factor * effort_factor / (1 + x[..., 0] ** 2))
+    plant, scaled = setup.plant, _in_own_scales(x, setup.plant)
+    speed_factor = 1 / (1 + 0.002 * np.sum(scaled[..., len(plant.joints) :] ** 2, axis=-1))
+    earned = speed_factor * (1 - 0.2 * np.square(np.divide(u, setup.limits.voltage)))
+    for index, joint in enumerate(plant.joints):
+        if joint not in plant.wraps:
+            earned = earned / (1 + scaled[..., index] ** 2)
+        elif index == 0 or index not in plant.cyclic:  # a flywheel's angle does not matter
+            earned = earned * (1 + np.cos(scaled[..., index])) / 2
+    return np.asarray(earned)
+
+
+def _in_own_scales(x: Array, plant: Plant) -> Array:
+    return np.asarray((x - plant.target) / plant.state_scales)
 
 
 def _spaces(setup: Setup) -> tuple[Space[Any], Space[Any]]:
@@ -48,7 +64,7 @@ def _spaces(setup: Setup) -> tuple[Space[Any], Space[Any]]:
 
 
 def start_spread(setup: Setup) -> float:
-    return START_SPREAD if setup.plant.has_pendulum else REFERENCE_SPREAD
+    return START_SPREAD if setup.plant.upright or setup.plant.travel < math.inf else REFERENCE_SPREAD
 
 
 def _checked_options(options: dict[str, Any] | None, known: Collection[str]) -> dict[str, Any]:
@@ -177,7 +193,8 @@ class BatchEnv(VectorEnv[Vector, Vector, NDArray[Any]]):
 
     def _starts(self, which: NDArray[np.bool_]) -> Array:
         """Each rig draws from its own seed, so that its episodes do not depend on the others'."""
-        starts, spread = np.tile(self._setup.plant.rest, (int(which.sum()), 1)), start_spread(self._setup)
+        plant, spread = self._setup.plant, start_spread(self._setup)
+        starts = np.tile(plant.rest, (int(which.sum()), 1))
         generators = (self._generators.get(index, self.np_random) for index in np.flatnonzero(which).tolist())
-        starts[:, 0] = [generator.uniform(-spread, spread) for generator in generators]
+        starts[:, 0] += [plant.scales[0] * generator.uniform(-spread, spread) for generator in generators]
         return starts

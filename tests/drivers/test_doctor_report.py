@@ -143,7 +143,7 @@ def test_a_crash_leaves_the_checks_so_far():
 
 def test_a_disk_that_fills_costs_neither_the_rig_file_nor_the_report_so_far(monkeypatch):
     def fill_up(check):
-        monkeypatch.setattr(Path, "write_bytes", lambda *_: Path("no/room").touch())
+        monkeypatch.setattr(Path, "write_bytes", lambda path, data: Path("no/room" if data else path).touch())
 
     with pytest.raises(OSError, match="room"):
         examine("sim:disk", fast=True, out="rig.toml", show=fill_up)
