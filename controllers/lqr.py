@@ -93,7 +93,7 @@ class Lqr:
 
     def prepare(self, setup: Setup) -> None:
         self._check_settings()  # again, since a wrapper passes its settings on as attributes
-        states, default_q = setup.plant.states, default_weights(setup.plant) if setup.plant.digest else ()
+        states, default_q = setup.plant.states, default_weights(setup.plant)
         self._pose = setup.plant.pose
         self._engaged = Engagement(setup, self.engage, self.release)
         self._model: SmoothModel | None = None

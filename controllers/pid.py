@@ -27,7 +27,7 @@ class Pid:
 
     @staticmethod
     def unsuited_to(plant: Plant) -> str | None:
-        if plant.digest and not can_brake(plant):
+        if not can_brake(plant):
             return f"pid needs an input that drives {plant.joints[0]} directly. Try lqr or mpc"
         return None
 
