@@ -18,6 +18,7 @@ Joints: TypeAlias = tuple[float, ...]  # one number for each joint
 Shape: TypeAlias = Literal["slide", "dial", "rod", "elbow"]
 
 PERIODS = (1e-4, 0.5)  # s: the shortest and the longest that any loop has
+USUAL_PERIODS = (0.01, 0.005, 0.002, 0.001)
 COUNTS_PER_TURN = 2048
 GRAVITY = 9.81
 QUBE_TIME_SCALE = 0.1  # s
@@ -44,7 +45,8 @@ class Outline:
         time_scale: The time in which the plant falls from its target, or else is moved by its scale, in s.
         upright: The indices of the joints that would fall from the target.
         cyclic: The indices of the joints whose positions have no effect on the motion.
-        follows: How far each joint's steady position moves when the first joint's moves by 1.
+        follows: How far each joint's steady position moves when the first joint's moves by 1. All are 0 if
+            the plant can be held only at its target.
         has_motor: Whether the input is the voltage of a Qube's motor, with Rm, km, dead_band and coulomb.
         drawing: The shape that the monitor draws for each joint.
         defaults: Settings that suit this plant, by keys such as "lqr.Q". A method derives whatever is left out.
@@ -125,6 +127,11 @@ class Plant(Outline):
     def slowness(self) -> float:
         """The factor on a time that was chosen for the Qube."""
         return self.time_scale / QUBE_TIME_SCALE
+
+    @property
+    def period(self) -> float:
+        """The default sample period, in s."""
+        return next((each for each in USUAL_PERIODS if 5 * each <= self.time_scale), USUAL_PERIODS[-1])
 
     @cached_property
     def needs_raising(self) -> bool:

@@ -37,7 +37,10 @@ Rig = Annotated[
 Data = Annotated[list[Path], Argument(metavar="DATA...", help="Logs, data sets, or folders of them.")]
 Seed = Annotated[int, Option(metavar="N", help="For the random numbers.")]
 Points = Annotated[int, Option(metavar="N", help="How many points the Gaussian process keeps.")]
-Period = Annotated[float, Option(metavar="S", help="The loop's period.")]
+Period = Annotated[
+    float | None,
+    Option(metavar="S", help="The loop's period. By default 0.01, or less for a fast plant of your own."),
+]
 Fast = Annotated[bool, Option("--fast", help="Virtual time; simulated rigs only.")]
 Yes = Annotated[bool, Option("--yes", "-y", help="Replace files that exist.")]
 Json = Annotated[bool, Option("--json", help="Print JSON.")]

@@ -34,8 +34,9 @@ MAX_START_RATE = 1000.0
 LONGEST_PERIOD = 0.02  # s, on hardware
 
 
-def check_timing(rig: Rig, period: float, fast: bool) -> float:
+def check_timing(rig: Rig, period: float | None, fast: bool) -> float:
     """Return the period, or raise InputError if this rig cannot run at it. `fast` means virtual time."""
+    period = PLANTS[rig.plant].period if period is None else period
     if rig.simulated:
         return number("the period, in seconds,", period, 1e-4 if fast else 1e-3, 0.5)
     if fast:

@@ -30,7 +30,7 @@ def linearize(
             raise unknown("operating point", at, points)
         at = points[at.lower()]
     point = plant.target if at is None else vector("at", at, states)
-    model = SmoothModel(rig.plant, rig.parameters).linearize(point)
+    model = SmoothModel(rig.plant, rig.parameters).jacobian(point)
     return model if period is None else discretize(model, number("the period", period, 1e-9, 10))
 
 
@@ -38,7 +38,7 @@ def check_controller(
     controller: ControllerSpec,
     rig: RigSpec = "sim:furuta",
     *,
-    period: float = 0.01,
+    period: float | None = None,
     settings: Mapping[str, Any] | None = None,
 ) -> None:
     """Raise ContractError unless the controller gives finite voltages that `reset` makes repeatable."""

@@ -86,7 +86,7 @@ def doctor(
     rig: RigSpec = "sim:furuta",
     *,
     yes: bool | Callable[[], bool] = False,
-    period: float = 0.01,
+    period: float | None = None,
     fast: bool = False,
     out: PathLike | None = None,
     report: PathLike | None = None,
@@ -114,7 +114,7 @@ def doctor(
         chosen = make_rig(rig)
     if not PLANTS[chosen.plant].has_motor:
         raise InputError(f"the checks are for the pendulum and the disk; no Qube is a {chosen.plant}")
-    number("for the checks, the period", check_timing(chosen, period, fast), 1e-3, LONGEST_PERIOD)
+    period = number("for the checks, the period", check_timing(chosen, period, fast), 1e-3, LONGEST_PERIOD)
     number("for the checks, limits.voltage", chosen.limits.voltage, LEAST_VOLTS)
     if out is not None:
         check_writable(as_path(out), overwrite)

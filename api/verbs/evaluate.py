@@ -48,7 +48,7 @@ def evaluate(
     trials: int | None = None,
     vary: bool = False,
     seed: int = 0,
-    period: float | Iterable[float] = 0.01,
+    period: float | Iterable[float] | None = None,
     latency: float | Iterable[float] | None = None,
     settings: Mapping[str, Any] | None = None,
     preview: bool = True,
@@ -84,7 +84,8 @@ def evaluate(
     """
     rig = make_rig(rig)
     tasks = tasks_for(rig, _listed(task))
-    periods = list(dict.fromkeys(check_timing(rig, each, rig.simulated) for each in _listed(period)))
+    asked = [None] if period is None else _listed(period)
+    periods = list(dict.fromkeys(check_timing(rig, each, rig.simulated) for each in asked))
     if not rig.simulated and (latency is not None or vary or scheduler or workers or len(periods) > 1):
         raise InputError(
             "--vary, --latency, --workers, --scheduler and several periods are for simulated rigs"

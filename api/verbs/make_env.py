@@ -22,7 +22,7 @@ MAX_ENVS = 100_000
 
 
 def make_env(
-    rig: RigSpec = "sim:furuta", *, duration: float = 10.0, period: float = 0.01, vary: bool = False
+    rig: RigSpec = "sim:furuta", *, duration: float = 10.0, period: float | None = None, vary: bool = False
 ) -> RigEnv:
     """Make a Gymnasium environment. docs/twin.md has its observation, action and reward.
 
@@ -37,7 +37,8 @@ def make_env(
     arguments: dict[str, Any] = {"rig": rig, "duration": duration, "period": period, "vary": vary}
     chosen = make_rig(rig)
     make_rig(chosen, vary=0 if vary else None)  # raises now if this rig cannot be varied
-    setup = Setup.of(chosen, check_timing(chosen, period, fast=chosen.simulated))
+    period = check_timing(chosen, period, fast=chosen.simulated)
+    setup = Setup.of(chosen, period)
     duration = number("the duration, in seconds,", duration, period)
 
     def connect(session: Session, x0: list[float] | None, seed: int) -> Connection:
@@ -65,7 +66,7 @@ def make_vector_env(
     rig: RigSpec = "sim:furuta",
     *,
     duration: float = 10.0,
-    period: float = 0.01,
+    period: float | None = None,
     vary: bool = False,
     seed: int = 0,
 ) -> BatchEnv:

@@ -40,7 +40,7 @@ def run(
     rig: RigSpec = "sim:furuta",
     *,
     duration: float = 10.0,
-    period: float = 0.01,
+    period: float | None = None,
     fast: bool = False,
     seed: int | None = None,
     x0: Sequence[float] | None = None,
@@ -67,6 +67,7 @@ def run(
         controller: A name, a trained file, `FILE.py:Class`, a class or an object. By default, the plant's usual one.
         rig: A name, a rig file or a `Rig`.
         duration, period: In seconds. In real time, a duration of `inf` runs until stopped.
+            The period is 0.01 by default, or less for a fast plant of your own.
         fast: Run a simulated rig in virtual time.
         seed: For a simulated rig's start, and for the global random generators.
         x0: A simulated rig's starting state.

@@ -45,7 +45,7 @@ def tune(
     cost: CostSpec | None = None,
     reference: "ReferenceSpec | None" = None,
     duration: float | None = None,
-    period: float = 0.01,
+    period: float | None = None,
     fast: bool = False,
     x0: Sequence[float] | None = None,
     settings: Mapping[str, Any] | None = None,

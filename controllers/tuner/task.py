@@ -71,7 +71,7 @@ class Task:
             raise InputError(f"the catch time needs the pendulum, and this rig is a {rig.plant}")
         duration = min(round(DURATION * plant.slowness, 1), MAX_DURATION) if duration is None else duration
         duration = number("a trial's duration, in seconds,", duration, 10 * period, MAX_DURATION)
-        if reference is None and not catching:
+        if reference is None and not catching and plant.follows[0]:
             trajectory = _square_wave(plant, duration)
         else:
             trajectory = make_reference(plant.target[0] if reference is None else reference)

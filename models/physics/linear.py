@@ -7,9 +7,11 @@ from typing import NamedTuple
 import numpy as np
 
 from qube_rt.models.physics.parameters import pack
-from qube_rt.rt_core.mechanism.scales import smooth
+from qube_rt.rt_core.mechanism.scales import slopes, smooth
 from qube_rt.rt_core.plant import Array
 from qube_rt.rt_core.registry import PLANTS
+
+KINK = 0.05  # the share by which a slope over a wide span may differ from the derivative, where all is smooth
 
 
 class StateSpace(NamedTuple):
@@ -25,6 +27,7 @@ class SmoothModel:
     def __init__(self, plant: str, parameters: Mapping[str, float]) -> None:
         self._dynamics, self._p = pack(plant, smooth(parameters))
         self._plant = known = PLANTS[plant]
+        self._parameters = {**known.parameters, **parameters}
         self._drives_first_joint = known.has_motor or len(known.joints) == 1
         # Another plant may have a dead band under any name, or saturate, so a middling input measures its gain.
         self._probe = 1.0 if known.has_motor else known.input_limit / 2
@@ -56,6 +59,16 @@ class SmoothModel:
         return float(-self._probe * drift @ (driven - drift) / (np.sum((driven - drift) ** 2) or 1.0))
 
     def linearize(self, x: Sequence[float]) -> StateSpace:
+        """The `jacobian`, without the kinks of any dead band or dry friction that is written into the equations."""
+        exact = self.jacobian(x)
+        if self._plant.has_motor:
+            return exact
+        a, b = slopes(self._plant, self._parameters, x, self.holding_input(x))
+        coarse, fine = np.column_stack([a, b]), np.hstack([exact.A, exact.B])
+        both = np.where(np.isclose(fine, coarse, KINK, 0.0), fine, coarse)
+        return exact._replace(A=both[:, :-1], B=both[:, -1:])
+
+    def jacobian(self, x: Sequence[float]) -> StateSpace:
         """In continuous time, about `x` and its `holding_input`."""
         point, n = np.array([*x, self.holding_input(x)]), len(x)
         steps = 1e-6 * np.r_[self._plant.scales, self._plant.scales, self._probe]

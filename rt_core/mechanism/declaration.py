@@ -3,23 +3,35 @@
 import difflib
 import hashlib
 import inspect
-import keyword
 import math
-import re
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterator
 from contextlib import contextmanager
 from dataclasses import replace
 from types import CodeType, FunctionType
-from typing import Any, get_args
+from typing import Any
 
 import numpy as np
 
-from qube_rt.rt_core.errors import InputError, brief, number, unknown, vector
+from qube_rt.rt_core.errors import InputError
 from qube_rt.rt_core.io.user_code import describe, place_of
 from qube_rt.rt_core.mechanism import scales
-from qube_rt.rt_core.plant import COUNTS_PER_TURN, QUBE_TIME_SCALE, Outline, Plant, Shape
+from qube_rt.rt_core.mechanism.checks import (
+    check_function,
+    check_homed,
+    check_joint_names,
+    check_limit,
+    check_parameters,
+    check_positions,
+    check_shape,
+    check_size,
+    check_spread,
+    check_subset,
+    check_unit,
+    for_each_joint,
+    is_qube,
+)
+from qube_rt.rt_core.plant import COUNTS_PER_TURN, QUBE_TIME_SCALE, Plant
 
-MAX_JOINTS, MAX_PARAMETERS = 4, 64
 REQUIRED = {
     "joints": '("x", "alpha")',
     "parameters": '{"M": 1.0}',
@@ -42,14 +54,6 @@ OPTIONAL = (
     ),
     *("scales", "time_scale", "signed", "spread", "drawing", "defaults", "extras", *FUNCTIONS[1:]),
 )
-# The other columns of logs and data sets, and arguments of numpy.savez.
-TAKEN = (
-    "t u u_request reference current dt status mode heat missed lateness busy seq episode file allow_pickle"
-)
-QUBE_PARAMETERS = (
-    {"J", "b"},
-    {"Jr", "br", "Jp", "bp", "mp", "r", "l", "ks", "theta0"},
-)  # with one joint, and two
 BRAKED_WITHIN = 0.875  # of the hard stop's position: braking is planned to end within this
 USUAL_SPREAD = 0.1
 RUNAWAY = 10.0  # the first joint's speed limit, in the plant's own scales
@@ -81,26 +85,6 @@ def plant_from(name: str, declared: type) -> Plant:
         results,
     ]
     return replace(plant, digest=hashlib.sha256(repr(code).encode()).hexdigest())
-
-
-def check_outline(plant: Outline) -> None:
-    """For one that comes from a file or the bus. Its names and units go into tables, plots and pages."""
-    count = len(_joint_names(plant.joints))
-    _subset(plant.wraps, plant.joints, "joint")
-    _parameters(plant.parameters)
-    for unit in (*plant.joint_units, plant.input_unit):
-        _unit(unit)
-    for size in (*plant.resolution, *plant.scales, plant.time_scale, plant.input_limit):
-        _size(size)
-    for limit in (plant.travel, plant.hard_stop, plant.speed_limit):
-        _limit(limit)
-    lengths = [
-        len(each)
-        for each in (plant.joint_units, plant.resolution, plant.scales, plant.follows, plant.drawing)
-    ]
-    indices = {*plant.upright, *plant.cyclic}
-    if {*lengths, len(plant.rest) / 2, len(plant.target) / 2} != {count} or not indices <= set(range(count)):
-        raise InputError("its entries do not match its joints")
 
 
 class _Entries:
@@ -143,19 +127,22 @@ class _Entries:
     def read(self, name: str) -> Plant:
         """The plant, with placeholders for what has to be derived from its equations."""
         take = self.take
-        joints, parameters = take("joints", None, _joint_names), take("parameters", None, _parameters)
-        wraps, still = take("wraps", (), _subset, joints, "joint"), (0.0,) * len(joints)
-        travel, signed = (
-            take("travel", math.inf, _limit),
-            take("signed", (), _subset, parameters, "parameter"),
+        joints, parameters = (
+            take("joints", None, check_joint_names),
+            take("parameters", None, check_parameters),
         )
-        hard_stop = take("hard_stop", travel / BRAKED_WITHIN, _limit)
+        wraps, still = take("wraps", (), check_subset, joints, "joint"), (0.0,) * len(joints)
+        travel, signed = (
+            take("travel", math.inf, check_limit),
+            take("signed", (), check_subset, parameters, "parameter"),
+        )
+        hard_stop = take("hard_stop", travel / BRAKED_WITHIN, check_limit)
         with self.about("travel" if "travel" in self else "hard_stop"):
             if joints[0] in wraps and hard_stop < math.inf:
                 raise InputError(f"{joints[0]} is in `wraps`, so it turns freely and has no limit")
             if travel >= hard_stop < math.inf:
                 raise InputError("`travel` must be given, and must be less than `hard_stop`")
-        rest = take("rest", still, _positions, joints, travel)
+        rest = take("rest", still, check_positions, joints, travel)
         constant = {"g", "gravity", *signed}
         usual_spread = {key: USUAL_SPREAD for key in parameters if key not in constant}
         return Plant(
@@ -163,30 +150,38 @@ class _Entries:
             joints=joints,
             parameters=parameters,
             signed=signed,
-            spread=take("spread", usual_spread, _spread, parameters),
+            spread=take("spread", usual_spread, check_spread, parameters),
             wraps=wraps,
             rest=rest + still,
-            target=take("target", still, _positions, joints, travel) + still,
+            target=take("target", still, check_positions, joints, travel) + still,
             joint_units=take(
-                "units", tuple("rad" * (joint in wraps) for joint in joints), _each, joints, _unit
+                "units",
+                tuple("rad" * (joint in wraps) for joint in joints),
+                for_each_joint,
+                joints,
+                check_unit,
             ),
-            input_unit=take("input_unit", "", _unit),
-            input_limit=take("input_limit", None, _size),
-            speed_limit=take("speed_limit", math.inf, _limit),
+            input_unit=take("input_unit", "", check_unit),
+            input_limit=take("input_limit", None, check_size),
+            speed_limit=take("speed_limit", math.inf, check_limit),
             travel=travel,
             hard_stop=hard_stop,
-            homed=take("homed", False, _homed, travel),
-            resolution=take("resolution", (math.tau / COUNTS_PER_TURN,) * len(joints), _each, joints, _size),
-            scales=take("scales", (min(1.0, travel / 2), *[1.0] * len(joints[1:])), _each, joints, _size),
-            time_scale=take("time_scale", QUBE_TIME_SCALE, _size),
+            homed=take("homed", False, check_homed, travel),
+            resolution=take(
+                "resolution", (math.tau / COUNTS_PER_TURN,) * len(joints), for_each_joint, joints, check_size
+            ),
+            scales=take(
+                "scales", (min(1.0, travel / 2), *[1.0] * len(joints[1:])), for_each_joint, joints, check_size
+            ),
+            time_scale=take("time_scale", QUBE_TIME_SCALE, check_size),
             upright=(),
             cyclic=(),
             follows=still,
-            has_motor=take("current", False, _is_qube, joints, parameters),
-            drawing=take("drawing", (), _each, joints, _shape),
+            has_motor=take("current", False, is_qube, joints, parameters),
+            drawing=take("drawing", (), for_each_joint, joints, check_shape),
             defaults=take("defaults", {}, dict),
             extras=take("extras", (), tuple),
-            **{key: take(key, None, _function) for key in FUNCTIONS if key in self or key in REQUIRED},
+            **{key: take(key, None, check_function) for key in FUNCTIONS if key in self or key in REQUIRED},
         )
 
 
@@ -214,11 +209,15 @@ def _with_derived(plant: Plant, entries: _Entries) -> Plant:
         upright=tuple(i for i, _ in plant.wrapping if derived.falls and i not in cyclic),
         drawing=plant.drawing or tuple(shapes),  # type: ignore[arg-type]
     )
+    plant = replace(plant, follows=scales.steady_slopes(plant))
+    if "scales" not in entries:  # a move of the first joint should not need more than 1 rad of another
+        most = [1 / abs(plant.follows[i]) for i, _ in plant.wrapping if i and plant.follows[i]]
+        plant = replace(plant, scales=(min([sizes[0], *most]), *sizes[1:]))
     if "speed_limit" not in entries and plant.travel == math.inf:  # or nothing would stop a runaway
         plant = replace(plant, speed_limit=RUNAWAY * max(sizes[0], angles[0]) / plant.time_scale)
     push = scales.strongest_push(plant)
     defaults = {"push.strongest": push, "push.nudge": push / 4, **plant.defaults}
-    return replace(plant, follows=scales.steady_slopes(plant), defaults=defaults)
+    return replace(plant, defaults=defaults)
 
 
 def _check_signature(plant: Plant) -> None:
@@ -268,109 +267,3 @@ def _code_of(function: Any, seen: tuple[Any, ...] = ()) -> list[Any]:
     used = [function.__globals__.get(name) for name in function.__code__.co_names]
     used += [cell.cell_contents for cell in function.__closure__ or ()]
     return [plain(value) for value in (function.__code__, *used, *(function.__defaults__ or ()))]
-
-
-def _names(given: Any) -> tuple[str, ...]:
-    """One name may stand alone, since ("alpha") is easily written for ("alpha",)."""
-    if not isinstance(given, str | tuple | list | Mapping):
-        raise InputError(f"it must be a tuple of names, not {brief(given)}")
-    names = (given,) if isinstance(given, str) else tuple(given)
-    for name in names:
-        if not (isinstance(name, str) and re.fullmatch(r"[^\W\d_]\w{0,39}", name)) or keyword.iskeyword(name):
-            raise InputError(
-                f"{brief(name)} is no name. Use letters, digits and _, and no word of Python's own"
-            )
-        if names.count(name) > 1:
-            raise InputError(f"{name!r} is there twice")
-    return names
-
-
-def _joint_names(given: Any) -> tuple[str, ...]:
-    if not 1 <= len(names := _names(given)) <= MAX_JOINTS:
-        raise InputError(f"a plant has from 1 to {MAX_JOINTS} joints, not {len(names)}")
-    for name in names:
-        if name in TAKEN.split() or name.endswith(("_dot", "_raw")) or not name.isascii():
-            raise InputError(f"a log cannot name a joint {name!r}. Choose another name, in ASCII")
-    return names
-
-
-def _parameters(given: Any) -> dict[str, float]:
-    if not isinstance(given, Mapping) or len(given) > MAX_PARAMETERS:
-        raise InputError(f"it must be a dict of at most {MAX_PARAMETERS} numbers, by name")
-    if taken := {"latency", "alpha_offset"} & given.keys():
-        raise InputError(f"the name {taken.pop()!r} is taken by the rig's own setting. Choose another")
-    return {name: number(name, given[name]) for name in _names(given)}
-
-
-def _subset(given: Any, choices: Any, what: str) -> tuple[str, ...]:
-    for name in (names := _names(given)):
-        if name not in choices:
-            raise unknown(what, name, choices)
-    return names
-
-
-def _each(given: Any, joints: tuple[str, ...], check: Any) -> tuple[Any, ...]:
-    if isinstance(given, Mapping):
-        given = [given[joint] for joint in joints if joint in _subset(given, joints, "joint")]
-    values = list(given) if isinstance(given, tuple | list | np.ndarray) else [given]
-    if len(values) != len(joints):
-        raise InputError(f"it needs one entry for each of {', '.join(joints)}, not {brief(given)}")
-    return tuple(map(check, values))
-
-
-def _positions(given: Any, joints: tuple[str, ...], travel: float) -> tuple[float, ...]:
-    positions = _each(given, joints, lambda value: number("a position", value))
-    if abs(positions[0]) >= travel:
-        raise InputError(f"{joints[0]} = {positions[0]:g} is outside the `travel` of ±{travel:g}")
-    return positions
-
-
-def _size(given: Any) -> float:
-    if not number("it", given) > 0:
-        raise InputError(f"it must be above 0, not {given:g}")
-    return number("it", given, 1e-12, 1e12)
-
-
-def _limit(given: Any) -> float:
-    return math.inf if given == math.inf else _size(given)
-
-
-def _unit(given: Any) -> str:
-    if not (isinstance(given, str) and re.fullmatch(r"([\w°%][\w°% ·*/^.-]{0,15})?", given)):
-        raise InputError(f'{brief(given)} is no unit, such as "m" or "N m"')
-    return given
-
-
-def _shape(given: Any) -> Any:
-    if given not in get_args(Shape):
-        raise unknown("shape", given, get_args(Shape))
-    return given
-
-
-def _homed(given: Any, travel: float) -> bool:
-    if not isinstance(given, bool) or (given and travel == math.inf):
-        raise InputError("it must be True or False, and homing needs a `travel`")
-    return given
-
-
-def _spread(given: Any, parameters: Mapping[str, float]) -> dict[str, Any]:
-    spread: dict[str, Any] = {}
-    for name in _subset(dict(given), parameters, "parameter"):
-        if isinstance(value := given[name], tuple | list):
-            spread[name] = tuple(vector(name, value, ("least factor", "largest factor"), 1e-3))
-        else:
-            spread[name] = number(f"{name}'s share", value, 0, 0.9)
-    return spread
-
-
-def _function(given: Any) -> Any:
-    if not isinstance(function := getattr(given, "py_func", given), FunctionType):  # numba's have a `py_func`
-        raise InputError(f"it must be a plain function under @staticmethod, not {brief(given)}")
-    return function
-
-
-def _is_qube(given: Any, joints: tuple[str, ...], parameters: Mapping[str, float]) -> bool:
-    needed = {"Rm", "km", "dead_band", "coulomb", *QUBE_PARAMETERS[len(joints) > 1]}
-    if len(joints) > 2 or not needed <= parameters.keys():
-        raise InputError(f"it is for a changed Qube, which has the parameters {', '.join(sorted(needed))}")
-    return True

@@ -19,7 +19,7 @@ import msgspec
 
 from qube_rt.rt_core.errors import InputError
 from qube_rt.rt_core.io.user_code import MODULE_PREFIX
-from qube_rt.rt_core.mechanism.declaration import check_outline
+from qube_rt.rt_core.mechanism.checks import check_outline
 from qube_rt.rt_core.plant import Outline, Plant
 from qube_rt.rt_core.registry import PLANTS
 

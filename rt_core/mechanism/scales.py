@@ -41,8 +41,10 @@ def smooth(parameters: Mapping[str, float]) -> dict[str, float]:
     return {**parameters, **dict.fromkeys(ROUGH, 0.0)}
 
 
-def slopes(plant: Plant, parameters: Mapping[str, float], x: Sequence[float]) -> tuple[Array, Array]:
-    """A and B in x' = A x + B u, about `x`, from the uncompiled equations.
+def slopes(
+    plant: Plant, parameters: Mapping[str, float], x: Sequence[float], u: float = 0.0
+) -> tuple[Array, Array]:
+    """A and B in x' = A x + B u, about `x` and `u`, from the uncompiled equations.
 
     B spans half the input's range, and the rates are nudged about a slow motion, so that neither a dead band nor
     dry friction shows, whatever the plant calls them.
@@ -53,11 +55,9 @@ def slopes(plant: Plant, parameters: Mapping[str, float], x: Sequence[float]) ->
         nudge = np.eye(2 * count)[index] * scale
         for side in (1.0, -1.0):
             about = np.add(x, side * nudge * (index >= count))
-            ahead, behind = (
-                plant.evaluate((about + way * NUDGE * nudge).tolist(), 0.0, p) for way in (1, -1)
-            )
+            ahead, behind = (plant.evaluate((about + way * NUDGE * nudge).tolist(), u, p) for way in (1, -1))
             a[count:, index] += (ahead - behind) / (4 * NUDGE * scale)
-    gains = (plant.evaluate(x, push, p) - plant.evaluate(x, -push, p)) / (2 * push)
+    gains = (plant.evaluate(x, u + push, p) - plant.evaluate(x, u - push, p)) / (2 * push)
     return a, np.concatenate([np.zeros(count), gains])
 
 
@@ -124,12 +124,21 @@ def can_brake(plant: Plant) -> bool:
 
 
 def steady_slopes(plant: Plant) -> tuple[float, ...]:
-    """How the joints move with the first, among the states near the target that a steady input holds."""
+    """How the joints move with the first, among the states near the target that a steady input holds.
+
+    They are all 0 if there is no such state, as when a flywheel would have to speed up for ever.
+    """
     count, (a, b) = len(plant.joints), slopes(plant, plant.parameters, plant.target)
-    sizes = np.array([*plant.scales[1:], plant.input_limit])
-    by_others = np.column_stack([a[count:, 1:count], b[count:]]) * sizes
-    found = np.linalg.lstsq(by_others, -a[count:, 0] * plant.scales[0], 1e-6)[0].round(5) * sizes
-    return (1.0, *(found[:-1] / plant.scales[0] + 0.0).tolist())
+    sizes, usual = (
+        np.array([*plant.scales[1:], plant.input_limit]),
+        np.divide(plant.scales, plant.time_scale**2),
+    )
+    by_others = np.column_stack([a[count:, 1:count], b[count:]]) * sizes / usual[:, None]
+    by_first = a[count:, 0] * plant.scales[0] / usual
+    found = np.linalg.lstsq(by_others, -by_first, 1e-6)[0]
+    if np.abs(by_others @ found + by_first).max() > 1e-3:
+        return (0.0,) * count
+    return (1.0, *((found * sizes)[:-1] / plant.scales[0] * (np.abs(found[:-1]) > 1e-5) + 0.0).tolist())
 
 
 def strongest_push(plant: Plant) -> float:

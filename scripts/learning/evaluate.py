@@ -40,7 +40,7 @@ def evaluate(
     ] = False,
     seed: Annotated[int, Option(metavar="N", help="The first trial's seed.")] = 0,
     period: Annotated[
-        list[str] | None, Option(metavar="S,...", help="By default 0.01. Several make a sweep.")
+        list[str] | None, Option(metavar="S,...", help="By default as for qube run. Several make a sweep.")
     ] = None,
     latency: Annotated[
         list[str] | None, Option(metavar="S,...", help="True latencies, not told to the controller.")
@@ -73,7 +73,7 @@ def evaluate(
     arguments |= {
         "controllers": controllers or None,
         "task": options.split_commas(task),
-        "period": options.parse_values(period) or 0.01,
+        "period": options.parse_values(period) or None,
         "latency": options.parse_values(latency) or None,
         "settings": options.parse_settings(settings),
     }
@@ -93,7 +93,10 @@ def evaluate(
     shared = [*(["--rig", rig] if rig != "sim:furuta" else []), *(["--vary"] if vary else [])]
     shared += [] if preview else ["--no-preview"]
     shared += [word for setting in settings or () for word in ("--set", setting)]
-    repeats = [_repeat_command(row, shared) if simulated and row.failed_seeds else None for row in result]
+    repeats = [
+        _repeat_command(row, shared, result.plant.period) if simulated and row.failed_seeds else None
+        for row in result
+    ]
     if csv and result.rows:
         result.export(csv, overwrite=yes)
     if out and result.rows:
@@ -125,9 +128,9 @@ def _print_progress(share: float) -> None:
     print(f"{share:.0%} of the trials are done", file=sys.stderr, flush=True)
 
 
-def _repeat_command(row: "Row", shared: list[str]) -> str:
+def _repeat_command(row: "Row", shared: list[str], usual_period: float) -> str:
     """The command that runs the row's first failed trial again, with a log."""
     words = ["qube", "eval", row.controller, *shared, "--task", row.task]
-    words += [] if row.period == 0.01 else ["--period", str(row.period)]
+    words += [] if row.period == usual_period else ["--period", str(row.period)]
     words += [] if row.latency is None else ["--latency", str(row.latency)]
     return shell_words(*words, "--trials", 1, "--logs", "runs", "--seed", row.failed_seeds[0])

@@ -17,7 +17,7 @@ def collect(
     rig: options.Rig = "sim:furuta",
     duration: Annotated[float, Option(metavar="S", help="How long to collect.")] = 120.0,
     amplitude: Annotated[float | None, Option(metavar="V", help="The signal's size.")] = None,
-    period: options.Period = 0.01,
+    period: options.Period = None,
     fast: options.Fast = False,
     seed: options.Seed = 0,
     out: Annotated[
@@ -35,7 +35,7 @@ def collect(
             return {}, {}
         found = coverage(data, qube_rt.make_rig(rig).limits)
         trips = sum(event.kind == "resume" for event in run.events)
-        rested = float(run["resting"].sum()) * period
+        rested = float(run["resting"].sum()) * run.header.period
         about = f"{len(data):,} rows; limit trips: {trips}; rested the motor for {rested:.0f} s"
         fields = {"rows": len(data), "trips": trips, "coverage": vars(found)}
         return fields, {"Data": about, **coverage_lines(found)}

@@ -26,7 +26,7 @@ LABELS = {"pass": "ok", "fail": "FAIL", "skip": "--"}
 
 def doctor(
     rig: options.Rig = "sim:furuta",
-    period: options.Period = 0.01,
+    period: options.Period = None,
     fast: options.Fast = False,
     out: Annotated[
         Path | None,

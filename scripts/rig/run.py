@@ -30,7 +30,7 @@ def run(
     ] = None,
     rig: options.Rig = "sim:furuta",
     duration: Annotated[float, Option(metavar="S", help="How long to run; inf runs until stopped.")] = 10.0,
-    period: options.Period = 0.01,
+    period: options.Period = None,
     fast: options.Fast = False,
     seed: Annotated[
         int | None, Option(metavar="N", help="Seeds the simulated start and random numbers.")

@@ -11,6 +11,7 @@ from typer import Argument, Exit, Option
 import qube_rt
 from qube_rt.rt_core.errors import InputError, QubeError
 from qube_rt.rt_core.io.shell import shell_words
+from qube_rt.rt_core.registry import PLANTS
 from qube_rt.scripts import options
 from qube_rt.scripts.answers import answer_within, read_answer
 from qube_rt.scripts.rig.run import INTERRUPTED
@@ -44,7 +45,7 @@ def tune(
     duration: Annotated[
         float | None, Option(metavar="S", help="Of each trial. By default 10 on the Qube.")
     ] = None,
-    period: options.Period = 0.01,
+    period: options.Period = None,
     fast: options.Fast = False,
     settings: Annotated[
         list[str] | None,
@@ -189,7 +190,7 @@ def _command(study: "qube_rt.Study", controller: str | None, balance: str | None
     if subject.balance and subject.balance.own:
         words += ["--balance", str(balance)]
     words += ["--rig", rig] * (rig != "sim:furuta")
-    words += ["--period", repr(subject.period)] * (subject.period != 0.01)
+    words += ["--period", repr(subject.period)] * (subject.period != PLANTS[subject.plant].period)
     return shell_words("qube", "run", *words)
 
 

@@ -64,8 +64,11 @@ def tasks_for(rig: Rig, wanted: list[str] | None) -> list[str]:
     farthest = abs(plant.target[0]) + max(LEVELS) * plant.scales[0]
     obstacles = {
         "swingup": not plant.needs_raising and "needs the pendulum",
-        "tracking": rig.limits.arm <= farthest
-        and f"needs an arm limit above {farthest:.3g} {plant.joint_units[0]}".strip(),
+        "tracking": (not plant.follows[0] and f"needs a plant that can hold {plant.joints[0]} off its target")
+        or (
+            rig.limits.arm <= farthest
+            and f"needs an arm limit above {farthest:.3g} {plant.joint_units[0]}".strip()
+        ),
         "push": (not rig.simulated or rig.simulation.model)
         and "needs a rig that is simulated by the equations",
     }
@@ -85,7 +88,7 @@ def plan_trial(task: str, rig: Rig, seed: int) -> TrialPlan:
     if task == "swingup":
         return TrialPlan(task, rig, x0, level, 0.0, SWING_UP_TIME * slowness)
     if x0:
-        x0 = plant.pose(centre + x0[0] - plant.rest[0])
+        x0 = plant.pose(centre + (x0[0] - plant.rest[0]) * plant.follows[0])
     if task == "tracking":
         lead, each = (LEAD if x0 or not plant.needs_raising else CATCH_BY) * slowness, LEVEL_TIME * slowness
         times = np.repeat(lead + each * np.arange(len(LEVELS)), 2).tolist()

@@ -34,7 +34,7 @@ def observe(x: Array, last_u: Array | float, setup: Setup) -> Vector:
     Offsets and rates are in the plant's own scales. So with a Qube's pendulum it is [θ, sin α, cos α, θ', α', a].
     """
     plant, scaled = setup.plant, _in_own_scales(x, setup.plant)
-    entries = []
+    entries: list[Array] = []
     for index, state in enumerate(plant.states):
         value = scaled[..., index]
         entries += [np.sin(value), np.cos(value)] if state in plant.wraps else [value]
