@@ -1,5 +1,6 @@
 """Turning a rig's name, or its file, into a rig."""
 
+import dataclasses
 import os
 import re
 from pathlib import Path
@@ -16,7 +17,7 @@ from qube_rt.rt_core.errors import InputError, brief, number, unknown, whole_num
 from qube_rt.rt_core.io.files import PathLike, as_path
 from qube_rt.rt_core.io.rig_file import amend, read_rig_file
 from qube_rt.rt_core.io.store import is_stored
-from qube_rt.rt_core.io.user_code import UsersCode, installed, installed_names
+from qube_rt.rt_core.io.user_code import UsersCode, installed, installed_names, source_of
 from qube_rt.rt_core.log.reader import is_log
 from qube_rt.rt_core.mechanism import own
 from qube_rt.rt_core.mechanism.declaration import plant_from
@@ -87,7 +88,7 @@ def _loaded(code: UsersCode, declared: object = None) -> type:
 def _own_plant(code: UsersCode, declared: type | None = None) -> str:
     """Check and compile a plant that the user has named, and return its name. Nothing else loads one."""
     plant = plant_from(code.name, _loaded(code, declared))
-    own.enter(plant)
+    own.enter(dataclasses.replace(plant, source=source_of(plant.accelerations) or ""))
     check_compiles(plant)
     return plant.name
 

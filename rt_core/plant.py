@@ -90,6 +90,7 @@ class Plant(Outline):
         extras, with_extras: The names of what a rig file may add, such as a mass at the tip, and a function of `p`
             and of those that are given, which returns the parameters that they change.
         digest: A hash of the equations. It is empty for a plant that is known only from a log or a stored file.
+        source: The code of a user's plant, for its logs.
     """
 
     accelerations: Callable[..., Any]
@@ -98,6 +99,7 @@ class Plant(Outline):
     extras: tuple[str, ...] = ()
     with_extras: Callable[..., Mapping[str, float]] = field(default=lambda p: {})
     digest: str = ""
+    source: str = field(default="", compare=False)
 
     def __repr__(self) -> str:
         return f"<Plant {self.name}>"

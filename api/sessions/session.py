@@ -144,6 +144,7 @@ class Session(ExitStack):
                 header,
                 version=qube_rt.__version__,
                 started=None if header.clock == "virtual" else datetime.now().astimezone().isoformat(),
+                plant_source=self.connection.setup.plant.source,
                 driver=rig.driver,
                 rig=rig_toml(rig),
                 files={**(files or {}), **({"rig": Path(model).read_bytes()} if model else {})},

@@ -33,6 +33,7 @@ class Header(msgspec.Struct, kw_only=True):
     started: str | None = None  # ISO 8601; None in virtual time, so that such logs repeat exactly
     plant: str
     outline: dict[str, Any] | None = None  # of a user's plant
+    plant_source: str = ""  # its code, to read. It is never run
     period: float
     duration: float | None  # None: until stopped
     columns: tuple[str, ...]

@@ -34,7 +34,7 @@ def is_own(name: str) -> bool:
 
 def enter(plant: Plant) -> None:
     """Make this the plant that its name stands for."""
-    version = hashlib.sha256(repr([plant.digest, _as_data(plant)]).encode()).hexdigest()
+    version = hashlib.sha256(repr([plant.digest, plant.source, _as_data(plant)]).encode()).hexdigest()
     _VERSIONS.setdefault(version, plant)
     select(version)
 

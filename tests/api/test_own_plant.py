@@ -194,6 +194,7 @@ def test_a_rig_file_sets_its_parameters_and_loads_no_code():
 def test_its_log_opens_without_its_code_and_replays_with_it():
     run = qube_rt.run("lqr", RIG, fast=True, duration=1, x0=LEANING, log="run.mcap")
     assert qube_rt.load("run.mcap").summary == run.summary
+    assert qube_rt.load("run.mcap").header.plant_source == SOURCE
     write("raise SystemExit('the code was run')")
     assert command("export", "run.mcap", "--out", "run.csv").returncode == 0
     assert Path("run.csv").read_text().startswith("t,x,alpha,x_dot,alpha_dot,u,")
