@@ -61,7 +61,7 @@ class Scales:
         else:
             frequency = frequency if falls else min(frequency, LONGEST_TICK / setup.period)
             ample = AMPLE * max(frequency, fastest) * frequency / np.abs(gains / positions).max()
-        holding, local = model.holding_input(plant.target), model.linearize(plant.target).B[count:, 0]
+        holding, local = model.holding_input(plant.target), model.jacobian(plant.target).B[count:, 0]
         dead_band = bool(np.abs(local / positions).max() < np.abs(gains / positions).max() / 10)
         gain = float(gains[0]) if can_brake(plant) else math.inf
         return cls(frequency, fastest, positions, float(min(voltage, ample)), holding, gain, dead_band)

@@ -19,10 +19,9 @@ class Objective(NamedTuple):
 
     The positions, the rates and then the input are measured from `goal + slope × reference`. `weights` are on the
     positions and rates, `effort` on the input, and `smoothness` on its change. For the last state the matrix
-    `terminal` replaces `weights`, and beyond `knee` that cost grows only as its logarithm, since it is for small
-    errors. `wall` penalises the first joint's position, predicted `lead` seconds ahead,
-    beyond `arm_limit`, and `walls` each state's error beyond its `limits`. The estimated disturbances decay by the
-    factor `fade` each step.
+    `terminal` replaces `weights`. That suits small errors, so beyond `knee` its cost grows only as a logarithm.
+    `wall` penalises the first joint's position, predicted `lead` seconds ahead, beyond `arm_limit`, and `walls` each
+    state's error beyond its `limits`. The estimated disturbances decay by the factor `fade` each step.
 
     With `surplus`, a plan keeps the inputs that it wanted before they were cut to the limits. Its feedback then takes
     an input off its limit only when the state calls for that.

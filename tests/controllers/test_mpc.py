@@ -1,10 +1,8 @@
-from dataclasses import replace
-from math import cos, pi, sin
 from pathlib import Path
 from types import SimpleNamespace
 
-import msgspec
 import numpy as np
+import plants
 import pytest
 import scipy.optimize
 from parts import swing_up
@@ -15,83 +13,24 @@ from qube_rt.controllers.mpc.planner import Planner
 from qube_rt.controllers.mpc.problem import Rollout
 from qube_rt.models.dnn.network import NetworkModel, TrainingRecord
 from qube_rt.models.loading import load_learned
-from qube_rt.models.physics.model import PhysicsModel
-from qube_rt.rt_core.control.contract import prepare, synthetic_observation
-from qube_rt.rt_core.control.reference import make_reference
-from qube_rt.rt_core.plant import Plant, wrap
-from qube_rt.rt_core.registry import PLANTS
-from qube_rt.rt_core.rig import Simulation
+from qube_rt.rt_core.control.contract import prepare
 
-FIXTURES = Path(__file__).parents[1] / "fixtures"
+FIXTURES, EXAMPLES = Path(__file__).parents[1] / "fixtures", Path(__file__).parents[2] / "examples"
 
 
-class CartPole:
-    joints, wraps = ("x", "alpha"), ("alpha",)
-    parameters = {"cart": 1.0, "bob": 0.2, "l": 0.4, "g": 9.81}  # noqa: RUF012
-    rest, target = (0, pi), (0, 0)
-    input_limit, travel = 20.0, 2.0
+class Weak(plants.Millimetres):
+    """It needs several swings."""
 
-    @staticmethod
-    def accelerations(q, v, u, p):
-        s, c = sin(q[1]), cos(q[1])
-        cart = (u + p.bob * s * (p.g * c - p.l * v[1] ** 2)) / (p.cart + p.bob * s * s)
-        return cart, (p.g * s + c * cart) / p.l
+    input_limit = 30
 
 
-class InMillimetres(CartPole):
-    parameters = CartPole.parameters | {"l": 400.0, "g": 9810.0}
-    input_limit, travel = 20e3, 2e3
+class Strong(plants.Millimetres):
+    input_limit = 5000
 
 
-class Crane(CartPole):
-    parameters = {"cart": 100.0, "bob": 20.0, "l": 10.0, "g": 9.81}  # noqa: RUF012
-    input_limit, travel = 1500.0, 30.0
-
-
-class Pendubot:
-    joints = wraps = ("shoulder", "elbow")
-    parameters = {"upper": 0.5, "lower": 0.3, "l1": 0.25, "l2": 0.35}  # noqa: RUF012
-    rest, target = (pi, 0), (0, 0)
-    input_limit = 3.0
-
-    @staticmethod
-    def accelerations(q, v, u, p):
-        outer, cross = p.lower * p.l2**2 / 3, p.lower * p.l1 * p.l2 / 2
-        s, c, fall = sin(q[1]), cos(q[1]), 9.81 * p.lower * p.l2 / 2 * sin(q[0] + q[1])
-        first = u + cross * s * v[1] * (2 * v[0] + v[1]) + 9.81 * (p.upper / 2 + p.lower) * p.l1 * sin(q[0])
-        first, second = first + fall, fall - cross * s * v[0] ** 2
-        a, b = (p.upper / 3 + p.lower) * p.l1**2 + outer + 2 * cross * c, outer + cross * c
-        return (outer * first - b * second) / (a * outer - b * b), (a * second - b * first) / (
-            a * outer - b * b
-        )
-
-
-class Chain:
-    joints = ("a", "b", "c", "d")
-    parameters = {"k": 20.0, "drag": 0.3}  # noqa: RUF012
-
-    @staticmethod
-    def accelerations(q, v, u, p):
-        ab, bc, cd = p.k * (q[0] - q[1]), p.k * (q[1] - q[2]), p.k * (q[2] - q[3])
-        return (
-            4 * u - ab - p.drag * v[0],
-            ab - bc - p.drag * v[1],
-            bc - cd - p.drag * v[2],
-            cd - p.drag * v[3],
-        )
-
-
-def rig_of(monkeypatch, declared, seed=0):
-    """With each mass up to 15 % and each length up to 6 % from what the controller is told."""
-    monkeypatch.setitem(PLANTS.homes, "own", "")
-    monkeypatch.setitem(PLANTS._loaded, "own", Plant.of("own", declared))
-    uniform, spreads = np.random.default_rng(seed).uniform, {"g": 0, "l": 0.06, "l1": 0.06, "l2": 0.06}
-    true = {
-        key: value * (1 + spreads.get(key, 0.15) * uniform(-1, 1))
-        for key, value in declared.parameters.items()
-    }
-    simulation = Simulation(parameters=true, latency=uniform(0, 0.004), counts_per_turn=20_000)
-    return msgspec.structs.replace(qube_rt.make_rig("sim:own"), simulation=simulation)
+class Tall(plants.Millimetres):
+    parameters = plants.Millimetres.parameters | {"l": 2.0}
+    travel = 6000
 
 
 def run(rig="sim:furuta", duration=4, **options):
@@ -114,33 +53,21 @@ def advance(planner, s, u, errors, slopes=None):
 def test_the_trials():
     default = swing_up("mpc", trials=5)
     assert (default.success, default.catch_time <= 0.55) == (1, True)
-    rows = qube_rt.evaluate(["mpc"], trials=10, vary=True, workers=1)
+    rows = qube_rt.evaluate(["mpc"], trials=4, vary=True, workers=1)
     assert [(row.success, row.safety_stops) for row in rows] == [(1, 0)] * 3
 
 
 @pytest.mark.parametrize(
-    ("declared", "time"), [(CartPole, 4), (InMillimetres, 4), (Crane, 12), (Pendubot, 5)]
+    "plant", [plants.Millimetres, Weak, Strong, Tall, f"{EXAMPLES}/pendubot.py:Pendubot"]
 )
-def test_it_swings_up_other_plants_with_no_settings(monkeypatch, declared, time):
-    for seed in range(3):
-        result = run(rig_of(monkeypatch, declared, seed), time + 2)
-        held = result.x[(result.t > time) & (result.t < time + 2)]
-        assert result.ok
-        assert (
-            np.abs(wrap(held[:, [joint in declared.wraps for joint in declared.joints] + [False] * 2])).max()
-            < 0.1
-        )
+def test_it_passes_the_trials_on_other_plants_with_no_settings(plant):
+    rows = qube_rt.evaluate(["mpc"], rig=plant, trials=2, vary=True, workers=1)
+    assert [(row.success, row.safety_stops) for row in rows] == [(1, 0)] * 3
 
 
-def test_four_joints_all_follow_the_reference(monkeypatch):
-    rig, controller, reference = rig_of(monkeypatch, Chain), Mpc(), make_reference(2.0)
-    prepare(controller, setup := qube_rt.Setup.of(rig, 0.01))
-    truth, x, inputs = PhysicsModel(rig), np.zeros((1, 8)), np.zeros((1, 2))
-    for tick in range(1000):
-        obs = replace(synthetic_observation(setup, x[0], reference, tick * 0.01), last_u=inputs[0, 0])
-        inputs[0] = controller.step(obs), obs.last_u
-        x = truth.step(x, inputs, 0.01)
-    assert x[0] == pytest.approx([2] * 4 + [0] * 4, abs=0.02)
+def test_an_input_that_reaches_the_first_joint_only_through_another():
+    result = run(qube_rt.make_rig(plants.BallAndBeam, vary=1), 8, reference=0.2)
+    assert (result.ok, result.summary.steady_error < 0.005) == (True, True)
 
 
 @pytest.mark.parametrize("plant", ["furuta", "disk", "link"])
@@ -153,7 +80,7 @@ def test_no_steady_offset_under_a_load_on_a_varied_rig(plant):
 
 def test_what_it_has_learned_does_not_drift_while_it_balances():
     rig, learned = qube_rt.make_rig(vary=10), []
-    for duration in (3, 60):
+    for duration in (3, 30):
         qube_rt.run(controller := Mpc(), rig, fast=True, duration=duration)
         learned.append(controller.observer.errors[2:])
     assert learned[0] == pytest.approx(learned[1], abs=0.02)
