@@ -1,5 +1,6 @@
 """The plant's equations as the solver's model."""
 
+import math
 from collections.abc import Mapping
 from typing import Any
 
@@ -8,6 +9,8 @@ from qube_rt.models.physics.friction import Friction
 from qube_rt.models.physics.parameters import pack
 from qube_rt.rt_core.mechanism.scales import smooth
 from qube_rt.rt_core.plant import Array, Joints
+
+DIVERGED = 1e15
 
 # What solver.py fills in. models/physics/kernels.py explains the functions.
 JOINTS = SIZE = 0
@@ -28,6 +31,12 @@ def integrate(model: Model, p: Array, x: Array, push: Joints, out: Array) -> Non
     """By the midpoint rule. Both stages are at the same positions, so they share their sines and cosines."""
     parameters, q, v, u, h = named(p), positions(x), rates(x), x[SIZE], model.period / model.substeps
     for _ in range(model.substeps):
+        size = abs(u)
+        for joint in range(JOINTS):
+            size += abs(q[joint]) + abs(v[joint])
+        if not size < DIVERGED:  # the equations may raise on what is not finite, as np.linalg.solve does
+            v = add_scaled(v, math.nan, ZEROS)
+            break
         q = add_scaled(q, h / 2, v)
         halfway = add_scaled(v, h / 2, accelerations(q, v, u, parameters, push))
         v = add_scaled(v, h, accelerations(q, halfway, u, parameters, push))
