@@ -163,6 +163,7 @@ def test_it_names_nobody(plug_in, monkeypatch, tmp_path):
     def fail():
         raise RuntimeError(f"AM42@bench-7 cannot read {Path.home() / 'thesis' / 'a.dll'} \udcff")
 
+    monkeypatch.setattr("qube_rt.drivers.bridge.port.ports_found", str)  # Wine cannot list ports
     port = str(Path.home() / "thesis" / "port")
     examine(qube_rt.make_rig("serial:COM3", card=port))
     texts = [Path("report.json").read_text(encoding="utf-8")]

@@ -1,8 +1,8 @@
 """The monitor's server, with no browser."""
 
+import sys
 from http.client import HTTPConnection
 
-import psutil
 import pytest
 from parts import itself, press_ctrl_c, qube, until, url_from
 
@@ -35,7 +35,7 @@ def test_it_serves_a_log_to_its_own_page_alone_and_ends_on_ctrl_c(start):
 
 
 def test_a_runs_own_server_ends_with_it(start, monkeypatch):
-    monkeypatch.setenv("BROWSER", '"{}" -c "" %s'.format(psutil.Process().exe().replace("\\", "/")))
+    monkeypatch.setenv("BROWSER", '"{}" -c "" %s'.format(sys.executable.replace("\\", "/")))
     process = start("run", "--duration", "inf", "--monitor")
     assert get(url_from(process.stderr))[0] == 200
     helpers = itself(process).children(recursive=True)
