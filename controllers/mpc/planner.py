@@ -83,8 +83,14 @@ class Planner:
             cost = self._challenge(s, errors, references, elapsed, cost)
         else:
             self._rival_age = 0
-        limit = self.objective.voltage
-        return max(-limit, min(limit, float(self.plan.u[0]))) if math.isfinite(cost) else math.nan
+        return self._first_input() if math.isfinite(cost) else math.nan
+
+    def _first_input(self) -> float:
+        """One pass does not see a wall until it has crossed it, and a light joint passes its speed limit in a step."""
+        voltage, speed = self.objective.voltage, float(self.objective.limits[self._joints])
+        u, rate = max(-voltage, min(voltage, float(self.plan.u[0]))), float(self.plan.s[1, self._joints])
+        excess = rate - max(-speed, min(speed, rate))
+        return u - excess / (self.model.gain * self.model.period)
 
     def _improve(self, s: Array, errors: Array, references: Array, plan: Rollout, elapsed: float) -> float:
         cost = self._kernels.improve(
