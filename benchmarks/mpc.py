@@ -2,7 +2,8 @@
 
 The peer takes the solver's place inside the controller, so both have the same observer, model, cost, limits and warm
 starts. Its functions are compiled, and it is called through buffers, with no conversions. Our time is the controller's
-whole `step`; the peer's is its solver's call alone. Both are CPU time.
+whole `step`; the peer's is its solver's call alone. Both are CPU time. Expanding the peer's problem into scalar code
+gains it about a tenth at the median, and takes minutes to compile.
 """
 
 import math
@@ -17,7 +18,7 @@ import qube_rt
 from qube_rt.controllers.mpc.controller import Mpc
 from qube_rt.rt_core.registry import PLANTS
 
-SEEDS, DURATION = range(1000, 1008), 4.0
+SEEDS, DURATION = range(1000, 1020), 4.0
 PUSH = {"at": 3.0, "torque": 0.006}
 REFERENCE = "square:0.4,0.25"
 # The barrier starts small, as suits a warm start.
@@ -61,10 +62,12 @@ def cost_functions(objective):
 
     walls = objective.wall * beyond(s[0] + objective.lead * s[2], objective.arm_limit)
     walls += objective.walls[1] * beyond(error[1], aim[5])
+    form = ca.bilin(objective.terminal, error, error)
+    terminal = ca.fmin(form, objective.knee) + objective.knee * ca.log(ca.fmax(form / objective.knee, 1))
     effort = objective.effort * (u - aim[4]) ** 2 + objective.smoothness * (u - s[4]) ** 2
     return (
         ca.Function("state", [s, reference, aim], [ca.dot(objective.weights, error**2) + walls]),
-        ca.Function("last", [s, reference, aim], [ca.bilin(objective.terminal, error, error) + walls]),
+        ca.Function("last", [s, reference, aim], [terminal + walls]),
         ca.Function("effort", [s, u, aim], [effort]),
     )
 
