@@ -24,6 +24,7 @@ DOUBLING = 0.6  # share of the rate's and the input's scales, at which a rate's 
 # and the encoders' steps would be taken for the other errors.
 BRISK = 0.08
 GATE = 9.0  # an innovation whose square is this many variances is put down to a push
+LEAST_PUSH = 2.0  # that variance is at least this many of a reading's, so that one count is never a push
 PUSH_SHARE = 0.3  # of that square, which becomes process noise
 CALMING = 0.3  # the time in which that noise fades
 FINEST = 5e-4  # of a position's scale: no encoder is trusted further
@@ -163,6 +164,7 @@ def observe(model: Model, own: Filter, u: float, angles: Array, measured: bool) 
         noise = own.noise[rate] * (1 + by_rate * by_rate + by_input * by_input)
         if measured:  # a push is a jump in the rate, a tick ago. Allowing for it keeps it out of the errors
             innovation, expected = angles[joint] - x[joint], covariance[joint, joint] + own.variances[joint]
+            expected = max(expected, LEAST_PUSH * own.variances[joint])
             if innovation * innovation > GATE * (expected + period * period * own.pushes[joint]):
                 own.pushes[joint] = PUSH_SHARE * (innovation / period) ** 2
         push = own.pushes[joint]
