@@ -17,7 +17,7 @@ GUESS_FREQUENCIES = (0.5, 0.75, 1.0, 1.3, 1.7, 2.2)  # of the plant's own, for i
 GUESS_PASSES, BEST_PASSES = 15, 60
 # In rad, for the joints that wrap.
 ARRIVED = 0.3  # a plan that ends farther from its goal may be in a local minimum
-RAISED = 0.8  # within this of the goal no rival is tried, since it might find that falling costs less
+RAISED = 0.8  # within this of the goal no rival may swing, since it might find that falling costs less
 CAUGHT = 0.1  # once within this, with a plan that stays within LEAN, it is held for as long as it is raised
 LEAN = 0.2  # while it is held, a lean beyond this is penalised
 RIVAL_PASSES = 8  # the ticks that each rival plan is given
@@ -79,10 +79,12 @@ class Planner:
         if self._held != held:
             self._held, self.objective.limits[self._leaning] = held, LEAN if held else math.inf
         cost = self._improve(s, errors, references, self.plan, elapsed)
-        if len(self._library) > 1 and distance > RAISED and not self._arrives(references[-1]):
-            cost = self._challenge(s, errors, references, elapsed, cost)
-        else:
+        if self._arrives(references[-1]):
             self._rival_age = 0
+        else:
+            if not self._rival_age % RIVAL_PASSES:
+                self._choose_rival(s, distance < RAISED)
+            cost = self._challenge(s, errors, references, elapsed, cost)
         return self._first_input() if math.isfinite(cost) else math.nan
 
     def _first_input(self) -> float:
@@ -170,13 +172,17 @@ class Planner:
                 return False
         return True
 
-    def _challenge(self, s: Array, errors: Array, references: Array, elapsed: float, cost: float) -> float:
-        """Improve the rival once, and adopt it if it is clearly better. Each stored plan takes its turn."""
-        turn, age = divmod(self._rival_age, RIVAL_PASSES)
-        if not age:
-            self._recall(self._rival, self._library[turn % len(self._library)], s)
+    def _choose_rival(self, s: Array, raised: bool) -> None:
+        """Each stored plan takes its turn, without its feedback. Near the goal it is always the one that balances."""
+        turn = 0 if raised else self._rival_age // RIVAL_PASSES % len(self._library)
+        self._recall(self._rival, self._library[turn], s)
+        if not raised:
             self._rival.gains[:] = 0.0
-        rival_cost = self._improve(s, errors, references, self._rival, elapsed if age else 0.0)
+
+    def _challenge(self, s: Array, errors: Array, references: Array, elapsed: float, cost: float) -> float:
+        """Improve the rival once, and adopt it if it is clearly better."""
+        shift = elapsed if self._rival_age % RIVAL_PASSES else 0.0
+        rival_cost = self._improve(s, errors, references, self._rival, shift)
         self._rival_age += 1
         if rival_cost >= RIVAL_MARGIN * cost:
             return cost

@@ -46,6 +46,7 @@ def test_the_trials():
 def test_it_passes_the_trials_on_other_plants_with_no_settings(plant):
     rows = qube_rt.evaluate(["mpc"], rig=plant, trials=2, vary=True, workers=1)
     assert [(row.success, row.safety_stops) for row in rows] == [(1, 0)] * 3
+    assert rows[0].steady_alpha < 0.02  # a plan that ends in a fall would hold it askew
 
 
 def test_a_weak_motor_takes_several_swings():
