@@ -8,7 +8,7 @@ from matplotlib.figure import Figure
 
 from qube_rt.models.data.dataset import Dataset, around
 from qube_rt.models.prediction import Model
-from qube_rt.models.scoring import Score, predict, window_starts
+from qube_rt.models.scoring import Score, heading, predict, window_starts
 from qube_rt.rt_core.registry import PLANTS
 
 EXAMPLES = 4
@@ -16,9 +16,11 @@ EXAMPLES = 4
 
 def plot_scores(models: Mapping[str, Model], data: Dataset, scores: Sequence[Score]) -> Figure:
     """Plot example windows and the error by horizon. Examples are picked by their motion, never by a model's error."""
-    horizon, joints = max(score.horizon for score in scores), PLANTS[data.plant].joints
+    horizon, plant = max(score.horizon for score in scores), PLANTS[data.plant]
+    joints = [heading(plant, joint) for joint in plant.joints]
     starts = window_starts(data, horizon)
-    ranked = starts[np.argsort(np.ptp(data.angles[around(starts, 0, horizon)], axis=1).sum(axis=1))]
+    moves = np.ptp(data.angles[around(starts, 0, horizon)], axis=1) / plant.scales
+    ranked = starts[np.argsort(moves.sum(axis=1))]
     shown = ranked[np.unique(np.linspace(len(ranked) // 2, len(ranked) - 1, EXAMPLES).astype(int))]
     figure = plt.figure(figsize=(3 * len(shown) + 3, 2.7 * len(joints) + 0.7), layout="constrained")
     grid = figure.subplots(len(joints), len(shown) + 1, squeeze=False)
@@ -33,8 +35,8 @@ def plot_scores(models: Mapping[str, Model], data: Dataset, scores: Sequence[Sco
                 axes.plot(t, window[:, joint], color=colour, linewidth=width)
             if index:
                 row[-1].semilogy(t, growth[name][:, joint], color=colour)
-        row[0].set_ylabel(f"{joints[joint]} (rad)")
-        row[-1].set_ylabel(f"RMSE of {joints[joint]} (rad)")
+        row[0].set_ylabel(joints[joint])
+        row[-1].set_ylabel(f"RMSE of {joints[joint]}")
     for axes, title in zip(grid[0], [*(f"from row {start}" for start in shown), "all windows"], strict=True):
         axes.set_title(title)
     for axes in grid[-1]:

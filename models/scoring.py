@@ -1,5 +1,6 @@
 """The prediction score: open-loop error over windows that start every 0.5 s."""
 
+import math
 import os
 from collections.abc import Sequence
 from concurrent.futures import ThreadPoolExecutor
@@ -11,7 +12,7 @@ import numpy as np
 from qube_rt.models.data.dataset import Dataset, Rows, around
 from qube_rt.models.prediction import Model, Past
 from qube_rt.rt_core.errors import InputError
-from qube_rt.rt_core.plant import Array
+from qube_rt.rt_core.plant import Array, Plant
 from qube_rt.rt_core.registry import PLANTS
 
 STRIDE = 0.5  # s
@@ -20,13 +21,24 @@ BLOCK_WINDOWS = 500
 
 @dataclass(frozen=True)
 class Score:
-    """`rmse[joint]` in rad, over all windows and all ticks up to the horizon."""
+    """`rmse[joint]` in that joint's unit, over all windows and all ticks up to the horizon."""
 
     model: str
     horizon: int
     windows: int
     rmse: dict[str, float]
     by_tick: Array = field(repr=False)  # the RMSE at each tick ahead, [tick, joint]
+
+
+def heading(plant: Plant, joint: str) -> str:
+    """The joint's name, with its unit if that is known."""
+    return f"{joint} ({unit})" if (unit := plant.units.get(joint)) else joint
+
+
+def error_text(plant: Plant, joint: str, error: float) -> str:
+    """An error in a joint's position, to about a ten-thousandth of its scale."""
+    decimals = 4 - round(math.log10(plant.scales[plant.joints.index(joint)]))
+    return f"{error:.{max(decimals, 0)}f}"
 
 
 def window_starts(data: Dataset, horizon: int) -> Rows:

@@ -29,12 +29,14 @@ from qube_rt.models.physics.fit_faults import fit_faults
 from qube_rt.models.physics.fitting import PhysicsFit
 from qube_rt.models.physics.inheritance import inherit
 from qube_rt.models.physics.model import PhysicsModel
+from qube_rt.models.physics.parameters import default_rig
 from qube_rt.models.prediction import Model
 from qube_rt.rigs import MAX_SEED, RigSpec, make_rig
 from qube_rt.rt_core.errors import InputError, number, whole_number
 from qube_rt.rt_core.io.files import as_path
 from qube_rt.rt_core.io.rig_file import logged_rig
-from qube_rt.rt_core.io.store import check_fits
+from qube_rt.rt_core.io.store import check_fits, is_stored
+from qube_rt.rt_core.mechanism.own import is_own
 from qube_rt.rt_core.registry import PLANTS
 from qube_rt.rt_core.rig import Rig
 from qube_rt.verbs.data import DataSpec, load_data
@@ -65,6 +67,7 @@ def fit_physics(data: DataSpec, rig: RigSpec | None = None, *, hold: Collection[
     Args:
         data: Logs, runs, data sets, or folders of them.
         rig: Gives the starting values, the held ones and the limits. By default, the plant's simulated rig.
+            A plant of your own is named here, as `FILE.py:Class` or by its class.
             The card, the signs, any narrower limits and any tip mass come from the logs.
         hold: Parameters that keep their starting values.
 
@@ -74,18 +77,19 @@ def fit_physics(data: DataSpec, rig: RigSpec | None = None, *, hold: Collection[
     Raises:
         InputError: If the equations fit poorly, or only with values far from those of `rig`.
     """
-    fit, faults = _judged_fit(load_data(data), rig, [hold] if isinstance(hold, str) else hold)
+    fit, faults = _judged_fit(load_data(data, rig), rig, [hold] if isinstance(hold, str) else hold)
     if faults:
         raise InputError(
             f"this fit gives no rig: {faults}. Check the data's units, signs and delay, and that nothing touched "
-            "the rig. If yours is far from a standard one, give rough values for it with --rig FILE"
+            "the rig. If it is far from the starting values, give rough ones in a rig file, with --rig"
         )
     return fit
 
 
 def _judged_fit(data: Dataset, rig: RigSpec | None, hold: Collection[str] = ()) -> tuple[PhysicsFit, str]:
-    start = make_rig(rig or f"sim:{data.plant}")
+    start = make_rig(rig or default_rig(data.plant))
     check_fits("the rig", (start.plant, None), data.plant, data.period)
+    data.check_joints()
     start = inherit(start, [logged_rig(text) for text in data.rigs])
     fit = fitting.fit_physics(data, start, hold)
     return fit, "; ".join(fit_faults(fit, start))
@@ -176,6 +180,8 @@ def load_model(spec: ModelSpec) -> Model:
     """A model file, a rig's name or file, or the result of a fit."""
     if isinstance(spec, Model):
         return spec
+    if isinstance(spec, str | os.PathLike) and is_stored(as_path(spec)):
+        return load_learned(as_path(spec))
     rig = make_rig(spec.rig if isinstance(spec, PhysicsFit) else spec)
     return load_learned(as_path(rig.simulation.model)) if rig.simulation.model else PhysicsModel(rig)
 
@@ -198,18 +204,39 @@ class Scores:
 
 
 def score(
-    models: ModelSpec | Iterable[ModelSpec], data: DataSpec, horizons: int | Sequence[int] = 100
+    models: ModelSpec | Iterable[ModelSpec],
+    data: DataSpec,
+    horizons: int | Sequence[int] = 100,
+    *,
+    rig: str | type | None = None,
 ) -> Scores:
-    """How well each model predicts the data's angles, `horizons` ticks ahead, from the inputs alone."""
+    """How well each model predicts the data's positions, from the inputs alone.
+
+    Args:
+        models: Model files, rigs, rig files, or the results of fits.
+        data: Logs, runs, data sets, or folders of them.
+        horizons: How many ticks ahead.
+        rig: A plant of your own, as `FILE.py:Class` or its class, for the models that need its equations.
+    """
     ticks = horizons if isinstance(horizons, Iterable) else [horizons]
     ticks = sorted({whole_number("the horizon", horizon, 1, MAX_HORIZON) for horizon in ticks})
+    own_rig = make_rig(rig) if rig else None
     named: dict[str, Model] = {}
     for spec in (
         [models] if isinstance(models, str | os.PathLike | type | Rig | Model | PhysicsFit) else models
     ):
-        name = os.fspath(spec) if isinstance(spec, str | os.PathLike) else type(spec).__name__
+        kind = spec if isinstance(spec, type) else type(spec)
+        name = os.fspath(spec) if isinstance(spec, str | os.PathLike) else kind.__name__
+        if (
+            rig
+            and own_rig
+            and is_own(own_rig.plant)
+            and name.lower().endswith(".toml")
+            and ".py:" not in name
+        ):
+            spec = make_rig(name, plant=rig) if isinstance(rig, type) else f"{rig}:{name}"
         named[f"{name} {len(named) + 1}" if name in named else name] = load_model(spec)
-    data = load_data(data)
+    data = load_data(data, own_rig)
     for name, model in named.items():
         check_fits(name, (model.plant, model.period), data.plant, data.period)
     rows = [row for name, model in named.items() for row in scoring.score(name, model, data, ticks)]

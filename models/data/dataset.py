@@ -3,7 +3,7 @@
 import itertools
 import math
 from collections.abc import Sequence
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from functools import cached_property
 
 import numpy as np
@@ -14,7 +14,7 @@ from qube_rt.rt_core.errors import InputError, number
 from qube_rt.rt_core.io.store import DATA_SET, About, Storable, Stored
 from qube_rt.rt_core.io.tables import Table
 from qube_rt.rt_core.log.run import Run
-from qube_rt.rt_core.plant import Array
+from qube_rt.rt_core.plant import Array, Plant
 from qube_rt.rt_core.registry import PLANTS
 from qube_rt.rt_core.safety.causes import Cause
 from qube_rt.rt_core.safety.machine import Mode
@@ -24,6 +24,9 @@ Rows = NDArray[np.int64]
 MIN_EPISODE_ROWS = 10
 MAX_ROWS = 50_000_000
 BLOCK_TIME = 10.0  # s: the longest block that `split` keeps together
+LEAST_MOTION = 0.02  # of a joint's scale
+LEAST_VOLTS, LEAST_INPUT = 0.05, 0.001  # the change in an input that counts: a Qube's, and in another's limit
+AT_STOP = 0.98  # of the hard stop's position
 DOUBTED_TIME = 0.5  # s of data dropped before a fault is reported, since it may have begun earlier
 
 
@@ -34,11 +37,12 @@ class Dataset(Storable):
     Attributes:
         plant: The plant's name.
         period: The time between rows, in s.
-        angles: Unwrapped, in rad, with a column for each joint.
+        angles: The joints' positions, unwrapped, in the plant's units, with a column for each.
         u: The input. `u[k]` acts from row k until row k + 1.
         bounds: The episodes lie end to end: episode i is rows `bounds[i]` up to `bounds[i + 1]`.
         sources, notes: Where the data came from, and what was repaired or left out.
         rigs: The rig files, as text, of the rigs on which it was logged.
+        joints: The name and the unit of each column of `angles`. By default those that the plant has now.
     """
 
     plant: str
@@ -49,6 +53,11 @@ class Dataset(Storable):
     sources: tuple[str, ...] = ()
     notes: tuple[str, ...] = ()
     rigs: tuple[str, ...] = ()
+    joints: dict[str, str] = field(default_factory=dict)
+
+    def __post_init__(self) -> None:
+        if not self.joints:
+            object.__setattr__(self, "joints", _joints_of(PLANTS[self.plant]))
 
     def __len__(self) -> int:
         return len(self.u)
@@ -105,13 +114,23 @@ class Dataset(Storable):
         out = [block for index, block in enumerate(blocks) if index in held]
         return self.take(rest), self.take(out)
 
+    def check_joints(self) -> None:
+        """Raise InputError if the plant that is now loaded under its name has other joints, or other units."""
+        if _differ(self.joints, now := _joints_of(PLANTS[self.plant])):
+            raise InputError(
+                f"{', '.join(self.sources) or 'the data'} was recorded on a {self.plant} with the joints "
+                f"{_listed(self.joints)}, but that plant now has {_listed(now)}. Use the plant's file as it was, "
+                "or record the data again"
+            )
+
     def require(self, seconds: float, purpose: str, driven: bool = True) -> None:
         """Raise InputError if the data is shorter than `seconds`, has no motion, or (if `driven`) no excitation."""
         if len(self) * self.period < seconds:
             raise InputError(
-                f"{purpose} needs at least {seconds:g} s of data, not {len(self) * self.period:.1f} s"
+                f"{purpose} needs at least {seconds:.3g} s of data, not {len(self) * self.period:.1f} s"
             )
-        if max(np.ptp(self.angles[episode], axis=0).max() for episode in self.episodes) < 0.02:
+        spans = [np.ptp(self.angles[episode], axis=0) for episode in self.episodes]
+        if np.divide(spans, PLANTS[self.plant].scales).max() < LEAST_MOTION:
             raise InputError(
                 f"{purpose} needs motion, and the rig stands still in this data. Try `qube collect`"
             )
@@ -123,16 +142,18 @@ class Dataset(Storable):
     @property
     def input_varies(self) -> bool:
         """Whether the input varies in over 5 % of the rows, so that the braking at a run's end does not count."""
-        return bool(np.mean(np.abs(self.u - np.median(self.u)) > 0.05) > 0.05)
+        plant = PLANTS[self.plant]
+        least = LEAST_VOLTS if plant.has_motor else LEAST_INPUT * plant.input_limit
+        return bool(np.mean(np.abs(self.u - np.median(self.u)) > least) > 0.05)
 
     def as_table(self) -> Table:
         """For the importer, which can then resample it."""
         episode = np.repeat(np.arange(len(self.episodes)), np.diff(self.bounds))
         values = np.column_stack([np.arange(len(self)) * self.period, self.u, episode, self.angles])
-        return Table(", ".join(self.sources), ["t", "u", "episode", *PLANTS[self.plant].joints], values)
+        return Table(", ".join(self.sources), ["t", "u", "episode", *self.joints], values)
 
     def stored(self) -> Stored:
-        origin = {"sources": self.sources, "notes": self.notes, "rigs": self.rigs}
+        origin = {"sources": self.sources, "notes": self.notes, "rigs": self.rigs, "joints": self.joints}
         about = About(DATA_SET, self.plant, self.period, origin)
         return Stored(about, {"angles": self.angles, "u": self.u, "bounds": self.bounds})
 
@@ -147,7 +168,9 @@ class Dataset(Storable):
         if not (spanning and min(np.diff(bounds)) > 0):
             raise InputError(f"{name} is damaged: its arrays do not fit together")
         rigs = tuple(map(str, about.origin.get("rigs", ())))
-        return cls(about.plant, about.period, angles, u, bounds, (name,), rigs=rigs)
+        if not isinstance(joints := about.origin.get("joints", {}), dict):
+            raise InputError(f"{name} is damaged: its joints make no sense")
+        return cls(about.plant, about.period, angles, u, bounds, (name,), rigs=rigs, joints=joints)
 
     @classmethod
     def from_run(cls, run: Run, name: str = "the run") -> "Dataset":
@@ -162,9 +185,27 @@ class Dataset(Storable):
                 good &= (t < event.t - DOUBTED_TIME) | (t > valid_from)
                 notes.append(f"{name}: left out the {DOUBTED_TIME:g} s before it stopped ({event.cause})")
         angles = np.column_stack([ticks[f"{joint}_raw"] for joint in run.plant.joints])
+        if not run.plant.has_motor:  # one that cannot brake may coast into its stop, which no model includes
+            good &= np.abs(angles[:, 0]) < AT_STOP * run.plant.hard_stop
         bounds, rigs = np.array([0, len(t)]), (run.header.rig,) if run.header.rig else ()
-        whole = cls(run.plant.name, period, angles, ticks["u"], bounds, (name,), tuple(notes), rigs)
+        origin = (name,), tuple(notes), rigs, _joints_of(run.plant)
+        whole = cls(run.plant.name, period, angles, ticks["u"], bounds, *origin)
         return whole.take(unbroken(good, np.diff(t) > 1.5 * period))
+
+
+def _joints_of(plant: Plant) -> dict[str, str]:
+    return dict(zip(plant.joints, plant.joint_units, strict=True))
+
+
+def _differ(joints: dict[str, str], others: dict[str, str]) -> bool:
+    """A unit that one of them does not know is no difference."""
+    return list(joints) != list(others) or any(
+        unit and others[joint] and unit != others[joint] for joint, unit in joints.items()
+    )
+
+
+def _listed(joints: dict[str, str]) -> str:
+    return ", ".join(f"{joint} ({unit})" if unit else joint for joint, unit in joints.items())
 
 
 def unbroken(good: NDArray[np.bool_], breaks: NDArray[np.bool_]) -> list[slice]:
@@ -179,6 +220,10 @@ def combine(parts: Sequence[Dataset]) -> Dataset:
         names = f"{', '.join(first.sources)} and {', '.join(part.sources)}"
         if part.plant != first.plant:
             raise InputError(f"{names} are of different plants: {first.plant} and {part.plant}")
+        if _differ(first.joints, part.joints):
+            raise InputError(
+                f"{names} have different joints: {_listed(first.joints)}, and {_listed(part.joints)}"
+            )
         if not math.isclose(part.period, first.period, rel_tol=1e-6):
             periods = f"{first.period * 1e3:g} and {part.period * 1e3:g} ms"
             raise InputError(
@@ -197,6 +242,7 @@ def combine(parts: Sequence[Dataset]) -> Dataset:
         tuple(source for part in parts for source in part.sources),
         tuple(note for part in parts for note in part.notes),
         tuple(dict.fromkeys(rig for part in parts for rig in part.rigs)),
+        first.joints,
     )
 
 

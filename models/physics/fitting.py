@@ -1,10 +1,10 @@
 """Fitting a rig's parameters to data, by how well they predict windows of it.
 
 No rate is measured. For any trial parameters, each window starts from the state that best explains
-its first 0.2 s, and the error in the angles counts over the whole window.
+its first 0.2 s, and the error in the angles counts over the whole window. Times and angles are stated for the Qube,
+and are in proportion to another plant's own scales.
 """
 
-import math
 from collections.abc import Collection, Iterator
 from copy import deepcopy
 from dataclasses import dataclass, field
@@ -18,12 +18,13 @@ from qube_rt.models.data.importing.contact import arm_held
 from qube_rt.models.physics.dynamics import input_memory
 from qube_rt.models.physics.jackknife import dependence, standard_errors
 from qube_rt.models.physics.model import simulate
-from qube_rt.models.physics.parameters import POSITIVE, check_parameters, pack
+from qube_rt.models.physics.parameters import check_parameters, pack
+from qube_rt.models.physics.unknowns import MAX_LATENCY, QUBE_SCALES, Unknowns
 from qube_rt.rt_core.errors import InputError, unknown
 from qube_rt.rt_core.io.files import PathLike, as_path
 from qube_rt.rt_core.io.rig_file import rig_toml, write_rig_file
 from qube_rt.rt_core.io.store import check_savable
-from qube_rt.rt_core.plant import Array
+from qube_rt.rt_core.plant import COUNTS_PER_TURN, Array
 from qube_rt.rt_core.registry import PLANTS
 from qube_rt.rt_core.rig import Rig, Simulation
 
@@ -33,30 +34,12 @@ MAX_GROWTH = 1.0  # rad per rad/s. A long window that amplifies errors more, as 
 # Each stage's window length, and how much data it takes, in s. More data is thinned out evenly.
 # Short windows converge from a poor start; long ones then resolve friction and the cable.
 STAGES = ((SHORT, 40.0), (1.0, 240.0))
-MAX_LATENCY = 0.03
 ROUNDS, EVALUATIONS, SETTLED = 8, 12, 0.03  # most rounds; evaluations in each; the step in z that ends them
 ROUGH, FINE = 0.05, 0.001  # the solver's tolerances on the relative fall in cost
 SAME_ERROR = 0.01  # relative difference within which two rounds count as equally good
-JOINT_WEIGHTS = (1.0, 2.5)  # the pendulum is the easier to predict, and would otherwise count for little
+JOINT_WEIGHTS = (1.0, 2.5)  # a Qube's pendulum is the easier to predict, and would otherwise count for little
 MOTOR = ("Rm", "dead_band", "latency")
 PENDULUM = ("Jp", "bp", "alpha_offset")
-# What counts as a large change in a parameter that may be zero. The others are fitted on a log scale.
-SCALES = {
-    "dead_band": 0.2,
-    "coulomb": 5e-4,
-    "br": 3e-4,
-    "bp": 5e-5,
-    "b": 1e-4,
-    "ks": 2e-3,
-    "theta0": 1.0,
-    "M": 1.0,
-    "D": 2.0,
-    "latency": 0.01,
-    "alpha_offset": 0.02,
-}
-SIGNED = ("theta0", "alpha_offset")
-# Prior uncertainty of a starting value: relative for a POSITIVE parameter, and otherwise in units of SCALES.
-PRIOR_STD_RELATIVE, PRIOR_STD_SCALED = 0.3, 0.6
 MIN_OUTLIER_SCALE = 0.001  # rad: errors within an encoder's count are never outliers
 LOCKED = 1e6  # times the arm's inertia, while it is held
 
@@ -68,7 +51,7 @@ class PhysicsFit:
     rig: Rig
     errors: dict[str, float]
     held: dict[str, str]
-    residual: dict[str, float]  # RMS over the windows, in rad
+    residual: dict[str, float]  # RMS over the windows, in each joint's unit
     motion: dict[str, float]  # likewise, of each angle about its window's mean
     data: Dataset = field(repr=False)
 
@@ -83,6 +66,7 @@ class PhysicsFit:
         remarks |= {name: f"held: {reason}" for name, reason in self.held.items()}
         lines = [f"# Fitted by `qube fit physics` to {len(self.data) * self.data.period:.0f} s of data."]
         for line in rig_toml(self.rig, portable=True).splitlines():
+            remarks = {} if line == "[limits]" else remarks  # a parameter may share a limit's name
             remark = remarks.get(line.partition(" = ")[0])
             lines.append(f"{line:<24}# {remark}" if remark else line)
         write_rig_file(as_path(path), "\n".join(lines))
@@ -105,35 +89,28 @@ class _Windows:
 
 
 class _Problem:
-    """Parameters are a vector z, in units of their scales, that is zero at the starting rig."""
+    """The `unknowns` at `z`, and their errors on windows of the data. Those are in units of the joints' scales."""
 
     def __init__(self, data: Dataset, start: Rig) -> None:
         self.data, self._arm_held = data, arm_held(data)
-        self._start = {**start.parameters, "latency": min(start.latency, MAX_LATENCY)}
-        self._start |= {"alpha_offset": 0.0} if PLANTS[data.plant].has_pendulum else {}
-        self.names = list(self._start)
-        self.z = np.zeros(len(self.names))
-        self.prior_std = np.where(np.isin(self.names, [*POSITIVE]), PRIOR_STD_RELATIVE, PRIOR_STD_SCALED)
-        self.low, self.high = np.array([self._bounds(name) for name in self.names]).T
+        self.plant = plant = PLANTS[data.plant]
+        values = {**start.parameters, "latency": min(start.latency, MAX_LATENCY)}
+        self.unknowns = Unknowns(plant, values | ({"alpha_offset": 0.0} if 1 in plant.upright else {}))
+        self.names, self.z = self.unknowns.names, np.zeros(len(self.unknowns.names))
+        self._state_scales = np.r_[plant.scales, np.divide(plant.scales, plant.slowness)]
+        self.weights = JOINT_WEIGHTS[: len(plant.joints)] if plant.has_motor else 1.0
+        coarseness = max(np.divide(plant.resolution, plant.scales)) / (2 * np.pi / COUNTS_PER_TURN)
+        self._least_outlier = MIN_OUTLIER_SCALE * coarseness
 
-    def _bounds(self, name: str) -> tuple[float, float]:
-        if name in POSITIVE:
-            return -5.0, 5.0
-        low = -3 * SCALES[name] if name in SIGNED else 0.0
-        high = MAX_LATENCY if name == "latency" else 3 * SCALES[name] if name in SIGNED else math.inf
-        return (low - self._start[name]) / SCALES[name], (high - self._start[name]) / SCALES[name]
-
-    def values(self, z: Array) -> dict[str, float]:
-        return {
-            name: start * math.exp(step) if name in POSITIVE else start + step * SCALES[name]
-            for (name, start), step in zip(self._start.items(), z.tolist(), strict=True)
-        }
+    def outlier_scale(self, residuals: Array) -> float:
+        """The scale of the robust loss: an error beyond it is given less weight."""
+        return float(max(self._least_outlier, np.quantile(np.abs(residuals), 0.95)))
 
     def cut(self, seconds: float, most: float) -> list[_Windows]:
         """Cut up to `most` s of the data into windows of `seconds`, or into short ones where errors grow fast."""
-        data, period = self.data, self.data.period
-        memory = input_memory(MAX_LATENCY + 1e-6, period) - 1
-        before = max(memory, smoothing.margin(period))
+        data, period = self.data, self.data.period / self.plant.slowness
+        memory = input_memory(MAX_LATENCY + 1e-6, data.period) - 1
+        before = max(memory, smoothing.margin(data.period))
         length, short = (max(4, round(time / period)) for time in (seconds, SHORT))
         starts = data.starts(before, length, length)
         if len(starts) * length < len(data) / 2:  # episodes too short for such windows
@@ -161,7 +138,7 @@ class _Problem:
     def _growth(self, windows: _Windows) -> Array:
         """The most that an error in a starting rate moves an angle, in rad per rad/s."""
         x, ticks, h = windows.x, windows.u.shape[1], 0.02
-        nudges = h * np.eye(x.shape[1])[x.shape[1] // 2 :]
+        nudges = h * np.diag(self._state_scales)[x.shape[1] // 2 :]
         plain, *nudged = (self._simulate(self.z, x + nudge, windows, ticks) for nudge in (0, *nudges))
         return np.asarray(np.abs(np.array(nudged) - plain).max(axis=(0, 2, 3)) / h)
 
@@ -174,13 +151,14 @@ class _Problem:
         for _ in range(2):
             x, h = windows.x, 1e-5
             tries = [
-                self._simulate(self.z, x + e, windows, windows.early) for e in (0, *h * np.eye(x.shape[1]))
+                self._simulate(self.z, x + e, windows, windows.early)
+                for e in (0, *h * np.diag(self._state_scales))
             ]
             slopes = np.stack([(errors - tries[0]).reshape(len(x), -1) / h for errors in tries[1:]], axis=1)
             # The ridge regularises a rate that is unobservable, as when friction holds the arm.
             gram = slopes @ slopes.swapaxes(1, 2)
             ridge = (1e-5 + 1e-12 * gram.max(axis=(1, 2), keepdims=True)) * np.eye(x.shape[1])
-            windows.correction[:] = np.linalg.solve(gram + ridge, slopes)
+            windows.correction[:] = self._state_scales[:, None] * np.linalg.solve(gram + ridge, slopes)
             windows.x = self._best_start(self.z, windows)
 
     def _best_start(self, z: Array, windows: _Windows) -> Array:
@@ -188,25 +166,21 @@ class _Problem:
         return np.asarray(windows.x - (windows.correction @ early)[..., 0])
 
     def _simulate(self, z: Array, x: Array, windows: _Windows, ticks: int) -> Array:
-        values, joints = self.values(z), x.shape[1] // 2
+        values, joints = self.unknowns.values(z), x.shape[1] // 2
         if windows.arm_held:
             values["Jr"] *= LOCKED
         dynamics, p = pack(self.data.plant, values)
         latency = max(values["latency"], 0.0)
         states = simulate(dynamics, p, latency, x, windows.earlier, windows.u[:, :ticks], self.data.period)
         angles = np.concatenate([x[:, None, :joints], states[..., :joints]], axis=1)
-        angles[..., 1:] += values.get("alpha_offset", 0.0)
-        return np.asarray(np.nan_to_num(angles - windows.angles[:, : ticks + 1], nan=10.0).clip(-10, 10))
+        angles[..., 1:2] += values.get("alpha_offset", 0.0)
+        errors = (angles - windows.angles[:, : ticks + 1]) / self.plant.scales
+        return np.asarray(np.nan_to_num(errors, nan=10.0).clip(-10, 10))
 
 
 def _weighted_errors(problem: _Problem, groups: list[_Windows], z: Array) -> Array:
-    weighted = (problem.errors(z, group) * JOINT_WEIGHTS[: group.angles.shape[2]] for group in groups)
+    weighted = (problem.errors(z, group) * problem.weights for group in groups)
     return np.concatenate([errors.ravel() for errors in weighted])
-
-
-def _outlier_scale(residuals: Array) -> float:
-    """The scale of the robust loss: an error beyond it is given less weight."""
-    return max(MIN_OUTLIER_SCALE, float(np.quantile(np.abs(residuals), 0.95)))
 
 
 def _descend(problem: _Problem, groups: list[_Windows], free: list[int], tolerance: float) -> None:
@@ -223,7 +197,7 @@ def _descend(problem: _Problem, groups: list[_Windows], free: list[int], toleran
         return error, problem.z.copy(), deepcopy(groups)
 
     # The solver sizes its first step by the starting point, so that is moved away from zero.
-    low, high = problem.low[free] + 1, problem.high[free] + 1
+    low, high = problem.unknowns.low[free] + 1, problem.unknowns.high[free] + 1
     rounds = [snapshot()]
     for _ in range(ROUNDS):  # the starts' corrections hold only near the parameters that they were made for
         begin = np.clip(problem.z[free] + 1, low + 1e-3, high - 1e-3)
@@ -232,7 +206,7 @@ def _descend(problem: _Problem, groups: list[_Windows], free: list[int], toleran
             begin,
             bounds=(low, high),
             loss="soft_l1",
-            f_scale=_outlier_scale(residuals(begin)),
+            f_scale=problem.outlier_scale(residuals(begin)),
             ftol=tolerance,
             gtol=None,
             max_nfev=EVALUATIONS,
@@ -253,7 +227,9 @@ def _gram_matrices(problem: _Problem, groups: list[_Windows]) -> Array:
     z, h = problem.z, 1e-6
     residuals = _weighted_errors(problem, groups, z)
     slopes = [(_weighted_errors(problem, groups, z + e) - residuals) / h for e in h * np.eye(len(z))]
-    softening = (1 + (residuals / _outlier_scale(residuals)) ** 2) ** 0.25  # as the solver's loss weighs them
+    softening = (
+        1 + (residuals / problem.outlier_scale(residuals)) ** 2
+    ) ** 0.25  # as the solver's loss weighs them
     both = np.column_stack([residuals * softening, np.transpose(slopes) / softening[:, None] ** 3])
     edges = np.cumsum([window.size for group in groups for window in group.angles])[:-1]
     products = np.array([window.T @ window for window in np.split(both, edges)])
@@ -261,21 +237,24 @@ def _gram_matrices(problem: _Problem, groups: list[_Windows]) -> Array:
 
 
 def fit_physics(data: Dataset, start: Rig, hold: Collection[str] = ()) -> PhysicsFit:
-    data.require(MIN_TIME, "fitting the physics", driven=False)
-    problem, plant = _Problem(data, start), PLANTS[data.plant]
+    plant = PLANTS[data.plant]
+    data.require(MIN_TIME * plant.slowness, "fitting the physics", driven=False)
+    problem = _Problem(data, start)
     for name in set(hold) - {*start.parameters, "latency"}:
         raise unknown("parameter to hold", name, [*start.parameters, "latency"])
     # Some parameters cannot be identified together, so those that the plant names are taken as known.
     known = dict.fromkeys(plant.default("fit.held", ()), "it sets the scale")
     known |= dict.fromkeys(hold, "as asked")
-    held = dict(known)
+    confounded = problem.unknowns.confounded(known)
+    held = known | {name: f"no motion tells it from {', '.join(like)}" for name, like in confounded.items()}
     # With no voltage, the motor only adds to the arm's damping.
-    if plant.has_pendulum and not data.input_varies and abs(np.median(data.u)) < SCALES["dead_band"]:
+    unpowered = not data.input_varies and abs(np.median(data.u)) < QUBE_SCALES["dead_band"]
+    if plant.has_motor and plant.has_pendulum and unpowered:
         held = dict.fromkeys(MOTOR, "the input never changes") | held
     if arm_held(data).all():
         held = {name: "the arm is held" for name in problem.names if name not in PENDULUM} | held
     if not problem.cut(*STAGES[0]):
-        raise InputError(f"fitting the physics needs episodes of over {2 * SHORT:g} s")
+        raise InputError(f"fitting the physics needs episodes of over {2 * SHORT * plant.slowness:.2g} s")
     free = [index for index, name in enumerate(problem.names) if name not in held]
     if not free:
         raise InputError("nothing is left to fit: all is held")
@@ -293,7 +272,10 @@ def fit_physics(data: Dataset, start: Rig, hold: Collection[str] = ()) -> Physic
         if not unidentifiable:
             break
     guessed = [problem.names.index(name) for name in held if name not in known]
-    inherited = np.linalg.norm(dependence(products, free, guessed) * problem.prior_std[guessed], axis=1)
+    doubts = problem.unknowns.prior_std.copy()
+    for name in confounded:
+        doubts[problem.names.index(name)] = problem.unknowns.spread(name)
+    inherited = np.linalg.norm(dependence(products, free, guessed) * doubts[guessed], axis=1)
     errors = np.hypot(standard_errors(products, free), inherited)
     return _result(problem, start, groups, dict(zip(free, errors.tolist(), strict=True)), held)
 
@@ -303,7 +285,7 @@ def _unidentifiable(problem: _Problem, products: Array, free: list[int]) -> list
 
     They are removed worst first, since the others may be identifiable without it.
     """
-    left, prior = list(free), np.clip(np.abs(problem.z) / 2, problem.prior_std, 1)
+    left, prior = list(free), np.clip(np.abs(problem.z) / 2, problem.unknowns.prior_std, 1)
     while left:
         uncertainty = standard_errors(products, left) / prior[left]
         if uncertainty.max() < 1:
@@ -315,14 +297,15 @@ def _unidentifiable(problem: _Problem, products: Array, free: list[int]) -> list
 def _result(
     problem: _Problem, start: Rig, groups: list[_Windows], errors: dict[int, float], held: dict[str, str]
 ) -> PhysicsFit:
+    scales = problem.unknowns.scales
     values = {
-        name: float(f"{value:.7g}") if abs(value) > 1e-4 * SCALES.get(name, 0.0) else 0.0
-        for name, value in problem.values(problem.z).items()
+        name: float(f"{value:.7g}") if abs(value) > 1e-4 * scales.get(name, 0.0) else 0.0
+        for name, value in problem.unknowns.values(problem.z).items()
     }
     absolute = {}
     for index, error in errors.items():
         if (name := problem.names[index]) != "alpha_offset":  # each run finds its own zero
-            absolute[name] = error * (values[name] if name in POSITIVE else SCALES[name])
+            absolute[name] = error * scales.get(name, values[name])
     held.pop("alpha_offset", None)
     parameters = {name: values[name] for name in start.parameters}
     try:
@@ -341,5 +324,5 @@ def _result(
     rig = replace(
         start, driver="sim", parameters=parameters, latency=values["latency"], simulation=Simulation()
     )
-    misses = [problem.errors(problem.z, group) for group in groups]
+    misses = [problem.errors(problem.z, group) * problem.plant.scales for group in groups]
     return PhysicsFit(rig, absolute, held, rms(misses), rms(swings), problem.data)

@@ -37,7 +37,9 @@ def inherit(start: Rig, logged: Sequence[Rig]) -> Rig:
 def _told(start: Rig, logged: Sequence[Rig]) -> dict[str, float]:
     """The logs' parameters, if they differ from `start` in those that a fit holds, as they do with a tip mass."""
     held = PLANTS[start.plant].default("fit.held", ())
-    own, *found = (tuple(rig.parameters[name] for name in held) for rig in (start, *logged))
+    own, *found = (tuple(rig.parameters.get(name) for name in held) for rig in (start, *logged))
     if len(set(found)) > 1:
         logger.warning("The logs' rigs differ in %s, so the fit holds the usual values.", " or ".join(held))
-    return logged[0].parameters if len(set(found)) == 1 and found[0] != own else start.parameters
+    if len(set(found)) > 1 or found[0] == own:
+        return start.parameters
+    return {name: logged[0].parameters.get(name, value) for name, value in start.parameters.items()}

@@ -8,32 +8,43 @@ from qube_rt.rt_core.plant import COUNTS_PER_TURN
 
 
 class Unit(NamedTuple):
-    """Multiplying by `scale` gives SI units. `quantity` is None for a heading with no unit."""
+    """Multiplying by `scale` gives the SI unit `base`. `quantity` is None for a heading with no unit."""
 
     quantity: str | None
     scale: float
+    base: str = ""
 
 
 UNITS = {
-    spelling: Unit(quantity, scale)
-    for quantity, scale, spellings in (
-        (None, 1.0, ",-"),
-        ("time", 60.0, "min,mins,minutes"),
-        ("time", 1.0, "s,sec,secs,second,seconds"),
-        ("time", 1e-3, "ms,msec,msecs,milli,millis,millisec,millisecs,millisecond,milliseconds"),
-        ("time", 1e-6, "us,µs,μs,usec,usecs,micros,microsec,microsecs,microsecond,microseconds"),
-        ("time", 1e-9, "ns,nsec,nanos,nanosecond,nanoseconds"),
-        ("angle", 1.0, "rad,rads,radian,radians"),
-        ("angle", 1e-3, "mrad,milliradians"),
-        ("angle", math.pi / 180, "deg,degs,degree,degrees,°,º,˚"),
-        ("angle", math.tau / COUNTS_PER_TURN, "count,counts,cnt,cts"),
-        ("angle", math.tau, "rev,revs,revolutions,turns"),
-        ("input", 1.0, "v,volt,volts,a,nm,n m"),
-        ("input", 1e-3, "mv,millivolts"),
-        ("rate", 1.0, "rad/s,deg/s,rpm"),  # never read
+    spelling: Unit(quantity, scale, base)
+    for quantity, scale, base, spellings in (
+        (None, 1.0, "", ",-"),
+        ("time", 60.0, "s", "min,mins,minutes"),
+        ("time", 1.0, "s", "s,sec,secs,second,seconds"),
+        ("time", 1e-3, "s", "ms,msec,msecs,milli,millis,millisec,millisecs,millisecond,milliseconds"),
+        ("time", 1e-6, "s", "us,µs,μs,usec,usecs,micros,microsec,microsecs,microsecond,microseconds"),
+        ("time", 1e-9, "s", "ns,nsec,nanos,nanosecond,nanoseconds"),
+        ("angle", 1.0, "rad", "rad,rads,radian,radians"),
+        ("angle", 1e-3, "rad", "mrad,milliradians"),
+        ("angle", math.pi / 180, "rad", "deg,degs,degree,degrees,°,º,˚"),
+        ("angle", math.tau / COUNTS_PER_TURN, "rad", "count,counts,cnt,cts"),
+        ("angle", math.tau, "rad", "rev,revs,revolutions,turns"),
+        ("length", 1.0, "m", "m,metres,meters"),
+        ("length", 1e-2, "m", "cm,centimetres,centimeters"),
+        ("length", 1e-3, "m", "mm,millimetres,millimeters"),
+        ("length", 0.0254, "m", "inch,inches"),
+        ("input", 1.0, "V", "v,volt,volts"),
+        ("input", 1e-3, "V", "mv,millivolts"),
+        ("input", 1.0, "A", "a"),
+        ("input", 1e-3, "A", "ma"),
+        ("input", 1.0, "N", "n"),
+        ("input", 1e3, "N", "kn"),
+        ("input", 1.0, "N m", "nm,n m"),
+        ("rate", 1.0, "", "rad/s,deg/s,rpm,m/s,cm/s,mm/s"),  # never read
     )
     for spelling in spellings.split(",")
 }
+ONLY_BRACKETED = ("a", "m", "n", "ma", "kn")  # elsewhere these are as often subscripts
 # In order of preference.
 TIME_HEADINGS = (
     *("t", "time", "tout", "timestamp", "seconds"),
@@ -61,7 +72,7 @@ def name_and_unit(heading: str) -> tuple[str, str]:
         word
         for word in words
         if (text := word[0].lower()).startswith(_UNREADABLE)
-        or (text in UNITS and text != "a" and (text not in _ONLY_LAST or word is words[-1]))
+        or (text in UNITS and text not in ONLY_BRACKETED and (text not in _ONLY_LAST or word is words[-1]))
     ]
     if not (unit := units[-1] if units else _RUN_TOGETHER.search(heading)):
         return heading, ""

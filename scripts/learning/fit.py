@@ -28,6 +28,9 @@ def physics(
     yes: options.Yes = False,
 ) -> None:
     """Fit the equations' parameters, and write a rig file."""
+    from qube_rt.models.scoring import error_text
+    from qube_rt.rt_core.registry import PLANTS
+
     with protecting_inputs({"--out": out}, data):
         check_result(out, yes)
         fit = qube_rt.fit_physics(data, rig, hold=options.split_commas(hold))
@@ -38,7 +41,12 @@ def physics(
     remarks = {name: f"+/- {error:.2g}" for name, error in fit.errors.items()}
     remarks |= {name: f"held: {reason}" for name, reason in fit.held.items()}
     print(table([(name, f"{value:.4g}", remarks[name]) for name, value in fit.values.items()]))
-    print(f"RMS error over windows of up to 1 s: {errors_text(fit.residual)}\nWrote {out}")
+    plant = PLANTS[fit.rig.plant]
+    misses = (
+        f"{joint} {error_text(plant, joint, error)} {plant.units.get(joint, '')}".strip()
+        for joint, error in fit.residual.items()
+    )
+    print(f"RMS error over windows of up to {plant.slowness:.2g} s: {', '.join(misses)}\nWrote {out}")
 
 
 @app.command()

@@ -22,12 +22,16 @@ def import_data(
         Option(metavar="SPEC", help="In order, as in u,theta,alpha,t; or pairs, as in u=Vm,alpha=3."),
     ] = None,
     plant: Annotated[str | None, Option(metavar="NAME", help="furuta, disk or link.")] = None,
+    rig: Annotated[str | None, Option(metavar="FILE.py:Class", help="A plant of your own.")] = None,
     angles: Annotated[str | None, Option(metavar="UNIT", help="rad, deg or counts.")] = None,
-    alpha_zero: Annotated[str, Option(metavar="up|down", help="Where the pendulum is at α = 0.")] = "up",
-    negate: Annotated[
-        list[str] | None, Option(metavar="SIGNAL", help="u, theta, alpha or q. Repeatable.")
+    lengths: Annotated[str | None, Option(metavar="UNIT", help="m, cm, mm or counts.")] = None,
+    alpha_zero: Annotated[
+        str | None, Option(metavar="up|down", help="Where the pendulum is when the file says 0.")
     ] = None,
-    delay: Annotated[float, Option(metavar="ROWS", help="The voltage acts this many rows late.")] = 0.0,
+    negate: Annotated[
+        list[str] | None, Option(metavar="SIGNAL", help="u, or a joint such as alpha. Repeatable.")
+    ] = None,
+    delay: Annotated[float, Option(metavar="ROWS", help="The input acts this many rows late.")] = 0.0,
     period: Annotated[
         float | None, Option(metavar="S", help="The time between rows, in place of a t column.")
     ] = None,
@@ -37,7 +41,7 @@ def import_data(
     ] = None,
     skip: Annotated[float, Option(metavar="S", help="Leave out the start of each file.")] = 0.0,
     clip: Annotated[
-        float | None, Option(metavar="V", help="The limit, if u is from before saturation.")
+        float | None, Option(metavar="SIZE", help="The limit, if u is from before saturation.")
     ] = None,
     join: Annotated[bool, Option("--join", help="The files are the signals of one recording.")] = False,
     unchecked: Annotated[
@@ -47,6 +51,7 @@ def import_data(
 ) -> None:
     """Turn other programs' recordings into a data set."""
     from qube_rt.models.data.coverage import coverage
+    from qube_rt.models.physics.parameters import default_rig
 
     check_apart({"--out": out}, files)
     check_result(out, yes, is_data=True)
@@ -54,5 +59,5 @@ def import_data(
     data = qube_rt.import_data(**arguments, negate=options.split_commas(negate), check=not unchecked)
     data.save(out, overwrite=yes)
     about = f"{data.plant}, {len(data):,} rows at {data.period * 1e3:g} ms; episodes: {len(data.episodes)}"
-    found = coverage(data, qube_rt.make_rig(f"sim:{data.plant}").limits)
+    found = coverage(data, default_rig(data.plant).limits)
     print(labelled({"Data": about, **coverage_lines(found), "Wrote": str(out)}))

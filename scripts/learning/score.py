@@ -30,6 +30,9 @@ def score(
         list[str], Argument(metavar="MODEL...", help="Model files, rig files, or rigs such as datasheet.")
     ],
     data: Annotated[list[Path], Option(metavar="FILES", help="Logs, data sets, or folders of them.")],
+    rig: Annotated[
+        str | None, Option(metavar="FILE.py:Class", help="Your own plant, if a model needs its equations.")
+    ] = None,
     horizons: Annotated[
         list[str] | None, Option("--horizon", metavar="TICKS", help="By default 100. Repeatable.")
     ] = None,
@@ -40,9 +43,12 @@ def score(
     yes: options.Yes = False,
 ) -> None:
     """Score how well models predict recorded data from its inputs alone."""
+    from qube_rt.models.scoring import error_text, heading
+    from qube_rt.rt_core.registry import PLANTS
+
     with protecting_inputs({"--out": out}, data):
         check_figure(out, yes)
-        scores = qube_rt.score(models, data, options.parse_values(horizons) or [100])
+        scores = qube_rt.score(models, data, options.parse_values(horizons) or [100], rig=rig)
     write_figure(scores.plot, out, yes)
     if as_json:
         rows = [
@@ -52,8 +58,10 @@ def score(
         ]
         print(json.dumps(rows))
         return
-    heading = ("model", "horizon", "windows", *(f"{joint} (rad)" for joint in scores[0].rmse))
+    plant = PLANTS[scores.data.plant]
+    headings = ("model", "horizon", "windows", *(heading(plant, joint) for joint in plant.joints))
     lines = [
-        (r.model, str(r.horizon), str(r.windows), *(f"{e:.4f}" for e in r.rmse.values())) for r in scores.rows
+        (r.model, str(r.horizon), str(r.windows), *(error_text(plant, *each) for each in r.rmse.items()))
+        for r in scores.rows
     ]
-    print(table([heading, *lines]) + (f"\nWrote {out}" if out else ""))
+    print(table([headings, *lines]) + (f"\nWrote {out}" if out else ""))

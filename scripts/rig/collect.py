@@ -15,8 +15,13 @@ def collect(
     context: Context,
     signal: Annotated[str, Argument(metavar="[SIGNAL]", help="mix, sine, chirp, noise or free.")] = "mix",
     rig: options.Rig = "sim:furuta",
-    duration: Annotated[float, Option(metavar="S", help="How long to collect.")] = 120.0,
-    amplitude: Annotated[float | None, Option(metavar="V", help="The signal's size.")] = None,
+    duration: Annotated[
+        float | None,
+        Option(metavar="S", help="How long to collect. By default 120, or more on a slow plant."),
+    ] = None,
+    amplitude: Annotated[
+        float | None, Option(metavar="SIZE", help="The signal's size, in the input's unit.")
+    ] = None,
     period: options.Period = 0.01,
     fast: options.Fast = False,
     seed: options.Seed = 0,

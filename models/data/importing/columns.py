@@ -9,6 +9,7 @@ import numpy as np
 from qube_rt.rt_core.errors import InputError, unknown
 from qube_rt.rt_core.io.headings import ANGLE_UNIT_HEADINGS, TIME_HEADINGS, bare_name
 from qube_rt.rt_core.io.tables import Table
+from qube_rt.rt_core.plant import Plant
 
 ColumnSpec: TypeAlias = str | Sequence[str] | Mapping[str, str | int]
 Roles: TypeAlias = dict[str, tuple[Table, int]]  # each role's table and column
@@ -18,28 +19,39 @@ WAVEFORM_TIME = "waveform time"  # the column made from the time base of a TDMS 
 # Each role's usual headings, best first. Case, spacing and a unit in brackets do not matter.
 HEADINGS = {
     "t": (*TIME_HEADINGS, WAVEFORM_TIME),
-    "u": ("u", "V", "Vm", "volts", "voltage", "motor_voltage", "torque", "mV"),
+    "u": ("u", "V", "Vm", "volts", "voltage", "motor_voltage", "torque", "mV", "force", "input", "pwm"),
     "theta": ("theta", "θ", "arm", "arm_angle"),
     "alpha": ("alpha", "α", "pendulum", "pendulum_angle"),
     "q": ("q", "angle", "position", *ANGLE_UNIT_HEADINGS),
-    **{name: (name,) for name in ("sin_theta", "cos_theta", "sin_alpha", "cos_alpha", "sin_q", "cos_q")},
     "episode": ("episode", "trial", "run"),
 }
-# Recorded rates are ignored: they are always computed from the angles.
-IGNORED = {"", "skip", "thetadot", "alphadot", "qdot"}
-_ROLES = {bare_name(heading): role for role, headings in HEADINGS.items() for heading in headings}
+USUAL_JOINTS = ("theta", "alpha", "q")  # those of the built-in plants
 
 
-def assign(tables: Sequence[Table], spec: ColumnSpec | None) -> Roles:
+def _headings(plant: Plant | None) -> dict[str, tuple[str, ...]]:
+    """For this plant's signals, or for those of any built-in one. The joints come first, and so win a column."""
+    usual = not plant or plant.joints in (USUAL_JOINTS[:2], USUAL_JOINTS[2:])
+    joints = plant.joints if plant and not usual else USUAL_JOINTS
+    named = {joint: (*HEADINGS.get(joint, (joint,)), *[f"{joint}_m"] * (not usual)) for joint in joints}
+    waves = {name: (name,) for joint in joints for name in (f"sin_{joint}", f"cos_{joint}")}
+    others = {"t": HEADINGS["t"], "u": (*HEADINGS["u"], "u_N", "force_N"), "episode": HEADINGS["episode"]}
+    return named | waves | others
+
+
+def assign(tables: Sequence[Table], spec: ColumnSpec | None, plant: Plant | None = None) -> Roles:
     """Find each signal's column. `spec` lists the signals in order, or pairs some with a heading or a number."""
     places = [(table, index) for table in tables for index in range(len(table.names))]
+    known = _headings(plant)
+    aliases = {bare_name(heading): role for role in reversed(known) for heading in known[role]}
+    # Recorded rates are ignored: they are always computed from the positions.
+    rates = [f"{role[4:]}_dot" for role in known if role.startswith("sin_")]
     pairs, by_position = _parse(spec)
     roles: Roles = {}
     for name, column in pairs:
-        if bare_name(name) in IGNORED:
+        if bare_name(name) in ("", "skip", *map(bare_name, rates)):
             continue
-        if (role := _ROLES.get(bare_name(name))) is None:
-            raise unknown("signal in --columns:", name, [*HEADINGS, "theta_dot", "alpha_dot", "q_dot", "_"])
+        if (role := name if name in known else aliases.get(bare_name(name))) is None:
+            raise unknown("signal in --columns:", name, [*known, *rates, "_"])
         if role in roles:
             raise InputError(f"--columns names {role} twice")
         if column.isdecimal() and len(column) < 10:
@@ -49,21 +61,21 @@ def assign(tables: Sequence[Table], spec: ColumnSpec | None) -> Roles:
         if place is None:
             raise InputError(f"there is no column {column!r} for {role}. {listing(tables)}")
         roles[role] = place
-    for role, headings in () if by_position else HEADINGS.items():
+    for role, headings in () if by_position else known.items():
         place = None if role in roles else _find(tables, headings)
         if place and not any(place[0] is table and place[1] == index for table, index in roles.values()):
             roles[role] = place
     return roles
 
 
-def reorderings(tables: Sequence[Table], roles: Roles) -> Iterator[tuple[str, str]]:
+def reorderings(tables: Sequence[Table], roles: Roles, joints: Sequence[str]) -> Iterator[tuple[str, str]]:
     """Each other assignment of the same columns to the signals: as a value of --columns, and in words."""
     places = [(id(table), index) for table in tables for index in range(len(table.names))]
     numbers = {role: places.index((id(table), index)) + 1 for role, (table, index) in roles.items()}
-    plain: list[str] = [role for role in ("t", "u", "theta", "alpha", "q") if role in roles]
+    plain: list[str] = [role for role in ("t", "u", *joints) if role in roles]
     permutations = [dict(zip(plain, order, strict=True)) for order in itertools.permutations(plain)][1:]
-    if "sin_theta" in roles or "sin_alpha" in roles:
-        permutations = [{"theta": "alpha", "alpha": "theta"}]
+    if len(joints) == 2 and any(f"sin_{joint}" in roles for joint in joints):
+        permutations = [dict(zip(joints, joints[::-1], strict=True))]
     # Only a column that rises can be the time.
     steps = {role: np.diff(roles[role][0].values[:, roles[role][1]]) for role in plain}
     falling = [role for role in plain if np.mean(steps[role] < 0) > MAX_FALLING]
@@ -72,12 +84,17 @@ def reorderings(tables: Sequence[Table], roles: Roles) -> Iterator[tuple[str, st
             continue
         moved = {}
         for role, number in numbers.items():
-            part, mark, signal = role.rpartition("_")
-            moved[part + mark + permutation.get(signal, signal)] = number
+            signal = signal_of(role)
+            moved[role.removesuffix(signal) + permutation.get(signal, signal)] = number
         names = [role for role in permutation if permutation[role] != role]
         fault = "swapped" if len(names) == 2 else "in another order"
-        spec = ",".join(f"{role}={moved[role]}" for role in HEADINGS if role in moved)
+        spec = ",".join(f"{role}={moved[role]}" for role in dict.fromkeys([*plain, *moved]) if role in moved)
         yield spec, f"the columns of {', '.join(names[:-1])} and {names[-1]} seem to be {fault}"
+
+
+def signal_of(role: str) -> str:
+    """The signal that a role gives, as sin_alpha gives alpha."""
+    return role.removeprefix("sin_").removeprefix("cos_")
 
 
 def listing(tables: Sequence[Table]) -> str:

@@ -25,9 +25,9 @@ LEAST_SWING, HELD_ARM = 0.2, 0.02
 
 
 def arm_held(data: Dataset) -> Mask:
-    """The rows of episodes in which the pendulum swings from an arm that is clamped."""
-    rows = np.zeros(len(data), bool)
-    for episode in data.episodes if PLANTS[data.plant].has_pendulum else ():
+    """The rows of episodes in which a Qube's pendulum swings from an arm that is clamped."""
+    rows, plant = np.zeros(len(data), bool), PLANTS[data.plant]
+    for episode in data.episodes if plant.has_motor and plant.has_pendulum else ():
         arm, swing = np.ptp(data.angles[episode], axis=0)
         rows[episode] = swing > LEAST_SWING and arm < max(STILL_ANGLE, HELD_ARM * min(swing, np.pi))
     return rows

@@ -7,20 +7,23 @@ import numpy as np
 
 from qube_rt.models.data.dataset import MAX_ROWS, MIN_EPISODE_ROWS, Dataset, combine, unbroken
 from qube_rt.models.data.importing.contact import blocked
-from qube_rt.models.data.importing.recording import SAMPLE_TIMES, ImportOptions, Recording
+from qube_rt.models.data.importing.recording import ImportOptions, Recording, sample_times
 from qube_rt.models.data.importing.timing import Mask
 from qube_rt.rt_core.errors import InputError
-from qube_rt.rt_core.plant import COUNTS_PER_TURN, Array
+from qube_rt.rt_core.plant import Array, Plant
 from qube_rt.rt_core.registry import PLANTS
 from qube_rt.rt_core.rig import AMPLIFIER_VOLTS
 
+# Angles and voltages are for the Qube. Another plant's are in proportion to its scales and its input's limit.
 USUAL_PERIOD = 0.01
+FAST = 0.5  # the slowness below which a plant keeps its file's shorter period
 NEARBY = 9  # rows over which the local time step is estimated
 GAP = 1.75  # a step is long beyond this multiple of the local step, or of the new period if that is longer
 SLOW_ROW = 0.06  # s: a long step up to this is no gap, if the voltage during it is known
-SAME_VOLTAGE = 0.1  # V of change that count as none
+SAME_VOLTAGE, USUAL_LIMIT = 0.1, 8.0  # V of change that count as none, with this limit
 CROWDED = 0.25  # of the local step: a row that the next follows this soon was stamped late
 JUMP, JUMP_ACCELERATION = 0.03, 4000.0  # rad, rad/s²: a change beyond both together is a glitch, not motion
+JUMP_COUNTS = 9  # and a glitch is larger than this, however coarse the encoder
 TIMING_ERROR = 0.35  # of a step: the sampling jitter that evenly spaced stamps may hide
 LEAST_KEPT = 0.6  # the fraction of the motion that an import must keep
 MAX_UNKNOWN_INPUT = 0.05  # the error of holding the input over missing rows, as a fraction of its power
@@ -40,7 +43,8 @@ class NeedsLongerPeriod(InputError):
 def to_dataset(recording: Recording, options: ImportOptions, bridged: float = 0.0) -> Dataset:
     """Steps of up to `bridged` seconds are never gaps. Raises InputError rather than lose much of the motion."""
     name, step = recording.name, recording.sample_time
-    period = options.resample or (USUAL_PERIOD if step < 1.05 * USUAL_PERIOD else float(f"{step:.2g}"))
+    thinned = step < 1.05 * USUAL_PERIOD and PLANTS[recording.plant].slowness > FAST
+    period = options.resample or (USUAL_PERIOD if thinned else float(f"{step:.2g}"))
     if len(recording.t) * step / period > MAX_ROWS:
         raise InputError(f"{name}: at {period:g} s it would be over the limit of {MAX_ROWS:,} rows")
     if options.skip > recording.elapsed[-1]:
@@ -81,10 +85,11 @@ class _Split:
 
     def __init__(self, recording: Recording, skip: float, period: float, bridged: float = 0.0) -> None:
         numeric = np.isfinite(recording.t + recording.u + recording.angles.sum(axis=1))
-        if PLANTS[recording.plant].has_motor:
+        self._plant, self._longest = PLANTS[recording.plant], sample_times(recording.plant)[1]
+        if self._plant.has_motor:
             numeric &= np.abs(recording.u) <= 2 * AMPLIFIER_VOLTS  # such as 9999, for a missing value
         steps = np.diff(recording.t, append=np.inf)
-        plausible = np.nan_to_num(steps, nan=recording.sample_time).clip(0, SAMPLE_TIMES[1])
+        plausible = np.nan_to_num(steps, nan=recording.sample_time).clip(0, self._longest)
         nearby = _local_steps(plausible).min(axis=0)
         crowded = (steps < CROWDED * nearby) & (steps > -GAP * nearby)
         crowded &= np.diff(recording.episode, append=0) == 0
@@ -97,6 +102,7 @@ class _Split:
         missing = recording.steady[kept][1:] | (np.diff(np.cumsum(~numeric)[kept]) > 0)
         gaps = restarts | self._gaps(missing, period, bridged)
         jumps = self._jumps(gaps)
+        self.has_jumps, position = bool(jumps.any()), "an angle" if self._plant.has_motor else "a position"
         self.pieces = [
             rows
             for rows in unbroken(np.ones(len(self.t), bool), gaps | jumps)
@@ -106,7 +112,8 @@ class _Split:
         for rows in self.pieces:
             used[rows] = True
         between_used = used[1:] & used[:-1]
-        motion = _motion(self.angles) * ~(restarts | (np.diff(self.t) > PAUSE) | (jumps & between_used))
+        pauses = np.diff(self.t) > PAUSE * max(1.0, self._plant.slowness)
+        motion = _motion(self._plant, self.angles).sum(axis=1) * ~(restarts | pauses | (jumps & between_used))
         self.kept_share = 1 - motion[gaps | ~between_used].sum() / max(motion.sum(), LEAST_MOTION)
         spanned = missing & ~gaps & between_used
         lost = spanned * (np.diff(self.t) / recording.sample_time - 1).round().clip(0)
@@ -117,7 +124,7 @@ class _Split:
             "rows with a repeated time left out": np.count_nonzero(crowded),
             "missing rows filled in": int(lost.sum()),
             "splits at gaps or restarts in time": np.count_nonzero(gaps),
-            "splits at jumps in an angle": np.count_nonzero(jumps),
+            f"splits at jumps in {position}": np.count_nonzero(jumps),
             "rows in stretches too short to use left out": np.count_nonzero(~used),
         }
         self.repairs = [f"{count} {repair}" for repair, count in counts.items() if count]
@@ -129,25 +136,30 @@ class _Split:
             share = f"only {self.kept_share:.0%} of its motion" if self.pieces else "nothing"
             return f"{share} lies in unbroken stretches of {MIN_EPISODE_ROWS} rows"
         if self.unknown_input > MAX_UNKNOWN_INPUT:
-            return "too many rows are missing to tell what its fast-changing voltage was"
+            signal = "voltage" if self._plant.has_motor else "input"
+            return f"too many rows are missing to tell what its fast-changing {signal} was"
         return None
 
     def _gaps(self, missing: Mask, period: float, bridged: float) -> Mask:
         steps = np.diff(self.t)
-        usual = _local_steps(steps.clip(0, SAMPLE_TIMES[1])).max(axis=0)
-        changes = np.convolve(np.abs(np.diff(self.u)), np.ones(3), "same") > SAME_VOLTAGE
+        usual = _local_steps(steps.clip(0, self._longest)).max(axis=0)
+        same = SAME_VOLTAGE * (1.0 if self._plant.has_motor else self._plant.input_limit / USUAL_LIMIT)
+        changes = np.convolve(np.abs(np.diff(self.u)), np.ones(3), "same") > same
         long = steps > np.maximum(GAP * np.maximum(usual, period), bridged)
-        return np.asarray(long & ((steps > SLOW_ROW) | (missing & changes)))
+        return np.asarray(long & ((steps > SLOW_ROW * self._plant.slowness) | (missing & changes)))
 
     def _jumps(self, gaps: Mask) -> Mask:
         """Steps whose rate differs from both neighbours' by more than motion or timing error could explain."""
         steps = np.pad(np.where(gaps, np.nan, np.diff(self.t)), 1, constant_values=np.nan)[:, None]
-        rates = np.pad(np.diff(self.angles, axis=0), ((1, 1), (0, 0))) / steps
+        plant = self._plant
+        jump = np.maximum(JUMP, JUMP_COUNTS * np.divide(plant.resolution, plant.scales))
+        acceleration = JUMP_ACCELERATION / min(1.0, plant.slowness) ** 2
+        rates = np.pad(np.diff(self.angles / plant.scales, axis=0), ((1, 1), (0, 0))) / steps
         step, rate, excesses = steps[1:-1], rates[1:-1], []
         for side in (slice(None, -2), slice(2, None)):
             shorter, longer = np.minimum(step, steps[side]), np.maximum(step, steps[side])
             mistimed = np.abs(rates[side]) * (TIMING_ERROR + longer / shorter - 1)
-            excesses.append(np.abs(rate - rates[side]) - JUMP / step - JUMP_ACCELERATION * longer - mistimed)
+            excesses.append(np.abs(rate - rates[side]) - jump / step - acceleration * longer - mistimed)
         return np.asarray((np.fmin(*excesses) > 0).any(axis=1))
 
 
@@ -158,14 +170,14 @@ def _local_steps(steps: Array) -> Array:
     return np.array([median_filter(steps, NEARBY, origin=side * (NEARBY // 2)) for side in (1, -1)])
 
 
-def _motion(angles: Array) -> Array:
-    """The angle travelled in each step, ignoring one count of encoder noise."""
-    beyond_noise = np.abs(np.diff(angles, axis=0)) - 1.1 * math.tau / COUNTS_PER_TURN
-    return np.asarray(beyond_noise.clip(0).sum(axis=1))
+def _motion(plant: Plant, angles: Array) -> Array:
+    """How far each joint travels in each step, in its scale, ignoring one count of encoder noise."""
+    beyond_noise = np.abs(np.diff(angles, axis=0)) - np.multiply(1.1, plant.resolution)
+    return np.asarray(beyond_noise.clip(0) / plant.scales)
 
 
 def _travel(data: Dataset) -> float:
-    return sum(float(_motion(data.angles[rows, :1]).sum()) for rows in data.episodes)
+    return sum(float(_motion(PLANTS[data.plant], data.angles[rows])[:, 0].sum()) for rows in data.episodes)
 
 
 def _too_broken(recording: Recording, skip: float, period: float, split: _Split) -> InputError:
@@ -174,6 +186,8 @@ def _too_broken(recording: Recording, skip: float, period: float, split: _Split)
     for coarser in (each for each in COARSER_PERIODS if each > period):
         if not (other := _Split(recording, skip, coarser)).fault and other.kept_share > (1 + LEAST_KEPT) / 2:
             return NeedsLongerPeriod(message, coarser)
+    if split.has_jumps and not PLANTS[recording.plant].has_motor:
+        message += ". Check that its positions are in the units of the plant's equations"
     return InputError(message)
 
 
@@ -195,7 +209,8 @@ def _resampled(plant: str, t: Array, u: Array, angles: Array, delay: float, peri
     """Angles are interpolated. The input keeps its integral over each new period."""
     from scipy.interpolate import CubicSpline
 
-    if PLANTS[plant].has_pendulum:  # whole turns, as from an angle kept within 0 to 2π
+    # Whole turns, as from an angle kept within 0 to 2π.
+    if PLANTS[plant].has_pendulum and PLANTS[plant].joint_units == ("rad", "rad"):
         angles = angles - math.tau * np.round([np.median(angles[:, 0]) / math.tau, angles[0, 1] / math.tau])
     t = t - t[0]
     ticks = np.round(t / period)

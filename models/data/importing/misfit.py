@@ -1,4 +1,4 @@
-"""How far data is from the equations of motion, for any rig within a wide range of the default one.
+"""How far a Qube's data is from the equations of motion, for any rig within a wide range of the default one.
 
 Each equation is linear in a few lumped parameters. Its terms are integrated twice over short windows, which
 suppresses encoder quantisation, and the parameters are fitted within bounds. The misfit is the mean fraction of a
@@ -18,7 +18,7 @@ from qube_rt.models.data.importing.timing import Mask
 from qube_rt.rt_core.plant import GRAVITY, Array
 from qube_rt.rt_core.registry import PLANTS
 
-WINDOW, SLOW_WINDOW = 0.2, 1.0  # s: for a Qube, and for a plant with no motor
+WINDOW = 0.2  # s
 MAX_WINDOWS = 300
 LEAST_ACCELERATION = 4.0  # rad/s²: less is mostly quantisation noise
 LEAST_INPUT, LEAST_INPUT_SHARE = 0.15, 0.1  # V, and of the largest: less is mostly friction
@@ -99,7 +99,7 @@ class MotorEquation:
     def best_delay(self, sign: float, delays: Sequence[float]) -> tuple[float, float]:
         """The misfit at the best delay, and that delay: one of these, or between two of them."""
         misfit, delay = min((self.misfit(sign, delay), delay) for delay in delays)
-        if len(delays) == 1 or misfit >= 0.5:
+        if misfit >= 0.5:
             return misfit, delay
         # In weak windows, sticking looks like a delay.
         lively = self._power > WEAK * np.quantile(self._power, 0.9)
@@ -113,9 +113,10 @@ class MotorEquation:
         """With the input times `sign`, acting `delay` seconds later."""
         if self._too_fast:
             return 1.0
-        bands = DEAD_BANDS if PLANTS[self._data.plant].has_motor else {}
-        inputs = [sign * self._input(delay, limit) for limit in (math.inf, *bands)]
-        lost = [Term(values, 0.0, share) for values, share in zip(inputs[1:], bands.values(), strict=True)]
+        inputs = [sign * self._input(delay, limit) for limit in (math.inf, *DEAD_BANDS)]
+        lost = [
+            Term(values, 0.0, share) for values, share in zip(inputs[1:], DEAD_BANDS.values(), strict=True)
+        ]
         columns = _integrated(self._data, self._starts[windows], inputs)
         with_motion = np.concatenate([columns, self._motion[windows]], axis=2)
         misfit, factors = _fit(with_motion, [*lost, *self._terms], self._power[windows])
@@ -134,10 +135,6 @@ class MotorEquation:
 def _motor_terms(data: Dataset) -> list[Term]:
     p, accelerations = PLANTS[data.plant].parameters, _accelerations(data)
     angle, rate, first = data.angles[:, 0], data.x[:, data.angles.shape[1]], accelerations[:, 0]
-    if not PLANTS[data.plant].has_motor:
-        weight = _filtered(data, p["M"] * GRAVITY * p["l"] * np.sin(angle))
-        damping = _filtered(data, p["D"] * rate)
-        return [Term(p["J"] * first, 0.3, 3.5), Term(damping, 0, 4), Term(weight, 0.2, 4)]
     volts = p["Rm"] / p["km"]  # for each N m
     back_emf = _filtered(data, p["km"] * rate)
     friction = Term(_filtered(data, np.tanh(rate / 0.3)), 0.0, 0.25)
@@ -167,7 +164,7 @@ def _filtered(data: Dataset, values: Array) -> Array:
 
 
 def window_rows(data: Dataset) -> int:
-    return round((WINDOW if PLANTS[data.plant].has_motor else SLOW_WINDOW) / data.period)
+    return round(WINDOW / data.period)
 
 
 def _starts(data: Dataset) -> Rows:

@@ -1,4 +1,4 @@
-"""Checking a recording against the physics, to catch wrong units, signs, zeros, delays and columns.
+"""Checking a Qube's recording against the physics, to catch wrong units, signs, zeros, delays and columns.
 
 Every likely interpretation of it is judged by its misfit. Options are advised only if the recording fits well with
 them, and no interpretation that contradicts them fits about as well.
@@ -13,7 +13,8 @@ from dataclasses import dataclass, field, replace
 import numpy as np
 
 from qube_rt.models.data.dataset import Dataset
-from qube_rt.models.data.importing.columns import reorderings
+from qube_rt.models.data.importing.agreement import check_agreement
+from qube_rt.models.data.importing.columns import USUAL_JOINTS, reorderings
 from qube_rt.models.data.importing.episodes import (
     GAP,
     SLOW_ROW,
@@ -24,17 +25,19 @@ from qube_rt.models.data.importing.episodes import (
 )
 from qube_rt.models.data.importing.misfit import USUAL_GRAVITY, MotorEquation, pendulum_misfit, window_rows
 from qube_rt.models.data.importing.recording import (
-    ANGLE_UNITS,
+    WAY_OUT,
     ImportOptions,
     Recording,
     identify,
+    liveliest,
     read_recording,
 )
+from qube_rt.models.data.importing.units import ANGLE_UNITS
 from qube_rt.rt_core.errors import InputError
 from qube_rt.rt_core.io.tables import Table
 from qube_rt.rt_core.registry import PLANTS
+from qube_rt.rt_core.rig import Rig
 
-SAMPLE_ROWS = 12_000
 GOOD, HOPELESS = 0.2, 0.4  # misfits
 CLEARLY_WORSE, MARGIN = 1.6, 0.0005  # a misfit is clearly worse than another beyond this factor and this sum
 ABOUT_AS_GOOD = 1.25
@@ -43,7 +46,6 @@ DELAYS = [0.01 * count for count in range(-7, 13)]  # s
 # The longest delay that is left in the data as the rig's own latency: in rows, but clipped to this range in s.
 LATENCY_ROWS, LATENCY_RANGE = 0.75, (0.0075, 0.025)
 MAX_GUESSED = 0.1  # share of the input's power: with more of it in missing rows, its delay cannot be told
-WAY_OUT = "If you are sure of it as it is, pass --no-check"
 
 
 @dataclass(frozen=True)
@@ -75,8 +77,12 @@ class _Interpretation:
         )
 
 
-def check_physics(tables: Sequence[Table], options: ImportOptions) -> None:
+def check_physics(tables: Sequence[Table], options: ImportOptions, rig: Rig | None = None) -> None:
     """Raise InputError if the recording contradicts the physics. It names the options that mend it, if it can."""
+    plant = PLANTS[identify(tables, options)[1]]
+    if not (plant.has_motor and set(plant.joints) <= set(USUAL_JOINTS)):
+        check_agreement(tables, options, (rig or plant).parameters)
+        return
     try:
         advice = _advice(tables, options)
     except NeedsLongerPeriod as error:
@@ -92,10 +98,10 @@ def check_physics(tables: Sequence[Table], options: ImportOptions) -> None:
 def _advice(tables: Sequence[Table], options: ImportOptions) -> str | None:
     """None if the recording fits as it is read. Raises InputError if no other reading is known to mend it."""
     name, plant, roles = identify(tables, options)
-    sample, unskipped = _liveliest(tables, options), replace(options, skip=0.0)
+    sample, unskipped = liveliest(tables, options), replace(options, skip=0.0)
     candidates = list(_interpretations(sample, unskipped, frozenset()))
     if not any(candidate.convincing for candidate in candidates):
-        for columns, description in reorderings(tables, roles):
+        for columns, description in reorderings(tables, roles, PLANTS[plant].joints):
             other = replace(unskipped, columns=columns)
             candidates += _interpretations(sample, other, frozenset({("columns", description)}))
     given = next((candidate for candidate in candidates if not candidate.changes), None)
@@ -143,20 +149,6 @@ def _check_time_base(name: str, given: _Interpretation) -> None:
         )
 
 
-def _liveliest(tables: Sequence[Table], options: ImportOptions) -> list[Table]:
-    """The stretch in which the angles change most, or the start if they cannot be read."""
-    try:
-        recording = read_recording(tables, options)
-    except InputError:
-        return [replace(table, values=table.values[:SAMPLE_ROWS]) for table in tables]
-    first = int(np.argmax(recording.elapsed >= options.skip))
-    bends = np.nan_to_num(np.abs(np.diff(recording.angles[first:], n=2, axis=0)))
-    motion = np.cumsum(bends.clip(0, 1).sum(1))
-    if len(motion) > SAMPLE_ROWS:
-        first += int(np.argmax(motion[SAMPLE_ROWS:] - motion[:-SAMPLE_ROWS]))
-    return [replace(table, values=table.values[first : first + SAMPLE_ROWS]) for table in tables]
-
-
 def _interpretations(
     tables: Sequence[Table], options: ImportOptions, changes: frozenset[tuple[str, str]]
 ) -> Iterator[_Interpretation]:
@@ -199,7 +191,7 @@ def _data_to_judge(recording: Recording, options: ImportOptions) -> tuple[Datase
 
 
 def _whole_counts(recording: Recording) -> bool:
-    counts = np.diff(recording.angles, axis=0) / ANGLE_UNITS["counts"]
+    counts = np.diff(recording.angles, axis=0) / PLANTS[recording.plant].resolution
     return bool(np.mean(np.abs(counts - np.round(counts)) > 0.01) < 0.01)
 
 
@@ -233,8 +225,7 @@ def _input_variants(candidate: _Interpretation, step: float) -> Iterator[_Interp
         if not motor.informative:
             yield signed
             continue
-        # The link is too slow to show a delay of a few rows.
-        misfit, delay = motor.best_delay(sign, DELAYS if PLANTS[plant].has_motor else [0.0])
+        misfit, delay = motor.best_delay(sign, DELAYS)
         delayed = replace(signed, misfits=(signed.misfits[0], misfit))
         sure = motor.sharp and misfit < GOOD and DELAYS[0] < delay < DELAYS[-2]
         # In doubt, advise too little: a fit takes the rest as latency, which cannot be negative.

@@ -2,36 +2,50 @@
 
 import math
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cached_property
 
 import numpy as np
 
 from qube_rt.models.data.dataset import MIN_EPISODE_ROWS
-from qube_rt.models.data.importing.columns import HEADINGS, ColumnSpec, Roles, assign, listing
+from qube_rt.models.data.importing.columns import HEADINGS, ColumnSpec, Roles, assign, listing, signal_of
 from qube_rt.models.data.importing.timing import Mask, sampling_clock, usual_step
+from qube_rt.models.data.importing.units import ANGLE_UNITS, LENGTH_UNITS, in_plants_unit, is_angle
 from qube_rt.rt_core.errors import InputError, number, unknown
 from qube_rt.rt_core.io.headings import UNITS
 from qube_rt.rt_core.io.tables import Table
-from qube_rt.rt_core.plant import Array
+from qube_rt.rt_core.mechanism.own import is_own
+from qube_rt.rt_core.plant import PERIODS, Array, Plant
 from qube_rt.rt_core.registry import PLANTS
 from qube_rt.rt_core.rig import AMPLIFIER_VOLTS
 
-ANGLE_UNITS = {unit: UNITS[unit].scale for unit in ("rad", "deg", "counts")}
 TIME_UNITS = {unit: UNITS[unit].scale for unit in ("s", "ms", "us", "ns")}
-SAMPLE_TIMES = (1e-5, 0.1)  # s: the shortest and the longest plausible time between rows
+SAMPLE_TIMES = (1e-5, 0.1)  # s: the shortest and the longest plausible time between a Qube's rows
 MAX_BAD_SHARE = 0.2  # of a column's rows. More is a misread format, not a few dropouts
-QUANTITIES = {"t": "time", "u": "input", "theta": "angle", "alpha": "angle", "q": "angle"}
+SAMPLE_ROWS = 12_000  # that are checked against the physics
+WAY_OUT = "If you are sure of it as it is, pass --no-check"
+
+
+def sample_times(plant: str | None) -> tuple[float, float]:
+    """The shortest and the longest plausible time between rows."""
+    slowness = max(1.0, PLANTS[plant].slowness) if plant else 1.0
+    return SAMPLE_TIMES[0], min(SAMPLE_TIMES[1] * slowness, PERIODS[1])
+
+
+def swinging_joint(plant: Plant) -> int | None:
+    """The index of the joint that --alpha-zero is for: the only one that hangs at rest and is to be raised."""
+    return plant.upright[0] if plant.needs_raising and len(plant.upright) == 1 else None
 
 
 @dataclass(frozen=True)
 class ImportOptions:
-    """docs/twin.md explains each. A unit that is None comes from the heading, and is otherwise SI."""
+    """docs/twin.md explains each. A unit that is None comes from the heading, and is otherwise the plant's."""
 
     columns: ColumnSpec | None = None
     plant: str | None = None
     angles: str | None = None
-    alpha_zero: str = "up"
+    lengths: str | None = None
+    alpha_zero: str | None = None
     negate: Sequence[str] = ()
     delay: float = 0.0
     period: float | None = None
@@ -41,25 +55,28 @@ class ImportOptions:
     clip: float | None = None
 
     def __post_init__(self) -> None:
+        if is_own(str(self.plant)) and self.plant not in PLANTS:
+            raise InputError("a plant of your own is named with --rig FILE.py:Class, not with --plant")
         for what, value, choices in (
             ("plant", self.plant, PLANTS),
             ("unit for --angles", self.angles, ANGLE_UNITS),
+            ("unit for --lengths", self.lengths, LENGTH_UNITS),
             ("--alpha-zero", self.alpha_zero, ("up", "down")),
             ("--time-unit", self.time_unit, TIME_UNITS),
         ):
             if value is not None and value not in choices:
                 raise unknown(what, value, choices)
         number("--delay", self.delay, -1000, 1000)
-        number("--clip", 1.0 if self.clip is None else self.clip, 0.01)
+        number("--clip", 1.0 if self.clip is None else self.clip, 1e-9)
         number("--skip", self.skip, 0)
         for name in ("period", "resample"):
             if getattr(self, name) is not None:
-                number(f"--{name}, in seconds,", getattr(self, name), *SAMPLE_TIMES)
+                number(f"--{name}, in seconds,", getattr(self, name), *sample_times(self.plant))
 
 
 @dataclass(frozen=True)
 class Recording:
-    """Signals in our units and signs, on the file's own rows. Angles are unwrapped."""
+    """Signals in the plant's units and signs, on the file's own rows. Angles are unwrapped."""
 
     name: str
     plant: str
@@ -86,16 +103,17 @@ def identify(tables: Sequence[Table], options: ImportOptions) -> tuple[str, str,
     """The recording's name and plant, and where its signals are. Several tables are the signals of one recording."""
     name = " + ".join(table.origin for table in tables)
     try:
-        roles = assign(tables, options.columns)
+        roles = assign(tables, options.columns, PLANTS[options.plant] if options.plant else None)
         plant = _plant(roles, options, tables)
     except InputError as error:
         raise InputError(f"{name}: {error}") from None
     needed = {"t", "u", "episode", *PLANTS[plant].joints}
-    return name, plant, {role: place for role, place in roles.items() if role.split("_")[-1] in needed}
+    return name, plant, {role: place for role, place in roles.items() if signal_of(role) in needed}
 
 
 def read_recording(tables: Sequence[Table], options: ImportOptions) -> Recording:
-    name, plant, roles = identify(tables, options)
+    name, plant_name, roles = identify(tables, options)
+    plant = PLANTS[plant_name]
     home, _ = roles["u"]
     if len(tables) > 1:
         if any(len(table.values) != len(home.values) for table in tables):
@@ -107,11 +125,16 @@ def read_recording(tables: Sequence[Table], options: ImportOptions) -> Recording
 
     def signal(role: str, scale: float | None = None) -> Array:
         table, index = roles[role]
-        return table.column(index, QUANTITIES.get(role)) if scale is None else table.values[:, index] * scale
+        return (
+            table.column(index, "time" if role == "t" else None)
+            if scale is None
+            else table.values[:, index] * scale
+        )
 
-    def angle(joint: str) -> Array:
+    def position(joint: str) -> Array:
         if joint in roles:
-            return signal(joint, ANGLE_UNITS.get(options.angles or ""))
+            unit = options.angles if is_angle(plant, joint) else options.lengths
+            return in_plants_unit(*roles[joint], plant, joint, unit)
         sine, cosine = signal(f"sin_{joint}"), signal(f"cos_{joint}")
         if np.mean(np.abs(np.hypot(sine, cosine) - 1) > 0.1) > 0.5:
             raise InputError(
@@ -119,14 +142,16 @@ def read_recording(tables: Sequence[Table], options: ImportOptions) -> Recording
             )
         return np.arctan2(sine, cosine)
 
-    joints = PLANTS[plant].joints
-    signals = {"u": signal("u"), **{joint: angle(joint) for joint in joints}}
+    joints = plant.joints
+    _check_options(options, plant)
+    signals = {"u": in_plants_unit(*roles["u"], plant, "u"), **{joint: position(joint) for joint in joints}}
     for role in options.negate:
         if role not in signals:
             raise unknown("signal to negate", role, signals)
         signals[role] = -signals[role]
-    if options.alpha_zero == "down" and "alpha" in signals:
-        signals["alpha"] = signals["alpha"] + math.pi
+    if options.alpha_zero and (swinging := swinging_joint(plant)) is not None:
+        zero = (plant.target if options.alpha_zero == "up" else plant.rest)[swinging]
+        signals[joints[swinging]] = signals[joints[swinging]] + zero
     if options.clip:
         signals["u"] = signals["u"].clip(-options.clip, options.clip)
     episode = np.nan_to_num(signal("episode")) if "episode" in roles else np.zeros(len(home.values))
@@ -136,12 +161,38 @@ def read_recording(tables: Sequence[Table], options: ImportOptions) -> Recording
             raise InputError(f"{name}: {bad:.0%} of the rows have no number for {role}: {first}")
     if len(episode) < MIN_EPISODE_ROWS:
         raise InputError(f"{name} has {len(episode)} rows, and at least {MIN_EPISODE_ROWS} are needed")
-    angles = np.column_stack([_unwrapped(signals[joint]) for joint in joints])
+    signals |= {joint: _unwrapped(signals[joint]) for joint in joints if plant.units.get(joint) == "rad"}
+    angles = np.column_stack([signals[joint] for joint in joints])
     stamps = signal("t", TIME_UNITS.get(options.time_unit or "")) if "t" in roles else None
-    t, steady, remarks = _clock(stamps, angles, options.period)
-    recording = Recording(name, plant, t, steady, signals["u"], angles, episode, (*notes, *remarks))
+    t, steady, remarks = _clock(stamps, angles / plant.scales, options.period)
+    recording = Recording(name, plant_name, t, steady, signals["u"], angles, episode, (*notes, *remarks))
     _check_scales(recording)
     return recording
+
+
+def liveliest(tables: Sequence[Table], options: ImportOptions) -> list[Table]:
+    """The stretch in which the positions change most, or the start if they cannot be read."""
+    try:
+        recording = read_recording(tables, options)
+    except InputError:
+        return [replace(table, values=table.values[:SAMPLE_ROWS]) for table in tables]
+    first = int(np.argmax(recording.elapsed >= options.skip))
+    bends = np.nan_to_num(np.abs(np.diff(recording.angles[first:], n=2, axis=0)))
+    motion = np.cumsum((bends / PLANTS[recording.plant].scales).clip(0, 1).sum(1))
+    if len(motion) > SAMPLE_ROWS:
+        first += int(np.argmax(motion[SAMPLE_ROWS:] - motion[:-SAMPLE_ROWS]))
+    return [replace(table, values=table.values[first : first + SAMPLE_ROWS]) for table in tables]
+
+
+def _check_options(options: ImportOptions, plant: Plant) -> None:
+    """Refuse an option that would be ignored, where a user may expect it to act."""
+    angles = [is_angle(plant, joint) for joint in plant.joints]
+    if options.angles and not any(angles):
+        raise InputError(f"--angles is for angles, and the {plant.name} has none. Declare its `units`")
+    if options.lengths and all(angles):
+        raise InputError(f"--lengths is for lengths, and the {plant.name} has only angles")
+    if options.alpha_zero and swinging_joint(plant) is None and len(plant.joints) > 1:
+        raise InputError(f"--alpha-zero is for one pendulum that is to be raised, unlike the {plant.name}")
 
 
 def _unwrapped(angle: Array) -> Array:
@@ -198,12 +249,14 @@ def _plant(roles: Roles, options: ImportOptions, tables: Sequence[Table]) -> str
     joints = PLANTS[plant].joints if plant else joints
     if joints == ("q",) and not has("q"):
         roles |= {role.replace("theta", "q"): place for role, place in roles.items() if "theta" in role}
-    lacks = [f"an angle {joint}" for joint in joints if not has(joint)]
-    lacks += [] if "u" in roles else ["a voltage u"]
+    qube = not plant or PLANTS[plant].has_motor
+    lacks = [f"{'an angle' if qube else 'the joint'} {joint}" for joint in joints if not has(joint)]
+    lacks += [] if "u" in roles else ["a voltage u" if qube else "an input u"]
     lacks += [] if "t" in roles or options.period else ["a time t (or --period)"]
     if lacks:
-        advice = "Name the columns, as in --columns t,u,theta,alpha or --columns u=NAME"
-        advice += "; for a disk or link give --plant" if "alpha" in joints and not has("alpha") else ""
+        advice = f"Name the columns, as in --columns t,u,{','.join(joints)} or --columns u=NAME"
+        if not options.plant and not all(map(has, joints)):
+            advice += "; for a disk or link give --plant, and for a plant of your own --rig FILE.py:Class"
         advice += "; --join takes signals from several files" if "u" not in roles else ""
         raise InputError(f"it lacks {', '.join(lacks)}. {listing(tables)}. {advice}")
     if plant is None:
@@ -217,7 +270,8 @@ def _check_scales(recording: Recording) -> None:
         raise InputError(
             f"{name}: its time does not rise from row to row. Check --columns, and the order of the rows"
         )
-    if not SAMPLE_TIMES[0] <= step <= SAMPLE_TIMES[1] * 1.001:
+    shortest, longest = sample_times(recording.plant)
+    if not shortest <= step <= longest * 1.001:
         raise InputError(
             f"{name}: its rows are {step:g} s apart. "
             "Give its time's unit with --time-unit, or the true spacing with --period"
