@@ -76,7 +76,8 @@ class Dataset(Storable):
     @cached_property
     def x(self) -> Array:
         """The state at each row: unwrapped angles, then rates from a centred smoother."""
-        rates = [smoothing.rates(self.angles[episode], self.period) for episode in self.episodes]
+        reach = smoothing.REACH * min(1.0, PLANTS[self.plant].slowness)  # or it would blur a fast plant
+        rates = [smoothing.rates(self.angles[episode], self.period, reach) for episode in self.episodes]
         return np.hstack([self.angles, np.concatenate([self.angles[:0], *rates])])
 
     def starts(self, before: int, after: int, stride: int = 1) -> Rows:

@@ -37,7 +37,7 @@ def import_data(
     ] = None,
     time_unit: Annotated[str | None, Option(metavar="UNIT", help="s, ms, us or ns.")] = None,
     resample: Annotated[
-        float | None, Option(metavar="S", help="The data set's period. By default 0.01.")
+        float | None, Option(metavar="S", help="The data set's period. By default the loop's, usually 0.01.")
     ] = None,
     skip: Annotated[float, Option(metavar="S", help="Leave out the start of each file.")] = 0.0,
     clip: Annotated[

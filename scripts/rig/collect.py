@@ -22,7 +22,7 @@ def collect(
     amplitude: Annotated[
         float | None, Option(metavar="SIZE", help="The signal's size, in the input's unit.")
     ] = None,
-    period: options.Period = 0.01,
+    period: options.Period = None,
     fast: options.Fast = False,
     seed: options.Seed = 0,
     out: Annotated[
@@ -40,7 +40,7 @@ def collect(
             return {}, {}
         found = coverage(data, qube_rt.make_rig(rig).limits)
         trips = sum(event.kind == "resume" for event in run.events)
-        rested = float(run["resting"].sum()) * period
+        rested = float(run["resting"].sum()) * run.header.period
         about = f"{len(data):,} rows; limit trips: {trips}; rested the motor for {rested:.0f} s"
         fields = {"rows": len(data), "trips": trips, "coverage": vars(found)}
         return fields, {"Data": about, **coverage_lines(found)}

@@ -16,7 +16,6 @@ from qube_rt.rt_core.rig import AMPLIFIER_VOLTS
 
 # Angles and voltages are for the Qube. Another plant's are in proportion to its scales and its input's limit.
 USUAL_PERIOD = 0.01
-FAST = 0.5  # the slowness below which a plant keeps its file's shorter period
 NEARBY = 9  # rows over which the local time step is estimated
 GAP = 1.75  # a step is long beyond this multiple of the local step, or of the new period if that is longer
 SLOW_ROW = 0.06  # s: a long step up to this is no gap, if the voltage during it is known
@@ -43,8 +42,8 @@ class NeedsLongerPeriod(InputError):
 def to_dataset(recording: Recording, options: ImportOptions, bridged: float = 0.0) -> Dataset:
     """Steps of up to `bridged` seconds are never gaps. Raises InputError rather than lose much of the motion."""
     name, step = recording.name, recording.sample_time
-    thinned = step < 1.05 * USUAL_PERIOD and PLANTS[recording.plant].slowness > FAST
-    period = options.resample or (USUAL_PERIOD if thinned else float(f"{step:.2g}"))
+    usual = PLANTS[recording.plant].period
+    period = options.resample or (usual if step < 1.05 * usual else float(f"{step:.2g}"))
     if len(recording.t) * step / period > MAX_ROWS:
         raise InputError(f"{name}: at {period:g} s it would be over the limit of {MAX_ROWS:,} rows")
     if options.skip > recording.elapsed[-1]:
