@@ -89,8 +89,9 @@ class Excitation:
                 full_scale = min(full_scale, unit * (STRONGEST_HELD if self._held else STRONGEST))
         self._size = AMPLITUDES[self.signal] * (full_scale / FULL_SCALE)
         if self._cap < math.inf:
-            most = max(setup.limits.voltage, AMPLITUDES[self.signal] * plant.has_motor)
-            self._size = number("the amplitude", self._cap, 0, self._size * 2 if self._held else most)
+            usual = max(setup.limits.voltage, AMPLITUDES[self.signal] * plant.has_motor)
+            most = full_scale if self._held else usual  # more could overpower the servo
+            self._size = number("the amplitude", self._cap, 0, most)
 
     def reset(self) -> None:
         self._random = np.random.default_rng([self.seed, self._resets])

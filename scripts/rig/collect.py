@@ -41,7 +41,8 @@ def collect(
         found = coverage(data, qube_rt.make_rig(rig).limits)
         trips = sum(event.kind == "resume" for event in run.events)
         rested = float(run["resting"].sum()) * run.header.period
-        about = f"{len(data):,} rows; limit trips: {trips}; rested the motor for {rested:.0f} s"
+        about = f"{len(data):,} rows; limit trips: {trips}"
+        about += f"; rested the motor for {rested:.0f} s" * run.plant.has_motor
         fields = {"rows": len(data), "trips": trips, "coverage": vars(found)}
         return fields, {"Data": about, **coverage_lines(found)}
 

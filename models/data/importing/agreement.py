@@ -27,6 +27,7 @@ from qube_rt.models.data.importing.recording import (
 from qube_rt.models.data.importing.units import ANGLE_UNITS, LENGTH_UNITS
 from qube_rt.models.physics.model import simulate
 from qube_rt.models.physics.parameters import pack
+from qube_rt.models.physics.unknowns import Unknowns
 from qube_rt.rt_core.errors import InputError
 from qube_rt.rt_core.io.tables import Table
 from qube_rt.rt_core.plant import Array, Plant
@@ -34,7 +35,8 @@ from qube_rt.rt_core.registry import PLANTS
 
 WINDOW, MIN_WINDOW_ROWS, MAX_WINDOWS = 3.0, 8, 80  # the window is in time scales
 LEAST_MOTION = 0.003  # of a joint's scale, and at least a count: less than that is noise
-MAX_FACTOR, EVALUATIONS = 2.5, 8  # by which a parameter may be off; that the search for them may take
+MAX_FACTOR, EVALUATIONS = 4.0, 8  # by which a parameter may be off; that the search for them may take
+FROM_ZERO = 5.0  # of its scale: a large move for a parameter that is given as 0, as friction often is
 EXCELLENT, GOOD, HOPELESS = 0.01, 0.15, 0.4  # misfits
 CLEARLY_WORSE, MARGIN = 2.0, 0.003  # a misfit is clearly worse than another beyond this factor and this sum
 ABOUT_AS_GOOD = 1.25
@@ -61,6 +63,7 @@ class _Misfit:
 
     def __init__(self, data: Dataset, parameters: Mapping[str, float]) -> None:
         self._data, self._plant = data, PLANTS[data.plant]
+        self._parameters = parameters
         self._dynamics, self._p = pack(data.plant, parameters)
         width = max(MIN_WINDOW_ROWS, round(WINDOW * self._plant.time_scale / data.period))
         width = min(width, int(np.diff(data.bounds).max()) // 2)
@@ -80,16 +83,23 @@ class _Misfit:
         from scipy.optimize import least_squares
 
         if len(self._p) and len(self._rows):
-            given, most = self._p, math.log(MAX_FACTOR)
-            found = least_squares(  # from 1, as the solver sizes its first step by the starting point
-                lambda z: self._errors(given * np.exp(z - 1), delay).ravel(),
+            given, most = pack(self._data.plant, self._parameters)[1], math.log(MAX_FACTOR)
+            scales = Unknowns(self._plant, self._parameters).scales
+            reach = FROM_ZERO * (given == 0) * [scales.get(name, 0.0) for name in self._plant.parameters]
+
+            def moved(z: Array) -> Array:
+                """z starts from 1, as the solver sizes its first step by the starting point."""
+                return np.asarray(given * np.exp(z - 1) + reach * (z - 1))
+
+            found = least_squares(
+                lambda z: self._errors(moved(z), delay).ravel(),
                 np.ones(len(given)),
                 bounds=(1 - most, 1 + most),
                 diff_step=1e-4,
                 ftol=0.01,
                 max_nfev=EVALUATIONS,
             )
-            self._p = given * np.exp(found.x - 1)
+            self._p = moved(found.x)
         return self(delay)
 
     def _errors(self, p: Array, delay: int) -> Array:
