@@ -50,6 +50,15 @@ def _servo_for(plant: Plant, held: bool) -> Controller:
     return Lqr() if held or len(plant.joints) > 1 else Pid()
 
 
+class _NoServo:
+    """For the signals that need none, so that they start without a design."""
+
+    def reset(self) -> None: ...
+
+    def step(self, obs: Observation) -> float:
+        return 0.0
+
+
 class Excitation:
     """The controller of `qube collect`: a series of segments of a few seconds, each drawn at random.
 
@@ -72,7 +81,8 @@ class Excitation:
         self._choose_sizes(setup)
         self._keep_clear, self._spring = KeepClear(setup, CLEARANCE), Spring(setup, self._size)
         self._calming = Coast(setup) if plant.has_motor else Brake(setup)
-        self._servo = _servo_for(plant, self._held)
+        serves = self._held or self.signal == "mix" or (self.signal == "free" and plant.needs_raising)
+        self._servo = _servo_for(plant, self._held) if serves else _NoServo()
         prepare(self._servo, setup)
         self._resets = 0
 

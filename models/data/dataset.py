@@ -26,7 +26,6 @@ MAX_ROWS = 50_000_000
 BLOCK_TIME = 10.0  # s: the longest block that `split` keeps together
 LEAST_MOTION = 0.02  # of a joint's scale
 LEAST_VOLTS, LEAST_INPUT = 0.05, 0.001  # the change in an input that counts: a Qube's, and in another's limit
-AT_STOP = 0.98  # of the hard stop's position
 DOUBTED_TIME = 0.5  # s of data dropped before a fault is reported, since it may have begun earlier
 
 
@@ -187,7 +186,7 @@ class Dataset(Storable):
                 notes.append(f"{name}: left out the {DOUBTED_TIME:g} s before it stopped ({event.cause})")
         angles = np.column_stack([ticks[f"{joint}_raw"] for joint in run.plant.joints])
         if not run.plant.has_motor:  # one that cannot brake may coast into its stop, which no model includes
-            good &= np.abs(angles[:, 0]) < AT_STOP * run.plant.hard_stop
+            good &= (ticks["mode"] == Mode.CONTROL) | (np.abs(angles[:, 0]) < run.plant.travel)
         bounds, rigs = np.array([0, len(t)]), (run.header.rig,) if run.header.rig else ()
         origin = (name,), tuple(notes), rigs, _joints_of(run.plant)
         whole = cls(run.plant.name, period, angles, ticks["u"], bounds, *origin)
