@@ -81,7 +81,7 @@ def replay(
     trajectory = (
         recorded_reference(header.reference, ticks["t"], ticks["reference"])
         if reference is None
-        else make_reference(reference)
+        else make_reference(reference, setup.plant)
     )
     with seeded(header.seed), tempfile.TemporaryDirectory() as folder, ExitStack() as job:
         logged = _LoggedController(header.controller, header.files.get("controller"), Path(folder), job)

@@ -97,7 +97,8 @@ def run(
     results = {"the log": log}
     with protecting_inputs(results):
         rig = make_rig(rig)
-        trajectory = make_reference(PLANTS[rig.plant].target[0] if reference is None else reference)
+        plant = PLANTS[rig.plant]
+        trajectory = make_reference(plant.target[0] if reference is None else reference, plant)
         secret = None if key is None else load_key(key, "rig")
     period = check_timing(rig, period, fast)
     _check_duration(duration, period, fast, keep)
@@ -106,6 +107,10 @@ def run(
     if start is None and seed is not None and rig.simulated:
         start = start_state(rig.plant, seed)
     check_reach(trajectory, rig.limits.arm)
+    if reference is not None and not plant.follows[0] and trajectory.peak != abs(plant.target[0]):
+        raise InputError(
+            f"no steady input holds {plant.joints[0]} off its target, so it can follow no reference"
+        )
     session = Session(rig, period, fast, estimator)
     log, bus = not fast if log is None else log, not fast if bus is None else bus
     if secret:

@@ -74,7 +74,7 @@ class Task:
         if reference is None and not catching and plant.follows[0]:
             trajectory = _square_wave(plant, duration)
         else:
-            trajectory = make_reference(plant.target[0] if reference is None else reference)
+            trajectory = make_reference(plant.target[0] if reference is None else reference, plant)
         check_reach(trajectory, rig.limits.arm)
         if "overshoot" in measure.weights:
             levels = [(x0 or plant.rest)[0], *map(trajectory, np.arange(0, duration - 1e-9, period).tolist())]

@@ -12,10 +12,10 @@ import numpy as np
 
 from qube_rt.rt_core.errors import InputError, number
 from qube_rt.rt_core.io.files import PathLike, as_path, check_readable
-from qube_rt.rt_core.io.headings import ANGLE_UNIT_HEADINGS, TIME_HEADINGS
-from qube_rt.rt_core.io.tables import read_table
+from qube_rt.rt_core.io.headings import ANGLE_UNIT_HEADINGS, TIME_HEADINGS, UNITS, name_and_unit
+from qube_rt.rt_core.io.tables import Table, read_table
 from qube_rt.rt_core.io.user_code import describe, is_code_spec, load_object, source_of
-from qube_rt.rt_core.plant import Array
+from qube_rt.rt_core.plant import Array, Plant
 
 ReferenceSpec: TypeAlias = "float | PathLike | Callable[[float], float] | Reference"
 SHAPES = "a number, step:RAD[,AT], square:RAD[,HZ], sine:RAD[,HZ]"
@@ -37,7 +37,7 @@ class Reference:
         return self.value(t)
 
 
-def make_reference(spec: ReferenceSpec) -> Reference:
+def make_reference(spec: ReferenceSpec, plant: Plant | None = None) -> Reference:
     if isinstance(spec, Reference):
         return spec
     if callable(spec):
@@ -48,7 +48,7 @@ def make_reference(spec: ReferenceSpec) -> Reference:
     if shape := _shape(text):
         return shape
     if as_path(text).is_file():
-        return _from_file(as_path(text))
+        return _from_file(as_path(text), plant)
     raise InputError(f"the reference {text!r} is neither a file nor understood. Give {USAGE}")
 
 
@@ -133,21 +133,35 @@ def _function(function: Callable[[float], float], name: str) -> Reference:
     return Reference(value, {"spec": name, "source": source_of(function)}, abs(start), derivatives)
 
 
-def _from_file(path: Path) -> Reference:
+def _from_file(path: Path, plant: Plant | None) -> Reference:
     check_readable(path, MAX_BYTES)
     table = read_table(path)
     time = table.find(*TIME_HEADINGS)
     angle = table.find("reference", "ref", "r", "setpoint", "angle", "value", *ANGLE_UNIT_HEADINGS)
     if len(table.names) == 2:
-        angle_first = angle == 0 or table.quantity(0) == "angle" or table.quantity(1) == "time"
+        angle_first = angle == 0 or table.quantity(0) in ("angle", "length") or table.quantity(1) == "time"
         time = time if time is not None else int(angle_first)
         angle = 1 - time
     if time is None or angle is None:
         raise InputError(f"{path} needs two columns, time then angle, or columns named t and reference")
-    times, angles = table.complete(time, "time").tolist(), table.complete(angle, "angle").tolist()
+    times, angles = table.complete(time, "time").tolist(), _positions(table, angle, plant).tolist()
     if (backwards := np.flatnonzero(np.diff(times) < 0)).size:
         raise InputError(f"{path}: time runs backwards after t = {times[backwards[0]]:g}")
     return piecewise_linear(times, angles, path.name)
+
+
+def _positions(table: Table, index: int, plant: Plant | None) -> Array:
+    """The column in the first joint's unit, which is rad if no plant is given."""
+    stated, wanted = name_and_unit(table.names[index])[1], plant.joint_units[0].lower() if plant else "rad"
+    if not table.quantity(index):
+        return table.complete(index, None)
+    if plant and UNITS[stated] == UNITS["counts"]:
+        return table.complete(index, None) / UNITS[stated].scale * plant.resolution[0]
+    if not (unit := UNITS.get(wanted)) or not unit.quantity:
+        raise InputError(
+            f"{table.origin} is in {stated}, and the plant does not say what it is in. Declare its `units`"
+        )
+    return table.complete(index, unit.quantity) / unit.scale
 
 
 def piecewise_linear(times: list[float], angles: list[float], name: str) -> Reference:

@@ -117,7 +117,8 @@ def _respell(table: Mapping[str, Any], names: list[str], what: str) -> dict[str,
     for key, value in table.items():
         if bare(key) not in spelling:
             raise unknown(what, key, names)
-        if spelling[bare(key)] in respelled:
+        name = key if key in names else spelling[bare(key)]  # a plant may have both M and m
+        if name in respelled:
             raise InputError(f"the {what} {key!r} is given twice")
-        respelled[spelling[bare(key)]] = value
+        respelled[name] = value
     return respelled

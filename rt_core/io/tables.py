@@ -69,7 +69,7 @@ class Table:
             )
         return self.values[:, index] * unit.scale
 
-    def complete(self, index: int, quantity: str) -> Array:
+    def complete(self, index: int, quantity: str | None) -> Array:
         """A column that must have a number in every row."""
         column = self.column(index, quantity)
         if not np.isfinite(column).all():

@@ -13,6 +13,7 @@ import numpy as np
 from qube_rt.rt_core.plant import COUNTS_PER_TURN, Array, Plant
 
 NUDGE = 1e-6  # of a joint's scale, for a derivative
+CREEP = 0.3  # of its scale in a second: a rate at which dry friction no longer changes
 NEGLIGIBLE = 0.02  # of the fastest mode, below which a mode neither falls nor swings
 FREQUENCIES = np.geomspace(1e-3, 1e4, 281)  # rad/s, among which a stable plant's own is sought
 SAMPLES = 24
@@ -54,7 +55,7 @@ def slopes(
     for index, scale in enumerate([*plant.scales, *plant.scales]):
         nudge = np.eye(2 * count)[index] * scale
         for side in (1.0, -1.0):
-            about = np.add(x, side * nudge * (index >= count))
+            about = np.add(x, side * CREEP * nudge * (index >= count))
             ahead, behind = (plant.evaluate((about + way * NUDGE * nudge).tolist(), u, p) for way in (1, -1))
             a[count:, index] += (ahead - behind) / (4 * NUDGE * scale)
     gains = (plant.evaluate(x, u + push, p) - plant.evaluate(x, u - push, p)) / (2 * push)

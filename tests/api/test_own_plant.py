@@ -191,6 +191,24 @@ def test_a_rig_file_sets_its_parameters_and_loads_no_code():
         qube_rt.make_rig(f"{RIG}:qube2")
 
 
+def test_parameters_that_differ_only_in_case_stay_apart():
+    assert qube_rt.make_rig(RIG, parameters={"M": 2}).parameters == {"M": 2, "m": 0.2, "l": 0.4}
+    assert qube_rt.make_rig(RIG, parameters={"m": 2, "L": 1}).parameters == {"M": 1, "m": 2, "l": 1}
+
+
+@pytest.mark.parametrize(
+    ("heading", "millimetres"), [("x", 0.2), ("x (m)", 200), ("x_cm", 2), ("counts", 0.01)]
+)
+def test_a_reference_file_is_put_into_the_plants_unit(heading, millimetres):
+    write(f"t,{heading}\n0,0.2\n1,0.2", "path.csv")
+    run = qube_rt.run("lqr", plants.Millimetres, fast=True, duration=0.1, reference="path.csv")
+    assert run.reference[0] == pytest.approx(millimetres)
+    write("t,x (deg)\n0,0.2\n1,0.2", "path.csv")
+    for kind, message in ((plants.Millimetres, "another kind"), (plants.Masses, "Declare its `units`")):
+        with pytest.raises(qube_rt.InputError, match=message):
+            qube_rt.run("lqr", kind, fast=True, reference="path.csv")
+
+
 def test_its_log_opens_without_its_code_and_replays_with_it():
     run = qube_rt.run("lqr", RIG, fast=True, duration=1, x0=LEANING, log="run.mcap")
     assert qube_rt.load("run.mcap").summary == run.summary
