@@ -20,10 +20,10 @@ def _convolve(values: Array, kernel: Array) -> Array:
     return np.asarray(sum(weight * padded[k : k + len(values)] for k, weight in enumerate(kernel)))
 
 
-def rates(angles: Array, period: float) -> Array:
+def rates(angles: Array, period: float, reach: float = REACH) -> Array:
     """The slope of a local cubic fit (a Savitzky-Golay derivative)."""
-    reach = margin(period)
-    powers = np.vander(np.arange(-reach, reach + 1.0), min(4, 2 * reach + 1), increasing=True)
+    rows = margin(period, reach)
+    powers = np.vander(np.arange(-rows, rows + 1.0), min(4, 2 * rows + 1), increasing=True)
     return _convolve(angles, np.linalg.pinv(powers)[1] / period)
 
 
