@@ -62,7 +62,8 @@ class SwingingPlanner:
         plan = self._plan
         if self._weights != (self.Q, self.R, self.S):
             self._weights = self.Q, self.R, self.S
-            self._objective = Objective(*_weighted(self.Q, self.R, self.S), *self._objective[4:])
+            weights, effort, smoothness, terminal = _weighted(self.Q, self.R, self.S)
+            self._objective = Objective(weights, effort, smoothness, terminal, *self._objective[4:])
         if not elapsed:
             self._begin(s)
         cost = self._improve(s, errors, references, plan, elapsed)
