@@ -14,7 +14,7 @@ from qube_rt.models.physics.friction import Friction
 from qube_rt.models.physics.linear import SmoothModel, with_latency
 from qube_rt.rt_core.bus.live_parameters import ANY, POSITIVE
 from qube_rt.rt_core.errors import InputError, number, vector
-from qube_rt.rt_core.mechanism.scales import slopes
+from qube_rt.rt_core.mechanism.scales import slopes_at_target
 from qube_rt.rt_core.plant import Array, Plant
 from qube_rt.rt_core.protocols import Observation, Setup
 
@@ -34,7 +34,7 @@ def default_weights(plant: Plant) -> Sequence[float]:
     if declared := plant.default("lqr.Q"):
         return tuple(declared)
     count, scales = len(plant.joints), np.array(plant.scales)
-    gains = slopes(plant, plant.parameters, plant.target)[1][count:] * plant.time_scale**2 / scales
+    gains = slopes_at_target(plant, plant.parameters)[1][count:] * plant.time_scale**2 / scales
     effort = min(plant.input_limit, ACCELERATION / np.abs(gains).max())
     errors = [FIRST_JOINT_ERROR, *[OTHER_JOINT_ERROR] * (count - 1), *[RATE_ERROR / plant.time_scale] * count]
     return tuple(np.square(effort / np.multiply(errors, np.tile(scales, 2))).tolist())

@@ -5,7 +5,7 @@ import math
 import numpy as np
 
 from qube_rt.models.physics.linear import SmoothModel
-from qube_rt.rt_core.mechanism.scales import can_brake, sample_states, scales_of, slopes
+from qube_rt.rt_core.mechanism.scales import can_brake, sample_states, scales_of, slopes_at_target
 from qube_rt.rt_core.plant import Array, wrap
 from qube_rt.rt_core.protocols import Setup
 
@@ -26,7 +26,7 @@ def must_be_held(setup: Setup) -> bool:
 def unit_input(setup: Setup) -> float:
     """The input that accelerates some joint, at the target, by its scale in the square of the time scale."""
     plant = setup.plant
-    gains = slopes(plant, setup.parameters, plant.target)[1][len(plant.joints) :]
+    gains = slopes_at_target(plant, setup.parameters)[1][len(plant.joints) :]
     return float(1 / np.abs(gains * plant.time_scale**2 / plant.scales).max())
 
 

@@ -7,7 +7,7 @@ import numpy as np
 
 from qube_rt.models.physics.linear import SmoothModel
 from qube_rt.rt_core.errors import InputError
-from qube_rt.rt_core.mechanism.scales import can_brake, scales_of, slopes
+from qube_rt.rt_core.mechanism.scales import can_brake, scales_of, slopes_at_target
 from qube_rt.rt_core.plant import Array
 from qube_rt.rt_core.protocols import Setup
 
@@ -53,7 +53,7 @@ class Scales:
         plant, travel = setup.plant, setup.limits.arm
         frequency, fastest, positions, falls = scales_of(plant, setup.parameters, voltage, travel)
         model, count = SmoothModel(plant.name, setup.parameters), len(positions)
-        gains = slopes(plant, setup.parameters, plant.target)[1][count:]
+        gains = slopes_at_target(plant, setup.parameters)[1][count:]
         if swing := min((abs(gains[joint]) for joint in plant.upright if gains[joint]), default=0.0):
             # A swing-up takes as much room with a weak motor as with a strong one.
             room = 1.0 if 0 in plant.upright else SWING * abs(gains[0]) / swing or positions[0]

@@ -191,7 +191,7 @@ def _with_derived(plant: Plant, entries: _Entries) -> Plant:
     if "units" not in entries:  # a joint is an angle too if the equations repeat with each turn of it
         turns = [i not in cyclic and scales.is_unchanged_by(plant, i, math.tau) for i in indices]
         plant = replace(plant, joint_units=tuple(plant.joint_units[i] or "rad" * turns[i] for i in indices))
-    if not scales.slopes(plant, plant.parameters, plant.target)[1].any():
+    if not scales.slopes_at_target(plant, plant.parameters)[1].any():
         raise InputError("at the target, the input `u` has no effect")
     derived = scales.scales_of(plant, plant.parameters, plant.input_limit, plant.travel)
     if not derived.positions[0] > 0:
@@ -241,11 +241,8 @@ def _check_result(plant: Plant, x: list[float], u: float) -> list[str]:
 
 def _check_holdable(plant: Plant) -> None:
     """Some input within the limit must leave the target at rest."""
-    usual, p = np.divide(plant.scales, plant.time_scale**2), scales.smooth(plant.parameters)
-    gains, u = scales.slopes(plant, p, plant.target)[1][len(plant.joints) :] / usual, 0.0
-    for _ in range(20):
-        left = plant.evaluate(plant.target, u, p) / usual
-        u = float(np.clip(u - left @ gains / (gains @ gains), -plant.input_limit, plant.input_limit))
+    u, usual = scales.holding_input(plant, plant.parameters), np.divide(plant.scales, plant.time_scale**2)
+    left = plant.evaluate(plant.target, u, scales.smooth(plant.parameters)) / usual
     if np.abs(left).max() > OUT_OF_BALANCE:
         joint = plant.joints[int(np.abs(left).argmax())]
         raise InputError(f"no input within `input_limit` holds the plant there: {joint} still accelerates")

@@ -62,9 +62,27 @@ def slopes(
     return a, np.concatenate([np.zeros(count), gains])
 
 
+def holding_input(plant: Plant, parameters: Mapping[str, float]) -> float:
+    """The input within the limit that comes nearest to holding the target. It is found on ever finer grids."""
+    p, best, span = smooth(parameters), 0.0, plant.input_limit
+    if np.allclose(plant.evaluate(plant.target, 0.0, p) / plant.scales, 0.0, atol=1e-9):
+        return 0.0
+    for _ in range(8):
+        grid = np.clip(best + np.linspace(span, -span, 21), -plant.input_limit, plant.input_limit).tolist()
+        best = min(
+            grid, key=lambda u: float(np.linalg.norm(plant.evaluate(plant.target, u, p) / plant.scales))
+        )
+        span /= 10
+    return best
+
+
+def slopes_at_target(plant: Plant, parameters: Mapping[str, float]) -> tuple[Array, Array]:
+    return slopes(plant, parameters, plant.target, holding_input(plant, parameters))
+
+
 def scales_of(plant: Plant, parameters: Mapping[str, float], input_limit: float, travel: float) -> Scales:
     """For a rig with these parameters and limits."""
-    a, b = slopes(plant, parameters, plant.target)
+    a, b = slopes_at_target(plant, parameters)
     count, poles = len(plant.joints), np.linalg.eigvals(a)
     fastest, angles = float(np.abs(poles).max()), [unit == "rad" for unit in plant.joint_units]
 
@@ -129,7 +147,7 @@ def steady_slopes(plant: Plant) -> tuple[float, ...]:
 
     They are all 0 if there is no such state, as when a flywheel would have to speed up for ever.
     """
-    count, (a, b) = len(plant.joints), slopes(plant, plant.parameters, plant.target)
+    count, (a, b) = len(plant.joints), slopes_at_target(plant, plant.parameters)
     sizes, usual = (
         np.array([*plant.scales[1:], plant.input_limit]),
         np.divide(plant.scales, plant.time_scale**2),
@@ -148,6 +166,6 @@ def strongest_push(plant: Plant) -> float:
     if plant.takes_pushes:
         gains = (plant.evaluate(plant.target, 0.0, p, small) - plant.evaluate(plant.target, 0.0, p)) / small
     else:
-        gains = slopes(plant, p, plant.target)[1][len(plant.joints) :]
+        gains = slopes_at_target(plant, p)[1][len(plant.joints) :]
     rate = np.abs(gains / plant.scales).max() * PUSH_TIME * plant.slowness * plant.time_scale
     return float(PUSH_LEAN / rate if rate else plant.input_limit)

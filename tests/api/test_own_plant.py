@@ -73,6 +73,17 @@ def test_what_is_left_out_follows_from_the_equations():
     assert (pendubot.upright, pendubot.needs_raising, pendubot.has_pendulum) == ((0, 1), True, False)
 
 
+def test_a_plant_is_linearised_about_the_input_that_holds_it():
+    class Magnet:
+        joints, parameters, input_limit, travel = ("z",), {"gap": 0.05}, 3.0, 0.02
+
+        @staticmethod
+        def accelerations(q, v, u, p):
+            return 9.81 * (u * p.gap / (p.gap - q[0])) ** 2 - 9.81
+
+    assert plant_of(Magnet).time_scale == pytest.approx((2 * 9.81 / 0.05) ** -0.5, rel=1e-3)
+
+
 def test_a_change_of_units_changes_no_motion():
     millimetres = (
         SOURCE.replace("20.0, 2.0", "255.0, 2000.0")
