@@ -13,6 +13,7 @@ from qube_rt.controllers.gp_fl.online import OnlineLearner
 from qube_rt.controllers.lqr import default_weights, riccati_gain
 from qube_rt.controllers.shipped import load_shipped
 from qube_rt.controllers.swingup.energy_law import EnergyLaw, needs_rotary_pendulum
+from qube_rt.controllers.swingup.pendulum import Pendulum
 from qube_rt.models.gp.arm import ArmModel, inputs_of
 from qube_rt.models.physics.linear import StateSpace, discretize
 from qube_rt.rt_core.errors import InputError, number
@@ -96,7 +97,7 @@ class GpFl:
             raise InputError(
                 "this gp-fl's data shows no pendulum that can be balanced. Check its signs and zero"
             )
-        self._energy_law.design(setup, math.sqrt(gravity))
+        self._energy_law.design(setup, Pendulum(math.sqrt(gravity), coupling, arm.gp.b))
         a = np.array([[0, 0, 1, 0], [0, 0, 0, 1], [0, 0, 0, 0], [0, gravity, 0, -damping]])
         model = discretize(StateSpace(a, np.array([[0, 0, 1, coupling]]).T, a[:0], a[:0]), setup.period)
         effort = BALANCE_EFFORT / self._estimate([0.0] * 4)[1] ** 2

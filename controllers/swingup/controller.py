@@ -6,16 +6,17 @@ from typing import ClassVar
 
 from qube_rt.controllers.lqr import Lqr
 from qube_rt.controllers.swingup.clearance import KeepClear
-from qube_rt.controllers.swingup.energy_law import RANGES, EnergyLaw, needs_rotary_pendulum
+from qube_rt.controllers.swingup.energy_law import RANGES, EnergyLaw
+from qube_rt.controllers.swingup.pendulum import Pendulum, why_no_swing_up
 from qube_rt.models.physics.linear import SmoothModel
 from qube_rt.rt_core.bus.live_parameters import ANY
 from qube_rt.rt_core.control.contract import as_number, prepare, signals_of
 from qube_rt.rt_core.errors import InputError
 from qube_rt.rt_core.log.summary import UPRIGHT
-from qube_rt.rt_core.plant import GRAVITY, Plant
+from qube_rt.rt_core.plant import Plant
 from qube_rt.rt_core.protocols import Controller, Observation, Setup
 
-SETTLING_TIME = 0.5  # s upright, after which the balancer's requests pass unchecked
+SETTLING_TIME = 0.5  # s upright on the Qube, after which the balancer's requests pass unchecked
 
 
 @dataclass
@@ -30,12 +31,12 @@ class SwingUp(EnergyLaw):
 
     @staticmethod
     def unsuited_to(plant: Plant) -> str | None:
-        return needs_rotary_pendulum("swingup", plant)
+        return why_no_swing_up("swingup", plant)
 
     def prepare(self, setup: Setup) -> None:
-        p = setup.parameters
+        p, self._top = setup.parameters, setup.plant.target[1]
         self._model, self._keep_clear = SmoothModel(setup.plant.name, p), KeepClear(setup)
-        self.design(setup, math.sqrt(p["mp"] * GRAVITY * p["l"] / p["Jp"]))
+        self.design(setup, Pendulum.of(setup.plant, p))
         if taken := {"balancing", "energy"} & set(prepare(self.balance, replace(setup, handed_over=True))):
             raise InputError(f"swingup records the signal {taken.pop()!r} itself. Rename the balancer's")
 
@@ -55,8 +56,8 @@ class SwingUp(EnergyLaw):
             return self._keep_clear(x, obs.last_u, self._model.input_for(ahead, wanted))
         u = as_number(self.balance.step(obs))
         self.signals.update(signals_of(self.balance))
-        self._upright_for = self._upright_for + obs.period if abs(x[1]) < UPRIGHT else 0.0
-        if self._upright_for > SETTLING_TIME or not math.isfinite(u):
+        self._upright_for = self._upright_for + obs.period if abs(x[1] - self._top) < UPRIGHT else 0.0
+        if self._upright_for > SETTLING_TIME * self.slowness or not math.isfinite(u):
             return u
         # If the catch would run the arm into its limit, it is better to drop the pendulum and try again.
         return self._keep_clear(x, obs.last_u, u)
