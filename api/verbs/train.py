@@ -16,6 +16,7 @@ from qube_rt.controllers.ddpg.settings import DdpgSettings
 from qube_rt.controllers.et_irl.controller import EtIrl
 from qube_rt.controllers.et_irl.progress import NoProgress
 from qube_rt.controllers.et_irl.settings import Tuning
+from qube_rt.controllers.et_irl.start import stabilising_gain
 from qube_rt.controllers.et_irl.trained import TrainedIrl
 from qube_rt.controllers.gp_fl.controller import TrainedGp
 from qube_rt.controllers.koopman_mpc import trained
@@ -34,6 +35,7 @@ from qube_rt.rt_core.io.shell import shell_words
 from qube_rt.rt_core.io.store import About, Stored, check_fits, load_stored
 from qube_rt.rt_core.log.run import Interrupted
 from qube_rt.rt_core.process.pool import count_workers, spread
+from qube_rt.rt_core.protocols import Setup
 from qube_rt.rt_core.registry import PLANTS
 from qube_rt.rt_core.rig import Simulation
 from qube_rt.rt_core.safety.causes import Cause
@@ -112,11 +114,16 @@ def train_et_irl(
     if not isinstance(start, TrainedIrl | None):
         start = TrainedIrl.from_stored(load_stored(file := as_path(start)), file)
     check_apart(log, [start.file if start else None])
-    tuning = Tuning.of(PLANTS[rig.plant])
+    setup = Setup.of(rig, check_timing(rig, options.get("period", 0.01), fast=True))
+    if reason := EtIrl.unsuited_to(setup.plant):
+        raise InputError(reason)
+    tuning = Tuning.of(setup.plant)
     if path:  # going on from a checkpoint may replace it
         check_writable(path, bool(start and start.file and start.file.resolve() == path.resolve()))
     probe = tuning.probe * min(1.0, rig.limits.voltage / PLANTS[rig.plant].input_limit)
-    defaults = {"probe": probe, "seed": seed, "remember": True} | ({} if start else {"K": tuning.start})
+    defaults = {"probe": probe, "seed": seed, "remember": True} | (
+        {} if start else {"K": stabilising_gain(setup)}
+    )
     learner = make_controller(start or EtIrl, defaults | dict(settings or {}))
     assert isinstance(learner, EtIrl)
     if not start and learner.K is None:
@@ -125,7 +132,7 @@ def train_et_irl(
         )
     if not learner.learn:
         raise InputError("training needs learn=true")
-    learner.expect_progress(tuning.timeout)
+    learner.expect_progress(tuning.timeout, setup.plant)
     try:
         result = run(
             learner,
@@ -150,7 +157,7 @@ def train_et_irl(
         )
     if not learner.signals["updates"]:
         raise QubeError(
-            f"no update was shown to be stable, from {learner.learned().critic.seconds:.0f} s of usable motion. "
+            f"no update was shown to be stable, from {learner.learned().critic.seconds * setup.plant.slowness:.0f} s of usable motion. "
             "Train for longer or with a larger probe, and check that the start K stabilises this rig"
         )
     origin = {"driver": rig.driver, "duration": result.summary.duration, "seed": learner.seed}

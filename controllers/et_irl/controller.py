@@ -2,7 +2,7 @@
 
 import math
 from collections.abc import Sequence
-from operator import mul
+from operator import mul, sub
 from types import SimpleNamespace
 from typing import Any, ClassVar
 
@@ -18,14 +18,17 @@ from qube_rt.controllers.et_irl.settings import MAX_WEIGHT, Problem, Tuning
 from qube_rt.controllers.et_irl.trained import KIND, TrainedIrl
 from qube_rt.controllers.shipped import load_shipped
 from qube_rt.controllers.swingup.controller import SwingUp
-from qube_rt.controllers.swingup.energy_law import needs_rotary_pendulum
+from qube_rt.controllers.swingup.pendulum import why_no_swing_up
+from qube_rt.controllers.swingup.rocking import Rocking, needs_rocking
+from qube_rt.models.physics.linear import SmoothModel
 from qube_rt.rt_core.bus.live_parameters import POSITIVE
 from qube_rt.rt_core.errors import InputError, number, unknown, vector, whole_number
 from qube_rt.rt_core.io.store import check_fits
-from qube_rt.rt_core.plant import Array, Plant
+from qube_rt.rt_core.plant import Array, Plant, wrap
 from qube_rt.rt_core.protocols import Observation, Setup
 
 RULES = ("least-squares", "gradient")
+# Angles and times are for the Qube. Other plants' are in proportion to their own scales.
 MAX_LEARNING_ALPHA = 0.3  # rad of α, past which the pendulum is too far from linear to learn from
 # Probing waits until |α| (rad), the arm and the heat (shares of their limits) have been under these for a time (s).
 PROBE_ALPHA, PROBE_ARM, PROBE_HEAT, PROBE_WAIT = 0.2, 0.65, 0.8, 0.5
@@ -49,7 +52,14 @@ class EtIrl:
 
     @staticmethod
     def unsuited_to(plant: Plant) -> str | None:
-        return needs_rotary_pendulum(KIND, plant) if len(plant.joints) > 1 else None
+        if plant.has_pendulum:
+            return why_no_swing_up(KIND, plant)
+        if len(plant.joints) == 1:
+            return None
+        return (
+            f"{KIND} suits a single joint, or a pendulum on a cart or an arm that is to be held upright. "
+            f"The {plant.name} is neither. Try lqr or mpc"
+        )
 
     def __init__(
         self,
@@ -87,9 +97,9 @@ class EtIrl:
         self._filled: dict[str, Any] = {}
         self._progress: Progress | None = None
 
-    def expect_progress(self, timeout: float) -> None:
+    def expect_progress(self, timeout: float, plant: Plant) -> None:
         """For training: end the run if it gathers nothing to learn from for `timeout` seconds."""
-        self._progress = Progress(timeout)
+        self._progress = Progress(timeout, plant)
 
     def prepare(self, setup: Setup) -> None:
         plant, period = setup.plant, setup.period
@@ -101,7 +111,7 @@ class EtIrl:
         self._features = Features(plant, problem)
         rate = self.rate if self.rule == "gradient" else None
         self._learner = Learner(setup, problem, g, rate, self.tolerance)
-        self._observer = DriftObserver(tuning.bandwidth, period, g[0] * setup.limits.voltage)
+        self._observer = DriftObserver(plant, tuning.bandwidth, period, g[0] * setup.limits.voltage)
         self._smoother, self._probe = Smoother(plant, period, tuning.smoothing), Probe(tuning, self.seed)
         fenced, margin = self.fence and not self._pendulum, tuning.fence_sigmas * self._observer.spread
         probings = (False, True) if fenced else ()
@@ -111,7 +121,9 @@ class EtIrl:
             for letter, count in (("z", 2 * len(g)), ("k", 2 * len(g)), ("w", self._features.size))
         }
         self._learner.warm_up(self._start)
-        self._swing_up = None
+        self._wraps, self._swing_up = plant.joints[0] in plant.wraps, None
+        model = SmoothModel(plant.name, setup.parameters)
+        self._rocking = Rocking(setup, model.drift_and_gain) if needs_rocking(setup) else None
         if self._pendulum and not setup.handed_over:
             # The balancer's reset, at each catch, forgets the motion and keeps the learning.
             self._swing_up = SwingUp(balance=SimpleNamespace(reset=self._take_over, step=self._regulate))
@@ -128,9 +140,9 @@ class EtIrl:
         given = {name: getattr(self, name) for name in Problem.__dataclass_fields__}
         given = {name: value for name, value in given.items() if value is not self._filled.get(name)}
         self._problem = problem = (self.trained or self._tuning).problem.changed(plant.states, **given)
-        if plant.has_pendulum and problem.rho > MAX_PENDULUM_RHO:
+        if plant.has_pendulum and problem.rho > (most := MAX_PENDULUM_RHO / plant.slowness):
             raise InputError(
-                f"on the pendulum, rho must be at most {MAX_PENDULUM_RHO:g}, not {problem.rho:g}. "
+                f"on the pendulum, rho must be at most {most:.3g}, not {problem.rho:g}. "
                 "With so short a view ahead, the best policy lets the arm drift into its limit"
             )
         self._filled = {name: value for name, value in vars(problem).items() if given.get(name) is None}
@@ -151,6 +163,8 @@ class EtIrl:
         self._update_signals()
         if self._swing_up:
             self._swing_up.reset()
+        if self._rocking:
+            self._rocking.reset()
         self._take_over()
 
     def learned(self) -> TrainedIrl:
@@ -162,6 +176,10 @@ class EtIrl:
     def step(self, obs: Observation) -> float:
         if self._progress:
             self._progress.check(obs, self._learner.critic.seconds, obs.heat > PROBE_HEAT)
+        if self._rocking and (u := self._rocking(obs.x.tolist())) is not None:
+            self.signals["event"] = 0.0
+            self._take_over()
+            return u
         if not self._swing_up:
             return self._regulate(obs)
         self.signals["event"] = 0.0
@@ -204,14 +222,18 @@ class EtIrl:
             self._update_signals()
 
     def _estimate(self, obs: Observation) -> tuple[list[float], list[float]]:
-        """The state and g. It also extends the interval that is being learned from."""
-        measured, problem = obs.x.tolist(), self._problem
+        """The state, from the target, and g. It also extends the interval that is being learned from."""
+        measured, problem = list(map(sub, obs.x.tolist(), self._setup.plant.target)), self._problem
+        if self._wraps:  # the short way round, so the angle jumps only on the far side from the reference
+            measured[0] = obs.reference - self._setup.plant.target[0] + wrap(obs.x[0] - obs.reference)
+            if self._held is not None and abs(measured[0] - self._observer.x[0]) > math.pi:
+                self._take_over()
         angles = measured[: len(measured) // 2]
         g = self._path.gain(angles)
         if self._held is None:
             self._path.reset(obs.last_u)
             self._observer.reset(measured)
-            arrived = obs.last_u
+            arrived = obs.last_u - self._path.holding
         else:
             arrived = self._path.arrived(obs.last_u)
             self._observer.update(angles, g, arrived - self._load(self._observer.x), obs.reading.dt)
@@ -221,7 +243,7 @@ class EtIrl:
         )
         self.signals["outside"] = float(not inside)
         on_time = obs.reading.dt < 1.5 * obs.period
-        if not (self.learn and on_time) or (self._pendulum and abs(x[1]) > MAX_LEARNING_ALPHA) or not inside:
+        if not (self.learn and on_time) or self._lean(x) > MAX_LEARNING_ALPHA or not inside:
             self._smoother.reset()
             self._learner.interrupt()
         elif (sample := self._smoother.update(angles, g, arrived)) is not None:
@@ -232,8 +254,8 @@ class EtIrl:
         """The input if this tick were an event, and its feedforward part `u_ff`, which holds the reference."""
         features, signals, joints = self._features, self.signals, len(g)
         target = [0.0] * len(x)
-        target[0] = features.allowed(0, obs.reference)
-        speed, acceleration = obs.trajectory.derivatives(obs.t) if target[0] == obs.reference else (0.0, 0.0)
+        target[0] = features.allowed(0, reference := obs.reference - self._setup.plant.target[0])
+        speed, acceleration = obs.trajectory.derivatives(obs.t) if target[0] == reference else (0.0, 0.0)
         target[joints] = features.allowed(joints, speed)
         # A quadratic critic knows only the upright pendulum, so its policy takes g there.
         steepening = features.at(np.array(x), np.array(target), self._path.at_zero)
@@ -246,13 +268,20 @@ class EtIrl:
             if (loop_gain := self._learner.loop_gain * steepening**2) > MAX_BARRIER_LOOP_GAIN:
                 u *= max(MAX_BARRIER_LOOP_GAIN, self._learner.loop_gain) / loop_gain
         u_ff = self._hold(target[0], target[joints], x[0], x[joints], obs.period)
-        u_ff += self._learner.steady_load if self._pendulum else acceleration / g[0]
+        u_ff += 0.0 if self._pendulum else acceleration / g[0]
+        holding = self._path.holding
+        u_ff += holding + self._learner.steady_load if self._pendulum or holding else 0.0
         u += u_ff + (probing := self._probing(obs, x))
         if self._fences:
             fence = self._fences[bool(probing)]
-            u, unfiltered = fence(x[0], x[1], self._observer.f[0] - g[0] * self._load(x), u), u
+            u, unfiltered = fence(x[0], x[1], self._observer.f[0] - g[0] * (self._load(x) + holding), u), u
             signals["fenced"] = float(u != unfiltered)
         return u, u_ff
+
+    def _lean(self, x: list[float]) -> float:
+        """How far the joint that would fall is from the target, in its scale."""
+        plant = self._setup.plant
+        return max((abs(x[joint]) / plant.scales[joint] for joint in plant.upright), default=0.0)
 
     def _load(self, x: list[float]) -> float:
         """The learned load on a single joint. Given this, the observer can be slow without lagging."""
@@ -273,12 +302,16 @@ class EtIrl:
         if not (self.learn and self.probe > 0):
             return 0.0
         disturbed = (
-            (self._pendulum and abs(x[1]) > PROBE_ALPHA)
-            or abs(x[0]) > PROBE_ARM * obs.limits.arm
+            self._lean(x) > PROBE_ALPHA
+            or abs(self._setup.plant.target[0] + x[0]) > PROBE_ARM * obs.limits.arm
             or obs.heat > PROBE_HEAT
         )
         self._steady_for = 0.0 if disturbed else self._steady_for + obs.period
-        return self.probe * self._probe(obs.t) if self._steady_for > PROBE_WAIT else 0.0
+        return (
+            self.probe * self._probe(obs.t)
+            if self._steady_for > PROBE_WAIT * self._setup.plant.slowness
+            else 0.0
+        )
 
     def _triggered(self, wanted: float, held: float, u_ff: float) -> bool:
         """The event trigger. With u held, V' = rho V − zᵀQz − R u² + R (u − μ)².

@@ -4,29 +4,28 @@ import math
 
 from qube_rt.controllers.et_irl.settings import Problem
 from qube_rt.controllers.swingup.clearance import SPEED_SHARE
-from qube_rt.rt_core.plant import COUNTS_PER_TURN
 from qube_rt.rt_core.protocols import Setup
 
-ANGLE_MARGIN = 3 * math.tau / COUNTS_PER_TURN
+ANGLE_MARGIN = 3  # counts
 PROBED_MARGIN = 0.04  # extra margin while the probing input is on, as a share of each bound
 AUTHORITY = 0.7  # the share of the largest input that braking may count on
 RETURN_SHARE = 0.5  # of the speed allowed, for coming back from outside
-REACTION = 3.0  # ticks over which excess speed is removed
+REACTION = 3.0  # ticks over which excess speed is removed, or more on a plant that is slower than the Qube
 
 
 class Fence:
     """Keeps the rate inside its bounds, and low enough to halt before the angle's."""
 
     def __init__(self, setup: Setup, problem: Problem, g: float, rate_margin: float, probed: bool) -> None:
-        self._g, self._time = g, REACTION * setup.period + setup.latency
-        self._strongest = g * setup.limits.voltage
+        self._g, self._time = g, REACTION * setup.period * max(1.0, setup.plant.slowness) + setup.latency
+        self._strongest = abs(g) * setup.limits.voltage
         share, speed = 1 - PROBED_MARGIN * probed, SPEED_SHARE * setup.limits.speed
 
         def within(bound: float, margin: float) -> float:
             return math.copysign(max(share * abs(bound) - margin, abs(bound) / 2), bound)
 
         sides = problem.lower, problem.bounds
-        self._angles = [within(side[0], ANGLE_MARGIN) for side in sides]
+        self._angles = [within(side[0], ANGLE_MARGIN * setup.plant.resolution[0]) for side in sides]
         self._rates = [max(-speed, min(speed, within(side[1], rate_margin))) for side in sides]
         self._return = RETURN_SHARE * min(-self._rates[0], self._rates[1])
 
@@ -36,7 +35,7 @@ class Fence:
         slowest = max(self._rates[0], -self._speed(ahead - self._angles[0], f))
         fastest = min(self._rates[1], self._speed(self._angles[1] - ahead, -f))
         least, most = (((limit - rate) / self._time - f) / self._g for limit in (slowest, fastest))
-        return max(least, min(most, u))
+        return max(least, min(most, u)) if self._g > 0 else min(least, max(most, u))
 
     def _speed(self, room: float, assisting: float) -> float:
         """The highest speed towards a bound that is `room` away. Past the bound it is negative."""

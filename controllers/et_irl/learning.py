@@ -15,6 +15,7 @@ from qube_rt.controllers.et_irl.settings import Problem, Tuning
 from qube_rt.rt_core.plant import Array
 from qube_rt.rt_core.protocols import Setup
 
+# Times are for the Qube. The learner's clock runs as much slower as the plant does, so `seconds` are the Qube's too.
 MIN_INTERVAL = 0.05  # s: an interval ends at the first event after this
 MIN_DATA = 4.0  # s of intervals before the first update
 MEMORY = 300.0  # s: the time constant of exponential forgetting
@@ -85,6 +86,7 @@ class Learner:
         self._intervals = [
             _Interval(each) for each in ([features] if problem == problem.unbounded() else [features, plain])
         ]
+        self._slowness = plant.slowness
         self._rate, self._tolerance, self._decay = rate, tolerance, tuning.decay
         self._gain_map = features.gain_map(g)
         self._per_loop = (np.append(0 * g, g) * (setup.period + setup.latency)).tolist()
@@ -111,7 +113,7 @@ class Learner:
         n = self._features.states
         cost = RunningCost(self._features.cost([1.0] * n), 1.0, 0.0)
         for _ in range(2):
-            self.observe(np.ones(n + n // 2 + 3), MIN_INTERVAL, 0.0)
+            self.observe(np.ones(n + n // 2 + 3), MIN_INTERVAL * self._slowness, 0.0)
         bellman.remember(self.critic.sums[0], self._intervals[0].row, 1.0, 1.0)
         self._remember(1.0)
         self.close_interval(cost)
@@ -130,7 +132,7 @@ class Learner:
 
     @property
     def ready(self) -> bool:
-        return self._length > MIN_INTERVAL - 1e-9
+        return self._length / self._slowness > MIN_INTERVAL - 1e-9
 
     def load(self, angle: float, rate: float = 0.0) -> float:
         """The learned load at this angle and rate of the first joint, as the input that cancels it."""
@@ -218,11 +220,13 @@ class Learner:
         self._length = 0.0
 
     def _remember(self, size: float) -> None:
-        critic, length, error = self.critic, self._length, abs(self.residual) / size
+        critic, length, error = self.critic, self._length / self._slowness, abs(self.residual) / size
         outlier_level = OUTLIER * critic.typical_residual + 1e-9 if critic.seconds > MIN_DATA else math.inf
         weight = 1.0 if error <= outlier_level else (outlier_level / error) ** 2
         forgetting = math.exp(-length / MEMORY)
-        losses.add_interval(critic.balance, self._terms, forgetting, weight / (length * size))
+        losses.add_interval(
+            critic.balance, self._terms / self._slowness, forgetting, weight / (length * size)
+        )
         self.losses = losses.fit_losses(critic.balance)
         if losses.seconds_in(critic.balance) < losses.ENOUGH / 2:  # too few to know the effective input
             return
@@ -236,8 +240,8 @@ class Learner:
     def _descend(self, rate: float) -> float:
         """One step down the residual's normalised gradient. Returns how far the weights moved."""
         scales = self._features.scales
-        slope = self._slope / scales
-        step = rate * self.residual / (1 + dot(slope, slope)) * slope
+        slope = self._slope * self._slowness / scales
+        step = rate * self.residual * self._slowness / (1 + dot(slope, slope)) * slope
         self.critic.weights -= step / scales
         return math.sqrt(dot(step, step))
 

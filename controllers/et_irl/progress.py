@@ -1,10 +1,11 @@
 """Ending a training that drives the motor and learns nothing."""
 
 from qube_rt.rt_core.errors import QubeError
+from qube_rt.rt_core.plant import Plant
 from qube_rt.rt_core.protocols import Observation
 
 MAX_TRIPS = 3
-ENOUGH = 2.0  # s of usable motion between trips that count as progress
+ENOUGH = 2.0  # s, on the Qube, of usable motion between trips that count as progress
 
 
 class NoProgress(QubeError):
@@ -14,8 +15,8 @@ class NoProgress(QubeError):
 class Progress:
     """Raises NoProgress after `timeout` seconds with no usable motion, or after repeated limit trips."""
 
-    def __init__(self, timeout: float) -> None:
-        self._timeout = timeout
+    def __init__(self, timeout: float, plant: Plant) -> None:
+        self._timeout, self._unit = timeout, plant.joint_units[0] or "units"
         self._t = self._seconds = self._idle = self._gained = 0.0
         self._trips, self._restarted = 0, False
 
@@ -23,7 +24,7 @@ class Progress:
         self._restarted = True
 
     def check(self, obs: Observation, seconds: float, cooling: bool) -> None:
-        """`seconds` of usable motion are known so far. While `cooling`, the probe is off and none is expected."""
+        """`seconds` of usable motion, in the Qube's time, are known so far. While `cooling`, the probe is off and none is expected."""
         if obs.t <= self._t:  # the start, or the warm-up before it
             self._seconds, self._idle = seconds, 0.0
         elif self._restarted:
@@ -37,6 +38,6 @@ class Progress:
         if self._idle > self._timeout:
             rate = obs.x[len(obs.x) // 2]
             raise NoProgress(
-                f"no usable motion for {self._timeout:g} s, with the first joint now at {obs.x[0]:.3g} rad "
-                f"and {rate:.3g} rad/s"
+                f"no usable motion for {self._timeout:.3g} s, with the first joint now at {obs.x[0]:.3g} {self._unit} "
+                f"and {rate:.3g} {self._unit}/s"
             )

@@ -10,9 +10,13 @@ import numpy as np
 
 from qube_rt.controllers.lqr import default_weights
 from qube_rt.rt_core.errors import InputError, brief, number, vector
+from qube_rt.rt_core.mechanism.scales import slopes
 from qube_rt.rt_core.plant import Plant
 
-MAX_WEIGHT = 1e9
+MAX_WEIGHT = 1e15
+QUBE_PUSH = 2.5  # the pendulum's acceleration under the full input, in rad for each squared time scale
+# The fields of `Tuning` that are in s and in 1/s. Their defaults are for a plant as fast as the Qube.
+TIMES, RATES = ("smoothing", "max_interval", "duration", "timeout"), ("bandwidth", "decay")
 
 
 @dataclass(frozen=True)
@@ -67,7 +71,7 @@ class Tuning:
     edges: tuple[float, ...]  # the share of each bound beyond which the barrier grows no steeper
     min_change: float  # the least change of input that is worth an event
     probe: float  # the probing input's size in training
-    start: tuple[float, ...] | None = None  # a gain that stabilises
+    start: tuple[float, ...] | None = None  # a gain that stabilises, if the plant declares one
     # More features, for symmetric bounds. Each lists the powers of y (see critic.py), then those of x / bound.
     shaping: tuple[tuple[int, ...], ...] = ()
     fence_sigmas: float = 3.0  # the fence's margin on a rate, in standard deviations of its estimate
@@ -82,11 +86,32 @@ class Tuning:
     timeout: float = 15.0  # s with no usable motion, after which training stops
 
     @classmethod
+    def _derived(cls, plant: Plant) -> dict[str, Any]:
+        """From the plant's own scales. One that is known only by its outline gets stand-ins for Q and the probe."""
+        joints, slowness, limit = len(plant.joints), plant.slowness, plant.input_limit
+        weights = default_weights(plant) if plant.digest else (1.0,) * 2 * joints
+        values: dict[str, Any] = {"Q": weights, "R": 1.0, "rho": 0.9 / slowness, "bounds": math.inf}
+        positions = [0.5 * plant.scales[0], *(0.1 * scale for scale in plant.scales[1:])]
+        values["scales"] = (*positions, *(2.0 * scale / slowness for scale in plant.scales))
+        values |= {"edges": (0.8,) * 2 * joints, "min_change": limit / 250, "probe": limit / 4}
+        timing = {name: getattr(cls, name) for name in ("probe_holds", *TIMES, *RATES)}
+        if (
+            plant.has_pendulum
+        ):  # it is upset more easily, so it is watched more closely and probed more gently
+            usual = math.sqrt(weights[0]) * plant.scales[0]
+            values |= {"edges": (0.6, 0.6, 0.2, 0.2), "slow_share": 0.4, "min_change": usual / 30}
+            if plant.digest:  # a weaker input than the Qube's can answer only smaller motions
+                push = slopes(plant, plant.parameters, plant.target)[1][3] * limit * plant.time_scale**2
+                values["scales"] = tuple(min(1.0, abs(push) / QUBE_PUSH) * size for size in values["scales"])
+            values["probe"] = min(limit / 4, 0.9 * usual)
+            timing |= {"probe_holds": (0.1, 1.2), "max_interval": 0.05, "bandwidth": 67.0, "decay": 1.0}
+        values |= {name: timing[name] * slowness for name in TIMES}
+        values |= {name: timing[name] / slowness for name in RATES}
+        return values | {"probe_holds": tuple(hold * slowness for hold in timing["probe_holds"])}
+
+    @classmethod
     def of(cls, plant: Plant) -> "Tuning":
-        joints, limit = len(plant.joints), plant.input_limit
-        values: dict[str, Any] = {"Q": default_weights(plant), "R": 1.0, "rho": 0.9, "bounds": math.inf}
-        values |= {"scales": (0.5,) * joints + (2.0,) * joints, "edges": (0.8,) * 2 * joints}
-        values |= {"min_change": limit / 250, "probe": limit / 4}
+        values = cls._derived(plant)
         names = Problem.__dataclass_fields__ | cls.__dataclass_fields__
         values |= {
             name: plant.default(f"et-irl.{name}") for name in names if f"et-irl.{name}" in plant.defaults

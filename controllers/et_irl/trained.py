@@ -12,6 +12,7 @@ from qube_rt.controllers.et_irl.critic import Features
 from qube_rt.controllers.et_irl.learning import MIN_DATA, CriticState, Learner, RunningCost
 from qube_rt.controllers.et_irl.losses import as_weak_prior
 from qube_rt.controllers.et_irl.settings import Problem, Tuning
+from qube_rt.controllers.lqr import default_weights
 from qube_rt.rt_core.errors import InputError, number
 from qube_rt.rt_core.io.store import About, Storable, Stored
 from qube_rt.rt_core.log.run import Run
@@ -26,7 +27,9 @@ logger = logging.getLogger("qube_rt")
 
 KIND = "et-irl"
 SAME_GAIN = 0.02  # the training data is kept if a rig's g is within this share of the trained g
-MIN_ARM_GAIN = 1.0  # V/rad. With less, dry friction can walk the arm of a balanced pendulum into its limit
+MIN_ARM_GAIN = (
+    0.447  # of lqr's √Q: 1 V/rad on the Qube. With less, dry friction can walk the arm into its limit
+)
 REPLAYS = 200  # steps of policy iteration towards a new cost
 
 
@@ -80,7 +83,7 @@ class TrainedIrl(Storable):
             for name, example in (blank | {"g": plant.joints}).items():
                 if arrays[name].shape != np.shape(example):
                     raise InputError(f"its {name} has the wrong size")
-            number("its g", arrays["g"].min(), 1e-12)
+            number("its g", (arrays["g"] if plant.has_motor else np.abs(arrays["g"])).min(), 1e-12)
             entries: dict[str, Any] = {
                 name: arrays[name] if np.ndim(blank[name]) else number(name, arrays[name].item(), 0)
                 for name in blank
@@ -110,7 +113,11 @@ class TrainedIrl(Storable):
         learner.reset(self.critic)
         for _ in range(REPLAYS):
             learner.iterate(cost)
-        if learner.refusals and PLANTS[self.plant].has_pendulum and abs(learner.gain[0]) < MIN_ARM_GAIN:
+        plant = PLANTS[self.plant]
+        weak = plant.has_pendulum and abs(learner.gain[0]) < MIN_ARM_GAIN * math.sqrt(
+            default_weights(plant)[0]
+        )
+        if learner.refusals and weak:
             raise InputError(
                 "for this Q, R and rho, et-irl finds no gain that is sure to keep the arm from its limit. "
                 "Lower R or rho, or raise the first entry of Q"

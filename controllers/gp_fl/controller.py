@@ -12,17 +12,20 @@ from qube_rt.controllers.gp_fl.law import wanted_rate
 from qube_rt.controllers.gp_fl.online import OnlineLearner
 from qube_rt.controllers.lqr import default_weights, riccati_gain
 from qube_rt.controllers.shipped import load_shipped
-from qube_rt.controllers.swingup.energy_law import EnergyLaw, needs_rotary_pendulum
-from qube_rt.controllers.swingup.pendulum import Pendulum
-from qube_rt.models.gp.arm import ArmModel, inputs_of
+from qube_rt.controllers.swingup.energy_law import EnergyLaw
+from qube_rt.controllers.swingup.pendulum import Pendulum, why_no_swing_up
+from qube_rt.controllers.swingup.rocking import Rocking, needs_rocking
+from qube_rt.models.gp.arm import ArmModel, inputs_of, why_no_gp
 from qube_rt.models.physics.linear import StateSpace, discretize
 from qube_rt.rt_core.errors import InputError, number
 from qube_rt.rt_core.io.store import Storable, Stored, check_fits
-from qube_rt.rt_core.plant import Plant
+from qube_rt.rt_core.plant import Plant, wrap
 from qube_rt.rt_core.protocols import Observation, Setup
+from qube_rt.rt_core.registry import PLANTS
 
 KIND = "gp-fl"
-RATE = 5.0  # 1/s: the default kc and lam, unless the plant declares another
+RATE = 5.0  # 1/s on the Qube: the least default kc and lam, unless the plant declares another
+STIFFNESS = 3.0  # by default the feedback outweighs f this many times, half a scale from the target
 RATE_RANGE = (1e-3, math.inf)
 GAIN_RANGE = (0.25, 4.0)  # ĝ is kept within these multiples of its prior mean
 BETA = 3.0
@@ -30,8 +33,13 @@ FRICTION_FADE = 0.1  # scales the spans over which friction compensation fades i
 BALANCE_EFFORT = 1.0  # the LQR's R on the voltage. It is divided by g² to weigh the acceleration
 
 
-def default_rate(plant: Plant) -> float:
-    return float(plant.default("gp-fl.rate", RATE))
+def default_rate(arm: ArmModel) -> float:
+    """kc and lam. Where f is large, so is what a change in the rig leaves uncancelled."""
+    plant = PLANTS[arm.plant]
+    move = plant.scales[0] / 2
+    poses = (np.array(plant.pose(plant.target[0] + side * move)) for side in (-1, 1))
+    drift = max(abs(arm.gp.at(inputs_of(arm.plant, pose))[0]) for pose in poses)
+    return float(plant.default("gp-fl.rate", max(RATE / plant.slowness, math.sqrt(STIFFNESS * drift / move))))
 
 
 @dataclass(frozen=True)
@@ -57,7 +65,7 @@ class GpFl:
 
     @staticmethod
     def unsuited_to(plant: Plant) -> str | None:
-        return needs_rotary_pendulum(KIND, plant) if len(plant.joints) > 1 else None
+        return why_no_swing_up(KIND, plant) if plant.has_pendulum else why_no_gp(KIND, plant, "lqr or mpc")
 
     def __init__(
         self,
@@ -78,34 +86,39 @@ class GpFl:
         self.online, self.prior = online, prior
 
     def prepare(self, setup: Setup) -> None:
-        plant = setup.plant
+        self._plant = plant = setup.plant
         self.trained = self._given or TrainedGp.from_stored(*load_shipped(KIND, plant.name))
         self._arm = arm = self.trained.arm
         check_fits(str(self.trained.file or "this gp-fl"), (arm.plant, arm.period), plant.name, setup.period)
         self._learner = OnlineLearner(arm) if self.online else None
         self._energy_law = EnergyLaw() if plant.has_pendulum else None
+        self._rocking = (
+            Rocking(setup, lambda x: arm.gp.at(inputs_of(arm.plant, np.array(x))))
+            if needs_rocking(setup)
+            else None
+        )
         if not self._energy_law:
-            kc, lam = self.kc or default_rate(plant), self.lam or default_rate(plant)
+            kc, lam = self.kc or default_rate(arm), self.lam or default_rate(arm)
             self._tuned = SimpleNamespace(live=dict.fromkeys(("kc", "lam"), RATE_RANGE), kc=kc, lam=lam)
             return
         if self.kc or self.lam:
-            raise InputError(
-                "kc and lam are for the disk and the link; the pendulum's outer law sets its own gains"
-            )
+            raise InputError("kc and lam are for a single joint; the pendulum's outer law sets its own gains")
         gravity, coupling, damping = arm.pendulum
-        if gravity <= 0 or coupling <= 0:
+        if gravity <= 0 or coupling * Pendulum.of(plant, setup.parameters).coupling <= 0:
             raise InputError(
                 "this gp-fl's data shows no pendulum that can be balanced. Check its signs and zero"
             )
         self._energy_law.design(setup, Pendulum(math.sqrt(gravity), coupling, arm.gp.b))
         a = np.array([[0, 0, 1, 0], [0, 0, 0, 1], [0, 0, 0, 0], [0, gravity, 0, -damping]])
         model = discretize(StateSpace(a, np.array([[0, 0, 1, coupling]]).T, a[:0], a[:0]), setup.period)
-        effort = BALANCE_EFFORT / self._estimate([0.0] * 4)[1] ** 2
+        effort = BALANCE_EFFORT / self._estimate(list(plant.target))[1] ** 2
         gain = riccati_gain(model.A, model.B, np.diag(default_weights(plant)), effort).tolist()
         self._tuned = SimpleNamespace(live=("outer_gain",), outer_gain=gain)
 
     def reset(self) -> None:
         self._compensation = 0.0
+        if self._rocking:
+            self._rocking.reset()
         self.signals = {"f": 0.0, "g": 0.0, "sigma": 0.0, "balancing" if self._energy_law else "bound": 0.0}
         if self._learner:
             self._learner.reset()
@@ -116,13 +129,16 @@ class GpFl:
         x, effective_input, signals = obs.x.tolist(), obs.last_u - self._compensation, self.signals
         if self._learner:
             self._learner.update(obs, effective_input)
+        if self._rocking and (u := self._rocking(x)) is not None:
+            self._compensation = 0.0
+            return u
         if self._energy_law:
             state, wanted = self._outer_law(self._energy_law, x, obs.reference, effective_input)
             rate, fade = x[2], 1.0
         else:
             # The estimated rate lags by half a period, so the reference's rate is delayed to match.
             acceleration, speed = obs.reference_acceleration, obs.reference_rate
-            errors = x[0] - obs.reference, x[1] - speed + acceleration * obs.period / 2
+            errors = self._error(x, obs.reference), x[1] - speed + acceleration * obs.period / 2
             state, wanted = x, wanted_rate(errors, acceleration, (self._tuned.lam,), self._tuned.kc)
             # A slow disk needs hundredths of a volt, so friction is compensated sharply, by the wanted rate.
             rate, fade = speed - self._tuned.lam * errors[0], FRICTION_FADE
@@ -142,10 +158,15 @@ class GpFl:
         self.signals["balancing"] = float(energy_law.is_balancing)
         if energy_law.is_balancing:
             gain = self._tuned.outer_gain
-            return x, gain[0] * reference - sum(map(mul, gain, x))
+            errors = self._error(x, reference), x[1] - self._plant.target[1], *x[2:]
+            return x, -sum(map(mul, gain, errors))
         f, g = self._estimate(x)
         arm = f + g * effective_input
         return energy_law.swing(x, arm, float(self._arm.pendulum_acceleration(x[1], x[2], x[3], arm)))
+
+    def _error(self, x: list[float], reference: float) -> float:
+        """The first joint's, the short way round if it wraps."""
+        return wrap(x[0] - reference) if self._plant.joints[0] in self._plant.wraps else x[0] - reference
 
     def _estimate(self, x: list[float]) -> tuple[float, float]:
         """Far from the data both fall back to the prior, which leaves plain linear feedback."""
@@ -154,7 +175,8 @@ class GpFl:
         if self._learner:
             online_f, online_g = self._learner.gp.at(point)
             f, g = f + online_f, g + online_g
-        return f, max(GAIN_RANGE[0] * gp.b, min(GAIN_RANGE[1] * gp.b, g))
+        low, high = sorted(share * gp.b for share in GAIN_RANGE)
+        return f, max(low, min(high, g))
 
     def _sigma(self, u: float) -> float:
         gp = self._arm.gp

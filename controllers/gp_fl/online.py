@@ -12,19 +12,19 @@ from qube_rt.rt_core.plant import Array
 from qube_rt.rt_core.protocols import Observation
 from qube_rt.rt_core.registry import PLANTS
 
-POINTS, SPACING = 150, 0.02  # so it remembers 3 s
+POINTS, SPACING = 150, 0.02  # so it remembers 3 s, on the Qube
 CHANGE, GAIN_CHANGE = 1.0, 0.2  # how large a change is expected, as shares of the acceleration and of g
 
 
 class OnlineLearner:
     def __init__(self, arm: ArmModel) -> None:
         assert arm.gp.f and arm.gp.noise  # noqa: PT018
-        self._arm, self._every = arm, max(1, round(SPACING / arm.period))
+        self._arm, self._every = arm, max(1, round(SPACING * PLANTS[arm.plant].slowness / arm.period))
         x, y, _ = arm.gp.points
         lengths = np.minimum(arm.gp.f.lengths, 3 * x.std(axis=0) + 1e-3)
         self.gp = GaussianProcess(
             Kernel(tuple(lengths), CHANGE * float(y.std())),
-            Kernel(tuple(3 * lengths), GAIN_CHANGE * arm.gp.b),
+            Kernel(tuple(3 * lengths), GAIN_CHANGE * abs(arm.gp.b)),
             arm.gp.noise,
         )
         self.gp.fit(np.zeros((1, x.shape[1])), [0.0], optimise=False, room=POINTS)

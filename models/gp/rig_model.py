@@ -5,7 +5,7 @@ from typing import TYPE_CHECKING
 
 import numpy as np
 
-from qube_rt.models.gp.arm import ArmModel, inputs_of
+from qube_rt.models.gp.arm import ArmModel, input_joints, inputs_of
 from qube_rt.models.physics.parameters import rig_from_text
 from qube_rt.models.prediction import LearnedModel
 from qube_rt.rt_core.io.rig_file import rig_toml
@@ -47,28 +47,32 @@ class GpModel(LearnedModel):
         return cls(rig, ArmModel.from_stored(stored, name))
 
     def plot(self) -> "Figure":
-        """f̂ and ĝ along each state, with the others at zero."""
+        """f̂ and ĝ along each state, with the others at the target."""
         import matplotlib.pyplot as plt
 
-        states, points = PLANTS[self.plant].states, self.arm.gp.points[0]
-        # Paired from the end, since the rates come last in both the states and the GP's inputs.
-        seen = dict(zip(states[::-1], np.abs(points).max(axis=0)[::-1], strict=False))
-        spans = dict.fromkeys(states, math.pi) | {n: 1.3 * s for n, s in seen.items() if n.endswith("_dot")}
-        spans |= {"theta": 2.0} if PLANTS[self.plant].has_pendulum else {}
-        shown = states[1:] if PLANTS[self.plant].is_rotor else states
-        figure = plt.figure(figsize=(3.2 * len(shown) + 2, 6), layout="constrained")
-        grid = figure.subplots(2, len(shown), sharex="col", squeeze=False)
-        for column, name in zip(grid.T, shown, strict=True):
-            x = np.zeros((200, len(states)))
-            x[:, states.index(name)] = along = np.linspace(-spans[name], spans[name], len(x))
+        plant, points = PLANTS[self.plant], self.arm.gp.points[0]
+        states, count, target = plant.states, len(plant.joints), np.array(plant.target)
+        positions, angles = input_joints(plant)
+        # How far to each side. A position comes first among the GP's inputs, and the rates last.
+        spans = {j: 1.3 * np.abs(points[:, j] - target[j]).max() for j in positions} | dict.fromkeys(
+            angles, math.pi
+        )
+        spans |= {count + j: 1.3 * np.abs(points[:, j - count]).max() for j in range(count)}
+        figure = plt.figure(figsize=(3.2 * len(spans) + 2, 6), layout="constrained")
+        grid = figure.subplots(2, len(spans), sharex="col", squeeze=False)
+        for column, (index, span) in zip(grid.T, spans.items(), strict=True):
+            x = np.tile(target, (200, 1))
+            x[:, index] = along = target[index] + np.linspace(-span, span, len(x))
             found = self.arm.gp.predict(inputs_of(self.plant, x))
             for axes, mean, variance in zip(column, found[::2], found[1::2], strict=True):
                 band = BAND * np.sqrt(variance)
                 axes.fill_between(along, mean - band, mean + band, alpha=0.25, linewidth=0)
                 axes.plot(along, mean)
                 axes.grid(True, alpha=0.3)
-            column[1].set_xlabel(f"{name} (rad{'/s' if name.endswith('_dot') else ''})")
-        grid[0, 0].set_ylabel("f (rad/s²)")
-        grid[1, 0].set_ylabel(f"g (rad/s² per {PLANTS[self.plant].input_unit})")
-        figure.suptitle(f"Mean ±{BAND:g}σ, with the other states at zero")
+            unit = plant.units.get(states[index])
+            column[1].set_xlabel(states[index] + f" ({unit})" * bool(unit))
+        unit = f"{plant.joint_units[0] or 1}/s²"
+        grid[0, 0].set_ylabel(f"f ({unit})")
+        grid[1, 0].set_ylabel(f"g ({unit} per {plant.input_unit or 'unit of input'})")
+        figure.suptitle(f"Mean ±{BAND:g}σ, with the other states at the target")
         return figure
