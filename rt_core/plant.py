@@ -18,6 +18,7 @@ Joints: TypeAlias = tuple[float, ...]  # one number for each joint
 Shape: TypeAlias = Literal["slide", "dial", "rod", "elbow"]
 
 PERIODS = (1e-4, 0.5)  # s: the shortest and the longest that any loop has
+USUAL_PERIODS = (0.01, 0.005, 0.002, 0.001)
 COUNTS_PER_TURN = 2048
 GRAVITY = 9.81
 QUBE_TIME_SCALE = 0.1  # s
@@ -44,7 +45,8 @@ class Outline:
         time_scale: The time in which the plant falls from its target, or else is moved by its scale, in s.
         upright: The indices of the joints that would fall from the target.
         cyclic: The indices of the joints whose positions have no effect on the motion.
-        follows: How far each joint's steady position moves when the first joint's moves by 1.
+        follows: How far each joint's steady position moves when the first joint's moves by 1. All are 0 if
+            the plant can be held only at its target.
         has_motor: Whether the input is the voltage of a Qube's motor, with Rm, km, dead_band and coulomb.
         drawing: The shape that the monitor draws for each joint.
         defaults: Settings that suit this plant, by keys such as "lqr.Q". A method derives whatever is left out.
@@ -88,6 +90,7 @@ class Plant(Outline):
         extras, with_extras: The names of what a rig file may add, such as a mass at the tip, and a function of `p`
             and of those that are given, which returns the parameters that they change.
         digest: A hash of the equations. It is empty for a plant that is known only from a log or a stored file.
+        source: The code of a user's plant, for its logs.
     """
 
     accelerations: Callable[..., Any]
@@ -96,6 +99,7 @@ class Plant(Outline):
     extras: tuple[str, ...] = ()
     with_extras: Callable[..., Mapping[str, float]] = field(default=lambda p: {})
     digest: str = ""
+    source: str = field(default="", compare=False)
 
     def __repr__(self) -> str:
         return f"<Plant {self.name}>"
@@ -125,6 +129,11 @@ class Plant(Outline):
     def slowness(self) -> float:
         """The factor on a time that was chosen for the Qube."""
         return self.time_scale / QUBE_TIME_SCALE
+
+    @property
+    def period(self) -> float:
+        """The default sample period, in s."""
+        return next((each for each in USUAL_PERIODS if 5 * each <= self.time_scale), USUAL_PERIODS[-1])
 
     @cached_property
     def needs_raising(self) -> bool:
