@@ -165,11 +165,14 @@ def fit_koopman(
     return KoopmanModel(_equations(data), data.period, koopman, centre, data.sources)
 
 
-def fit_gp(data: DataSpec, *, points: int = 400, seed: int = 0) -> GpModel:
-    """Learn the first joint's acceleration, f + g u, from this many well-spread points."""
-    data = load_data(data)
+def fit_gp(data: DataSpec, *, points: int = 400, seed: int = 0, rig: RigSpec | None = None) -> GpModel:
+    """Learn the first joint's acceleration, f + g u, from this many well-spread points.
+
+    `rig` is as for `fit_physics`, whose result is stored with the model. A plant of your own must be named there.
+    """
+    rig, data = make_rig(rig) if rig else None, load_data(data)
     arm = learn_arm(data, points, whole_number("the seed", seed, 0, MAX_SEED))
-    return GpModel(_equations(data), arm)
+    return GpModel(_equations(data, rig), arm)
 
 
 def load_model(spec: ModelSpec) -> Model:

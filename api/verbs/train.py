@@ -92,7 +92,8 @@ def train_et_irl(
 
     Args:
         rig: A name, a rig file or a rig. Its motor moves.
-        start: A trained critic or its file, to go on from. By default it starts from a stabilising gain.
+        start: A trained critic or its file, to go on from. By default it starts from a stabilising gain,
+            which for a plant of your own is a soft LQR.
         duration: In s. By default the plant's.
         fast: Run in virtual time, as a simulated rig does by default.
         seed: For the probing input.
@@ -114,7 +115,7 @@ def train_et_irl(
     if not isinstance(start, TrainedIrl | None):
         start = TrainedIrl.from_stored(load_stored(file := as_path(start)), file)
     check_apart(log, [start.file if start else None])
-    setup = Setup.of(rig, check_timing(rig, options.get("period", 0.01), fast=True))
+    setup = Setup.of(rig, check_timing(rig, options.get("period"), fast=True))
     if reason := EtIrl.unsuited_to(setup.plant):
         raise InputError(reason)
     tuning = Tuning.of(setup.plant)
@@ -127,9 +128,7 @@ def train_et_irl(
     learner = make_controller(start or EtIrl, defaults | dict(settings or {}))
     assert isinstance(learner, EtIrl)
     if not start and learner.K is None:
-        raise InputError(
-            f"et-irl needs a stabilising gain to start from on the {rig.plant}. Give one as the setting K"
-        )
+        raise InputError("et-irl needs a stabilising gain to start from. Leave K out, or give one")
     if not learner.learn:
         raise InputError("training needs learn=true")
     learner.expect_progress(tuning.timeout, setup.plant)

@@ -84,6 +84,11 @@ class ArmModel:
     pendulum: tuple[float, float, float] = (0.0, 0.0, 0.0)
     centrifugal: float = 1.0
 
+    @property
+    def sigma_text(self) -> str:
+        unit = PLANTS[self.plant].joint_units[0]
+        return f"{self.sigma:.3g}" + f" {unit}/s2" * bool(unit)
+
     def pendulum_acceleration(self, alpha: Any, theta_rate: Any, alpha_rate: Any, arm: Any) -> Any:
         alpha = alpha - PLANTS[self.plant].target[1]
         (gravity, coupling, damping), s, c = self.pendulum, np.sin(alpha), np.cos(alpha)

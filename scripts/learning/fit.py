@@ -124,15 +124,16 @@ def gp(
     ] = None,
     points: options.Points = 400,
     seed: options.Seed = 0,
+    rig: Start = None,
     yes: options.Yes = False,
 ) -> None:
     """Learn the first joint's acceleration, f + g u, and plot f and g with their bands."""
     plot = plot or out.with_name(f"{out.stem}{'-plot' if out.suffix.lower() == '.png' else ''}.png")
-    check_apart({"--out": out, "--plot": plot}, data)
-    check_result(out, yes)
-    check_figure(plot, yes)
-    model = qube_rt.fit_gp(data, points=points, seed=seed)
+    with protecting_inputs({"--out": out, "--plot": plot}, data):
+        check_result(out, yes)
+        check_figure(plot, yes)
+        model = qube_rt.fit_gp(data, points=points, seed=seed, rig=rig)
     model.save(out, overwrite=yes)
     write_figure(model.plot, plot, yes)
     arm = model.arm
-    print(f"Wrote {out} and {plot}: {arm.gp.count} points, sigma {arm.sigma:.3g} rad/s2 on 95% of the data")
+    print(f"Wrote {out} and {plot}: {arm.gp.count} points, sigma {arm.sigma_text} on 95% of the data")

@@ -123,8 +123,13 @@ def et_irl(
     start: Annotated[
         Path | None, Option("--from", metavar="FILE", help="Go on from this trained file.")
     ] = None,
-    duration: Annotated[float | None, Option(metavar="S", help="By default 60, and 300 on the link.")] = None,
-    period: options.Period = 0.01,
+    duration: Annotated[
+        float | None,
+        Option(
+            metavar="S", help="By default 600 of the plant's time scales: 60 on a Qube, but 300 on the link."
+        ),
+    ] = None,
+    period: options.Period = None,
     fast: Annotated[
         bool | None, Option("--fast/--real-time", help="By default a simulated rig runs in virtual time.")
     ] = None,
@@ -178,12 +183,17 @@ def gp_fl(
     trained = qube_rt.train_gp_fl(data, points=points, seed=seed)
     trained.save(out, overwrite=yes)
     arm = trained.arm
-    print(f"{arm.gp.count} points; sigma is under {arm.sigma:.3g} rad/s2 on 95% of the data.")
+    print(f"{arm.gp.count} points; sigma is under {arm.sigma_text} on 95% of the data.")
     if not (plant := PLANTS[arm.plant]).has_pendulum:
-        rate = default_rate(plant)
-        bound = BETA * arm.sigma / rate**2
-        print(f"There the error's ultimate bound is {bound:.2g} rad, for beta = {BETA:g}.")
-    print(f"Wrote {out}. {_try_it(out, f'sim:{arm.plant}')}")
+        rate = default_rate(arm)
+        bound = f"{BETA * arm.sigma / rate**2:.2g} {plant.joint_units[0]}".strip()
+        print(f"There the error's ultimate bound is {bound}, for beta = {BETA:g}.")
+    print(f"Wrote {out}. {_try_it(out, _simulated(arm.plant))}")
+
+
+def _simulated(plant: str) -> str:
+    file, own, kind = plant.rpartition(".")
+    return f"{file}.py:{kind}" if own else f"sim:{plant}"
 
 
 def _try_it(out: Path, rig: str = DEFAULT_RIG) -> str:

@@ -247,12 +247,10 @@ def test_the_linear_mpc_wraps_no_second_joint_but_a_pendulum(two_masses):
     assert result.x[-200:, 0] == pytest.approx(4, abs=0.05)
 
 
-def test_a_method_that_cannot_suit_a_plant_says_why(cartpole):
-    for name in ("swingup", "ddpg", "gp-fl", "et-irl"):
-        with pytest.raises(qube_rt.InputError, match=f"{name} is designed for a Qube's motor and pendulum"):
-            run(name, cartpole)
+def test_a_method_that_cannot_suit_a_plant_says_why():
+    for name in ("swingup", "ddpg"):
+        with pytest.raises(qube_rt.InputError, match=f"{name} needs the pendulum"):
+            run(name, "sim:umlauft")
     for name in ("koopman-mpc", "gp-fl"):
         with pytest.raises(qube_rt.InputError, match=f"shipped for the umlauft.*qube train {name}"):
             run(name, "sim:umlauft")
-    with pytest.raises(qube_rt.InputError, match="stabilising gain"):
-        qube_rt.train_et_irl("sim:umlauft")
