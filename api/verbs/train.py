@@ -63,18 +63,22 @@ def train_koopman_mpc(data: DataSpec, form: str | None = None) -> trained.Traine
     return trained.train(load_data(data), form)
 
 
-def train_gp_fl(data: DataSpec, *, points: int = 400, seed: int = 0) -> TrainedGp:
+def train_gp_fl(data: DataSpec, *, points: int = 400, seed: int = 0, rig: RigSpec | None = None) -> TrainedGp:
     """Fit the Gaussian process that gp-fl cancels.
 
     Args:
         data: Logs, runs or data sets, as for `load_data`.
         points: The most data points that the process keeps.
         seed: For the choice of points.
+        rig: A plant of your own, so that the data's signs are checked against its equations.
 
     Returns:
         The process, which can be saved or given to `run` as the controller.
     """
-    return TrainedGp(learn_arm(load_data(data), points, whole_number("the seed", seed, 0, MAX_SEED)))
+    rig, data = make_rig(rig) if rig else None, load_data(data)
+    if rig:
+        check_fits("the rig", (rig.plant, None), data.plant, data.period)
+    return TrainedGp(learn_arm(data, points, whole_number("the seed", seed, 0, MAX_SEED)))
 
 
 def train_et_irl(
@@ -155,8 +159,9 @@ def train_et_irl(
             "included, and that the probe moves it, within its limits"
         )
     if not learner.signals["updates"]:
+        seconds = learner.learned().critic.seconds * setup.plant.slowness
         raise QubeError(
-            f"no update was shown to be stable, from {learner.learned().critic.seconds * setup.plant.slowness:.0f} s of usable motion. "
+            f"no update was shown to be stable, from {seconds:.0f} s of usable motion. "
             "Train for longer or with a larger probe, and check that the start K stabilises this rig"
         )
     origin = {"driver": rig.driver, "duration": result.summary.duration, "seed": learner.seed}

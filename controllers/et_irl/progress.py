@@ -24,7 +24,7 @@ class Progress:
         self._restarted = True
 
     def check(self, obs: Observation, seconds: float, cooling: bool) -> None:
-        """`seconds` of usable motion, in the Qube's time, are known so far. While `cooling`, the probe is off and none is expected."""
+        """`seconds` of usable motion are known so far. While `cooling`, the probe is off and none is expected."""
         if obs.t <= self._t:  # the start, or the warm-up before it
             self._seconds, self._idle = seconds, 0.0
         elif self._restarted:

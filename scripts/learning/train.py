@@ -173,14 +173,17 @@ def gp_fl(
     out: Annotated[Path, Option(metavar="FILE", help="The controller.")] = Path("gp-fl.npz"),
     points: options.Points = 400,
     seed: options.Seed = 0,
+    rig: Annotated[
+        str | None, Option(metavar="NAME|FILE", help="Your own plant, to check the data's signs.")
+    ] = None,
     yes: options.Yes = False,
 ) -> None:
     """Fit the Gaussian process that feedback linearisation cancels."""
     from qube_rt.controllers.gp_fl.controller import BETA, default_rate
 
-    check_apart({"--out": out}, data)
-    check_result(out, yes)
-    trained = qube_rt.train_gp_fl(data, points=points, seed=seed)
+    with protecting_inputs({"--out": out}, data):
+        check_result(out, yes)
+        trained = qube_rt.train_gp_fl(data, points=points, seed=seed, rig=rig)
     trained.save(out, overwrite=yes)
     arm = trained.arm
     print(f"{arm.gp.count} points; sigma is under {arm.sigma_text} on 95% of the data.")
