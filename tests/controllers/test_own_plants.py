@@ -1,5 +1,7 @@
 """swingup, gp-fl and et-irl on plants in other units and conventions."""
 
+# ruff: noqa: RUF012 (a plant is declared as users write one)
+
 from math import pi, sin
 
 import numpy as np
@@ -100,9 +102,9 @@ def test_gp_fl_trains_and_controls(plant):
 
 @pytest.mark.parametrize("name", ["swingup", "gp-fl", "et-irl"])
 def test_a_plant_that_does_not_suit_is_refused(name):
-    with pytest.raises(qube_rt.InputError, match="moves the pendulum's pivot sideways.*Try mpc"):
+    with pytest.raises(qube_rt.InputError, match=r"moves the pendulum's pivot sideways.*Try mpc"):
         qube_rt.run(name, ReactionWheel, fast=True)
-    with pytest.raises(qube_rt.InputError, match="Crane.*Try lqr or mpc"):
+    with pytest.raises(qube_rt.InputError, match=r"Crane.*Try lqr or mpc"):
         qube_rt.run(name, plants.Crane, fast=True)
 
 
