@@ -119,7 +119,8 @@ def train_et_irl(
     if not isinstance(start, TrainedIrl | None):
         start = TrainedIrl.from_stored(load_stored(file := as_path(start)), file)
     check_apart(log, [start.file if start else None])
-    setup = Setup.of(rig, check_timing(rig, options.get("period"), fast=True))
+    fast = rig.simulated if fast is None else fast
+    setup = Setup.of(rig, check_timing(rig, options.get("period"), fast))
     if reason := EtIrl.unsuited_to(setup.plant):
         raise InputError(reason)
     tuning = Tuning.of(setup.plant)
@@ -141,7 +142,7 @@ def train_et_irl(
             learner,
             rig,
             duration=tuning.duration if duration is None else duration,
-            fast=rig.simulated if fast is None else fast,
+            fast=fast,
             resume=True,
             **options,
         )
