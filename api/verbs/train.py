@@ -16,6 +16,7 @@ from qube_rt.controllers.ddpg.settings import DdpgSettings
 from qube_rt.controllers.et_irl.controller import EtIrl
 from qube_rt.controllers.et_irl.progress import NoProgress
 from qube_rt.controllers.et_irl.settings import Tuning
+from qube_rt.controllers.et_irl.start import stabilising_gain
 from qube_rt.controllers.et_irl.trained import TrainedIrl
 from qube_rt.controllers.gp_fl.controller import TrainedGp
 from qube_rt.controllers.koopman_mpc import trained
@@ -34,6 +35,7 @@ from qube_rt.rt_core.io.shell import shell_words
 from qube_rt.rt_core.io.store import About, Stored, check_fits, load_stored
 from qube_rt.rt_core.log.run import Interrupted
 from qube_rt.rt_core.process.pool import count_workers, spread
+from qube_rt.rt_core.protocols import Setup
 from qube_rt.rt_core.registry import PLANTS
 from qube_rt.rt_core.rig import Simulation
 from qube_rt.rt_core.safety.causes import Cause
@@ -61,18 +63,22 @@ def train_koopman_mpc(data: DataSpec, form: str | None = None) -> trained.Traine
     return trained.train(load_data(data), form)
 
 
-def train_gp_fl(data: DataSpec, *, points: int = 400, seed: int = 0) -> TrainedGp:
+def train_gp_fl(data: DataSpec, *, points: int = 400, seed: int = 0, rig: RigSpec | None = None) -> TrainedGp:
     """Fit the Gaussian process that gp-fl cancels.
 
     Args:
         data: Logs, runs or data sets, as for `load_data`.
         points: The most data points that the process keeps.
         seed: For the choice of points.
+        rig: A plant of your own, so that the data's signs are checked against its equations.
 
     Returns:
         The process, which can be saved or given to `run` as the controller.
     """
-    return TrainedGp(learn_arm(load_data(data), points, whole_number("the seed", seed, 0, MAX_SEED)))
+    rig, data = make_rig(rig) if rig else None, load_data(data)
+    if rig:
+        check_fits("the rig", (rig.plant, None), data.plant, data.period)
+    return TrainedGp(learn_arm(data, points, whole_number("the seed", seed, 0, MAX_SEED)))
 
 
 def train_et_irl(
@@ -90,7 +96,8 @@ def train_et_irl(
 
     Args:
         rig: A name, a rig file or a rig. Its motor moves.
-        start: A trained critic or its file, to go on from. By default it starts from a stabilising gain.
+        start: A trained critic or its file, to go on from. By default it starts from a stabilising gain,
+            which for a plant of your own is a soft LQR.
         duration: In s. By default the plant's.
         fast: Run in virtual time, as a simulated rig does by default.
         seed: For the probing input.
@@ -112,26 +119,30 @@ def train_et_irl(
     if not isinstance(start, TrainedIrl | None):
         start = TrainedIrl.from_stored(load_stored(file := as_path(start)), file)
     check_apart(log, [start.file if start else None])
-    tuning = Tuning.of(PLANTS[rig.plant])
+    fast = rig.simulated if fast is None else fast
+    setup = Setup.of(rig, check_timing(rig, options.get("period"), fast))
+    if reason := EtIrl.unsuited_to(setup.plant):
+        raise InputError(reason)
+    tuning = Tuning.of(setup.plant)
     if path:  # going on from a checkpoint may replace it
         check_writable(path, bool(start and start.file and start.file.resolve() == path.resolve()))
     probe = tuning.probe * min(1.0, rig.limits.voltage / PLANTS[rig.plant].input_limit)
-    defaults = {"probe": probe, "seed": seed, "remember": True} | ({} if start else {"K": tuning.start})
+    defaults = {"probe": probe, "seed": seed, "remember": True} | (
+        {} if start else {"K": stabilising_gain(setup)}
+    )
     learner = make_controller(start or EtIrl, defaults | dict(settings or {}))
     assert isinstance(learner, EtIrl)
     if not start and learner.K is None:
-        raise InputError(
-            f"et-irl needs a stabilising gain to start from on the {rig.plant}. Give one as the setting K"
-        )
+        raise InputError("et-irl needs a stabilising gain to start from. Leave K out, or give one")
     if not learner.learn:
         raise InputError("training needs learn=true")
-    learner.expect_progress(tuning.timeout)
+    learner.expect_progress(tuning.timeout, setup.plant)
     try:
         result = run(
             learner,
             rig,
             duration=tuning.duration if duration is None else duration,
-            fast=rig.simulated if fast is None else fast,
+            fast=fast,
             resume=True,
             **options,
         )
@@ -149,8 +160,9 @@ def train_et_irl(
             "included, and that the probe moves it, within its limits"
         )
     if not learner.signals["updates"]:
+        seconds = learner.learned().critic.seconds * setup.plant.slowness
         raise QubeError(
-            f"no update was shown to be stable, from {learner.learned().critic.seconds:.0f} s of usable motion. "
+            f"no update was shown to be stable, from {seconds:.0f} s of usable motion. "
             "Train for longer or with a larger probe, and check that the start K stabilises this rig"
         )
     origin = {"driver": rig.driver, "duration": result.summary.duration, "seed": learner.seed}
