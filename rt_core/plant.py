@@ -37,6 +37,7 @@ class Outline:
         rest, target: The states in which the plant starts, and in which it should be held.
         joint_units, input_unit: Empty if they are not known.
         input_limit, speed_limit: The largest input, and the first joint's largest speed.
+        current_limit, continuous_input: The current in A, and the input, that the motor bears without a rest.
         travel, hard_stop: The first joint must stay within ±`travel`, and meets a stop at ±`hard_stop`.
         homed: Whether a real rig's centre is found by touching the stops.
         resolution: One count of each joint's encoder.
@@ -62,6 +63,8 @@ class Outline:
     input_unit: str
     input_limit: float
     speed_limit: float = math.inf
+    current_limit: float = math.inf
+    continuous_input: float = math.inf
     travel: float = math.inf
     hard_stop: float = math.inf
     homed: bool
