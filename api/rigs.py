@@ -1,5 +1,6 @@
 """Turning a rig's name, or its file, into a rig."""
 
+import math
 import os
 import re
 from pathlib import Path
@@ -9,6 +10,7 @@ from msgspec.structs import replace
 
 from qube_rt.drivers.kind import OWN_DRIVERS, DriverKind, driver_kind
 from qube_rt.drivers.own import OwnDriver
+from qube_rt.drivers.startup.procedure import unsafe_to_drive
 from qube_rt.models.loading import load_learned
 from qube_rt.models.physics.dynamics import check_compiles
 from qube_rt.models.physics.parameters import check_parameters, default_rig, fold_extras
@@ -22,7 +24,7 @@ from qube_rt.rt_core.mechanism import own
 from qube_rt.rt_core.mechanism.declaration import plant_from
 from qube_rt.rt_core.mechanism.own import is_own
 from qube_rt.rt_core.registry import DRIVERS, PLANTS
-from qube_rt.rt_core.rig import MAX_TRAVEL, Rig
+from qube_rt.rt_core.rig import CONTINUOUS_AMPS, MAX_TRAVEL, Fault, Rig
 from qube_rt.sim.variation import varied
 
 RigSpec: TypeAlias = Rig | PathLike | type
@@ -260,9 +262,8 @@ def _check(rig: Rig) -> None:
     for push in rig.simulation.pushes:
         most = max(MAX_PUSH, 10 * plant.input_limit)
         number("a push's torque", push.torque, -most, most)
-    if not rig.simulated and plant.has_motor:
-        name, most = ("hard_stop", MAX_TRAVEL) if plant.has_pendulum else ("speed", MAX_SPEED)
-        number(f"on hardware, limits.{name}", getattr(rig.limits, name), 0, most)
+    if is_own(rig.plant) and not plant.has_motor and rig.limits.current != CONTINUOUS_AMPS:
+        raise InputError(f"limits.current is for a Qube's motor. Declare `current_limit` in the {rig.plant}")
     if (
         rig.simulated
         and rig.simulation.model
@@ -272,6 +273,8 @@ def _check(rig: Rig) -> None:
             "a learned model takes no pushes or true parameters: it knows only what it was shown"
         )
     check_parameters(rig.plant, rig.parameters)
+    if not rig.simulated:
+        _check_hardware(rig)
     check_parameters(rig.plant, rig.true_parameters)
     for _, changed in rig.changed_parameters:
         for name in changed.keys() - rig.parameters.keys():
@@ -283,9 +286,40 @@ def _check(rig: Rig) -> None:
         if equations not in compatible:
             raise unknown(f"equations for the {rig.plant}:", equations, ["own", *compatible])
     for fault in rig.simulation.faults:
-        if len(plant.joints) == 1 and fault.kind in ("frozen_pendulum", "reversed_pendulum", "off_centre"):
-            raise InputError(f"the fault {fault.kind} is for the pendulum, not the {rig.plant}")
-        if fault.at is None and (not plant.has_motor or rig.simulation.model):
-            raise InputError(
-                f"give the fault {fault.kind} a time `at`. Only the equations of a Qube have a start-up to fail"
-            )
+        _check_fault(rig, fault)
+
+
+def _check_hardware(rig: Rig) -> None:
+    """Refuse a real rig that the safety layer could not protect."""
+    plant, limits = PLANTS[rig.plant], rig.limits
+    if plant.has_motor:
+        name, most = ("hard_stop", MAX_TRAVEL) if plant.has_pendulum else ("speed", MAX_SPEED)
+        number(f"on hardware, limits.{name}", getattr(limits, name), 0, most)
+        return
+    if reason := unsafe_to_drive(plant, rig.parameters):
+        raise InputError(f"the {plant.name} can run only in simulation: {reason}")
+    for name, entry in (("voltage", "input_limit"), ("hard_stop", "hard_stop"), ("speed", "speed_limit")):
+        if getattr(limits, name) > (most := getattr(plant, entry)):
+            raise InputError(f"on hardware, limits.{name} must be at most the plant's `{entry}`, {most:g}")
+
+
+def _check_fault(rig: Rig, fault: Fault) -> None:
+    plant, kind = PLANTS[rig.plant], fault.kind
+    if fault.joint is not None and fault.joint not in plant.joints:
+        raise unknown("joint in a fault:", fault.joint, plant.joints)
+    if len(plant.joints) == 1 and kind in ("frozen_pendulum", "reversed_pendulum"):
+        raise InputError(f"the fault {kind} is for the pendulum, not the {rig.plant}")
+    if kind == "off_centre" and (plant.hard_stop == math.inf or not (plant.has_motor or 0 in plant.cyclic)):
+        raise InputError(
+            f"the fault {kind} is for the pendulum, or a joint that rests anywhere between stops, not the {rig.plant}"
+        )
+    if kind == "off_centre" and not plant.has_motor:
+        room = rig.limits.hard_stop
+        number(f"the size of the fault {kind}", fault.size, -room - plant.rest[0], room - plant.rest[0])
+    if kind == "wrong_module" and not plant.has_motor:
+        raise InputError(f"the fault {kind} is for a Qube, not the {rig.plant}")
+    if fault.at is None and (rig.simulation.model or not (plant.has_motor or is_own(rig.plant))):
+        raise InputError(
+            f"give the fault {kind} a time `at`. Only the equations of a Qube, or of your own plant, "
+            "have a start-up to fail"
+        )

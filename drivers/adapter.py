@@ -8,19 +8,20 @@ import traceback
 from collections.abc import Callable
 from typing import Any
 
-from qube_rt.drivers.encoders import RADIANS_PER_COUNT, counts_at_rest
+from qube_rt.drivers.encoders import counts_at_rest
 from qube_rt.drivers.latency import LATENCY_SHARE, SlowLink, slow_link_remedy
 from qube_rt.rt_core.errors import DeviceError, brief, number, vector
 from qube_rt.rt_core.io.user_code import describe, place_of
+from qube_rt.rt_core.plant import Plant
 from qube_rt.rt_core.protocols import Pacer, Reading, Status
 from qube_rt.rt_core.registry import PLANTS
-from qube_rt.rt_core.rig import AMPLIFIER_VOLTS, Rig
+from qube_rt.rt_core.rig import AMPLIFIER_VOLTS, Rig, encoder_names
 
 logger = logging.getLogger("qube_rt")
 
-# rad/s that no pendulum, and no single joint, can reach. A reading that implies more has wrapped or slipped.
-FASTEST_PENDULUM, FASTEST_ROTOR = 150.0, 400.0
-LEAST_JUMP = 0.1  # rad: so that a count between two readings in quick succession is no jump
+# rad/s that no joint, and no wheel, can reach on the Qube. A reading that implies more has wrapped or slipped.
+FASTEST, FASTEST_WHEEL = 150.0, 400.0
+LEAST_JUMP, LEAST_COUNTS = 0.1, 3  # rad, and counts: so that a count between two close readings is no jump
 MOST_CURRENT = 3.0  # times that of a stalled motor at full voltage
 CLOCK_ERROR = 1.5  # the most by which the usual `dt` may differ from the host's clock, as a factor
 
@@ -37,6 +38,20 @@ def call(what: str, function: Callable[..., Any], /, *arguments: Any, **named: A
         raise DeviceError(message) from error
 
 
+def _jump_limits(plant: Plant) -> list[tuple[float, float]]:
+    """For each joint: a speed that it cannot reach, and a step that is allowed however short the time."""
+    limits = []
+    for joint, (scale, count) in enumerate(zip(plant.scales, plant.resolution, strict=True)):
+        size = max(scale, float(plant.joint_units[joint] == "rad"))
+        speed = FASTEST * size / plant.slowness
+        if joint == 0 and plant.travel == math.inf:
+            speed = FASTEST_WHEEL if plant.has_motor else max(speed, 2 * plant.speed_limit)
+        elif joint > 0 and joint in plant.cyclic:  # nothing bounds the speed of a reaction wheel
+            speed = math.inf
+        limits.append((speed, max(LEAST_JUMP * size, LEAST_COUNTS * count)))
+    return limits
+
+
 class Adapter:
     """Checks all that passes, applies the zero and the rig's `reversed`, and writes 0 V around every switching."""
 
@@ -47,17 +62,17 @@ class Adapter:
         self._read_place = place_of(type(device).read)
         self._plant = plant = PLANTS[rig.plant]
         self._motor, *self._signs = (
-            -1.0 if part in rig.reversed else 1.0 for part in ("motor", "arm", "pendulum")
+            -1.0 if part in rig.reversed else 1.0 for part in ("motor", *encoder_names(plant))
         )
         self._offsets = [0.0] * len(plant.joints)
-        self._fastest = FASTEST_PENDULUM if plant.has_pendulum else FASTEST_ROTOR
+        self._jump_limits = _jump_limits(plant)
         self._amps = MOST_CURRENT * AMPLIFIER_VOLTS / rig.parameters["Rm"] if plant.has_motor else math.inf
         self._enabled = False
         self._previous: tuple[float, ...] = ()
 
     def take_zero(self, pacer: Pacer, period: float) -> None:
         """Wait, unpowered, until the rig is still, and call that its rest. Meanwhile check the driver's timing."""
-        busy, clock = [], []
+        busy, clock, plant, sizes = [], [], self._plant, self._plant.resolution
 
         def sample() -> list[int]:
             periods, began = pacer.wait()[0], pacer.now()
@@ -65,12 +80,12 @@ class Adapter:
             self.write(0.0)
             busy.append(pacer.now() - began)
             clock.append(reading.dt / (periods * period))
-            return [round(angle / RADIANS_PER_COUNT) for angle in reading.angles]
+            return [round(angle / size) for angle, size in zip(reading.angles, sizes, strict=True)]
 
         pacer.start()
-        counts = counts_at_rest(sample, period)
+        counts = counts_at_rest(sample, period, plant)
         self._offsets = [
-            rest - count * RADIANS_PER_COUNT for rest, count in zip(self._plant.rest, counts, strict=False)
+            rest - count * size for rest, count, size in zip(plant.rest, counts, sizes, strict=False)
         ]
         if (usual := statistics.median(busy)) > LATENCY_SHARE * period:
             raise SlowLink(
@@ -102,13 +117,13 @@ class Adapter:
         now = tuple(
             sign * q + zero for sign, q, zero in zip(self._signs, angles, self._offsets, strict=False)
         )
-        for joint, after, before in zip(self._plant.joints, now, self._previous, strict=False):
-            if self._enabled and abs(after - before) > self._fastest * dt + LEAST_JUMP:
-                raise self._bad_reading(
-                    f"{joint} jumped by {after - before:.3g} in {dt * 1e3:.3g} ms. Angles are in rad, and never wrap"
-                )
+        moves = zip(self._plant.joints, now, self._previous, self._jump_limits, strict=False)
+        for joint, after, before, (speed, step) in moves:
+            if self._enabled and abs(after - before) > speed * dt + step:
+                jump = f"{joint} jumped by {after - before:.3g} in {dt * 1e3:.3g} ms"
+                raise self._bad_reading(f"{jump}. Positions are in the plant's units, and never wrap")
         self._previous = now
-        self.swing = now[1] - math.pi if self._plant.has_pendulum else 0.0
+        self.swing = now[1] - self._plant.rest[1] if self._plant.has_pendulum else 0.0
         return Reading(now, self._motor * current, dt, status)
 
     def write(self, u: float) -> None:

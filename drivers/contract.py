@@ -3,22 +3,26 @@
 import math
 from collections.abc import Iterable, Iterator
 
-from qube_rt.drivers.encoders import RADIANS_PER_COUNT, STILL_COUNTS
+import numpy as np
+
+from qube_rt.drivers.encoders import still_counts
 from qube_rt.drivers.startup.checks import Check, CheckFailed
+from qube_rt.drivers.startup.doublet import plan
 from qube_rt.drivers.startup.mover import Mover
-from qube_rt.drivers.startup.pulse import GAIN_PULSE_TIME, TOO_HEAVY, TOO_LIGHT, check_pulse, slowness
+from qube_rt.drivers.startup.pulse import GAIN_PULSE_TIME, TOO_HEAVY, TOO_LIGHT, check_pulse
 from qube_rt.rt_core.connection import Connection
 from qube_rt.rt_core.errors import DeviceError
 from qube_rt.rt_core.protocols import Reading
 from qube_rt.rt_core.rig import Rig
 
-STILL = (STILL_COUNTS + 1.5) * RADIANS_PER_COUNT  # rad: what zeroing allows, and a flicker
+FLICKER = 1.5  # counts, beyond what zeroing allows
 
 
 def check_contract(rig: Rig, connection: Connection, mover: Mover) -> Iterator[Check]:
     """Raises CheckFailed at the first that fails. No movement has feedback, since the signs may be wrong."""
-    driver, volts = connection.driver, mover.volts
-    ticks = max(1, round(GAIN_PULSE_TIME * slowness(mover) / connection.setup.period))
+    driver, volts, plant = connection.driver, mover.volts, mover.plant
+    ticks = max(1, round(GAIN_PULSE_TIME / mover.period)) if plant.has_motor else plan(mover, volts)[0]
+    still = (np.array(still_counts(plant)) + FLICKER) * plant.resolution
     there_and_back = [sign * volts for sign in (1, -1, -1, 1) for _ in range(ticks)]
 
     def drive(inputs: Iterable[float]) -> list[Reading]:
@@ -32,23 +36,23 @@ def check_contract(rig: Rig, connection: Connection, mover: Mover) -> Iterator[C
 
     with connection.powered():
         first = drive([0.0] * 3)[-1]
-    rest = mover.plant.rest[: len(first.angles)]
-    yield _require(
-        "rest", math.dist(first.angles, rest) < 2 * STILL, "at 0 V it stays at rest", "Enable at 0 V"
-    )
+    at_rest = all(np.abs(np.subtract(first.angles, plant.rest[: len(still)])) < 2 * still)
+    yield _require("rest", at_rest, "with no input it stays at rest", "Enable with an input of 0")
     yield _require("status", not first.status, "it reports no fault", f"It reports {first.status!r}")
 
     with connection.powered():  # so that the guard is armed, in case `disable` does not work
         driver.disable()
         moved = _travel(drive([*there_and_back, 0.0]))
     remedy = "Make `disable` turn the amplifier off, or make `write` do nothing until `enable`"
-    yield _require("disable", moved < STILL, "once it is disabled, a write moves nothing", remedy)
+    yield _require("disable", moved < still[0], "once it is disabled, a write moves nothing", remedy)
 
     with connection.powered():
         refused = all(_refuses(connection, u) for u in (math.nan, math.inf))
-    yield _require("write", refused, "it refuses what is not a voltage", "Raise DeviceError")
+    yield _require("write", refused, "it refuses what is not a number", "Raise DeviceError")
 
     yield from check_pulse(rig, mover)
+    if not plant.has_motor:  # its pulse has checked the scale
+        return
 
     connection.rest(connection.idle)
     with connection.powered():

@@ -6,14 +6,14 @@ from collections import deque
 from collections.abc import Callable, Sequence
 
 from qube_rt.rt_core.errors import DeviceError
-from qube_rt.rt_core.plant import COUNTS_PER_TURN
+from qube_rt.rt_core.plant import COUNTS_PER_TURN, Plant
 from qube_rt.rt_core.registry import PLANTS
 from qube_rt.rt_core.rig import Rig
 
 logger = logging.getLogger("qube_rt")
 
 RADIANS_PER_COUNT = math.tau / COUNTS_PER_TURN
-STILL_COUNTS = 2  # peak to peak
+STILL_COUNTS, STILL_SHARE = 2, 0.004  # peak to peak; or this share of a joint's scale, if that is more
 STILL_TIME = 1.0  # s: longer than one swing, so that a turning point does not pass for rest
 STILL_TIMEOUT = 30.0
 MARK = 100  # counts. A pendulum that hangs this far from a whole turn has had its count shifted by `mark`
@@ -31,7 +31,8 @@ class Encoders:
     """
 
     def __init__(self, rig: Rig) -> None:
-        self._joints = len(PLANTS[rig.plant].joints)
+        self._plant = PLANTS[rig.plant]
+        self._joints = len(self._plant.joints)
         # The pendulum's conventions negate the voltage and the arm; the disk's negate nothing.
         driven = -1.0 if self._joints == 2 else 1.0
         usual = {"motor": driven, "arm": driven, "pendulum": 1.0}
@@ -51,7 +52,7 @@ class Encoders:
 
     def take_zero(self, sample: Callable[[], Sequence[int]], period: float) -> None:
         """`sample` blocks for one period, and calls `update`."""
-        self.zero = [*counts_at_rest(sample, period), *self.counts[self._joints :]]
+        self.zero = [*counts_at_rest(sample, period, self._plant), *self.counts[self._joints :]]
 
     @property
     def angles(self) -> tuple[float, ...]:
@@ -83,19 +84,27 @@ def counts_apart(count: int, other: int) -> int:
     return (count - other + 0x8000) % 0x10000 - 0x8000
 
 
-def counts_at_rest(sample: Callable[[], Sequence[int]], period: float) -> list[int]:
+def still_counts(plant: Plant) -> list[int]:
+    """The counts over which each joint may wander, and be at rest. A fine encoder shows every tremor."""
+    sizes = zip(plant.scales, plant.resolution, strict=True)
+    return [max(STILL_COUNTS, round(STILL_SHARE * scale / count)) for scale, count in sizes]
+
+
+def counts_at_rest(sample: Callable[[], Sequence[int]], period: float, plant: Plant) -> list[int]:
     """Wait until every joint is still, and return its count. `sample` blocks for one period."""
-    window: deque[Sequence[int]] = deque(maxlen=round(STILL_TIME / period))
-    for tick in range(round(STILL_TIMEOUT / period)):
+    slowness, allowed = max(1.0, plant.slowness), still_counts(plant)
+    window: deque[Sequence[int]] = deque(maxlen=round(STILL_TIME * slowness / period))
+    for tick in range(round(STILL_TIMEOUT * slowness / period)):
         window.append(sample())
         if len(window) == window.maxlen:
             spans = [(min(joint), max(joint)) for joint in zip(*window, strict=True)]
-            if all(high - low <= STILL_COUNTS for low, high in spans):
+            moving = [high - low > most for (low, high), most in zip(spans, allowed, strict=True)]
+            if not any(moving):
                 return [(low + high) // 2 for low, high in spans]
             if tick + 1 == window.maxlen:
                 logger.warning("Waiting for the rig to be still. Steady the pendulum.")
-    swinging = any(high - low > STILL_COUNTS for low, high in spans[1:])
+    swinging = any(moving[1:]) and bool(plant.wraps)
     raise NotStill(
-        f"the {'swinging pendulum' if swinging else 'rig'} was still moving after {STILL_TIMEOUT:g} s, "
+        f"the {'swinging pendulum' if swinging else 'rig'} was still moving after {STILL_TIMEOUT * slowness:.3g} s, "
         "so its zero is unknown. Steady it by hand, on a firm table, and try again"
     )

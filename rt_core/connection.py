@@ -6,8 +6,10 @@ from dataclasses import dataclass, field
 
 from qube_rt.rt_core.protocols import Driver, Pacer, Reading, Setup
 from qube_rt.rt_core.safety.faults.detector import Detector
+from qube_rt.rt_core.safety.faults.general.detector import GeneralDetector
+from qube_rt.rt_core.safety.faults.general.motion import Equations
 from qube_rt.rt_core.safety.guard import Guard
-from qube_rt.rt_core.safety.machine import Brake, Heat, Safety
+from qube_rt.rt_core.safety.machine import Brake, FaultDetector, Heat, Safety
 
 RESTED = 0.5  # share of the heat limit
 REST_MOTION, REST_TIME, REST_TIMEOUT = 0.1, 0.7, 30.0  # within this many rad for this many s; time-out in s
@@ -26,6 +28,7 @@ class Connection:
     heat: Heat = field(default_factory=Heat)
     protection: str = ""  # what cuts the motor of a real rig that has no guard
     tests_off: Collection[str] | None = None  # the fault tests that are turned off; None for no detector
+    equations: Equations | None = None  # for the detector and the start-up of a plant that is no Qube
     rest_angle: float = 0.0  # the angle to which the cable pulls the arm
     # What is still to be done before a controller gets power. It may narrow the limits in `setup`.
     start_up: Callable[[Callable[[], object]], None] | None = None
@@ -41,9 +44,14 @@ class Connection:
 
     def safety(self) -> Safety:
         """A new safety layer, for one stretch with the amplifier on."""
-        setup, rest = self.setup, self.rest_angle
-        detector = None if self.tests_off is None else Detector(setup, self.tests_off, rest)
-        return Safety(setup, self.brake, self.heat, detector, rest)
+        return Safety(self.setup, self.brake, self.heat, self._detector(), self.rest_angle)
+
+    def _detector(self) -> FaultDetector | None:
+        if self.tests_off is None:
+            return None
+        if self.equations:
+            return GeneralDetector(self.setup, self.tests_off, self.equations)
+        return Detector(self.setup, self.tests_off, self.rest_angle)
 
     @contextmanager
     def powered(self) -> Iterator[str]:

@@ -7,7 +7,7 @@ from msgspec import Struct, field, structs
 
 from qube_rt.rt_core.errors import InputError, number, unknown, whole_number
 from qube_rt.rt_core.mechanism import own
-from qube_rt.rt_core.plant import COUNTS_PER_TURN
+from qube_rt.rt_core.plant import COUNTS_PER_TURN, Plant
 from qube_rt.rt_core.registry import PLANTS
 
 AMPLIFIER_VOLTS = 15.0
@@ -16,8 +16,14 @@ MAX_LATENCY = 0.1
 MAX_TRAVEL = 2.7  # rad: past any reported hard stop
 ARM_SHARE = 0.8  # the arm's limit, as a fraction of the hard stop's angle
 NEAR_ENOUGH = 0.02  # rad by which the travel may fall short of the hard stop without narrowing the limits
+FAULTY_JOINTS = {"frozen_encoder": 0, "reversed_arm": 0, "frozen_pendulum": 1, "reversed_pendulum": 1}
 
 FaultTest: TypeAlias = Literal["pulse", "arm_encoder", "pendulum_encoder", "contact", "current", "braking"]
+
+
+def encoder_names(plant: Plant) -> tuple[str, ...]:
+    """What a rig's `reversed` calls each joint's encoder."""
+    return plant.joints if own.is_own(plant.name) and not plant.has_motor else ("arm", "pendulum")
 
 
 class RigSection(Struct, frozen=True, forbid_unknown_fields=True):
@@ -34,7 +40,7 @@ class Limits(RigSection, frozen=True):
     current: float = CONTINUOUS_AMPS
 
     def __post_init__(self) -> None:
-        number("limits.voltage", self.voltage, 0.1)
+        number("limits.voltage", self.voltage, 1e-12)
         number("limits.current", self.current, 0.01, CONTINUOUS_AMPS)
         for name in ("arm", "hard_stop", "speed"):
             if not getattr(self, name) > 0:
@@ -42,12 +48,12 @@ class Limits(RigSection, frozen=True):
         if self.hard_stop < math.inf and self.arm >= self.hard_stop:
             raise InputError(f"limits.arm ({self.arm:g}) must lie inside hard_stop ({self.hard_stop:g})")
 
-    def within(self, reach: float) -> "Limits":
-        """These limits, narrowed for an arm that can travel only `reach` rad each way."""
-        if reach >= self.hard_stop - NEAR_ENOUGH:
+    def within(self, reach: float, scale: float = 1.0) -> "Limits":
+        """These limits, narrowed for a first joint of this `scale` that can travel only `reach` each way."""
+        if reach >= self.hard_stop - NEAR_ENOUGH * scale:
             return self
-        stop = round(reach, 2)
-        return structs.replace(self, hard_stop=stop, arm=min(self.arm, round(ARM_SHARE * stop, 2)))
+        stop = round(reach, digits := 2 - math.floor(math.log10(scale)))
+        return structs.replace(self, hard_stop=stop, arm=min(self.arm, round(ARM_SHARE * stop, digits)))
 
 
 class Push(RigSection, frozen=True):
@@ -82,7 +88,8 @@ class Fault(RigSection, frozen=True, kw_only=True, omit_defaults=True):
         "wrong_module",
         "off_centre",
     ]
-    size: float | None = None  # counts/s for slipping_encoder, rad for off_centre
+    size: float | None = None  # counts/s for slipping_encoder, the first joint's unit for off_centre
+    joint: str | None = None  # for a frozen or reversed encoder, in place of the joint that its kind implies
 
     def __post_init__(self) -> None:
         if self.at is not None:
@@ -93,6 +100,8 @@ class Fault(RigSection, frozen=True, kw_only=True, omit_defaults=True):
             number(f"the size of the fault {self.kind}", self.size, -1e5, 1e5)
         elif self.size is not None:
             raise InputError(f"the fault {self.kind} has no size")
+        if self.joint is not None and self.kind not in FAULTY_JOINTS:
+            raise InputError(f"the fault {self.kind} has no joint")
 
 
 class Change(RigSection, frozen=True):
@@ -136,7 +145,9 @@ class Rig(RigSection, frozen=True):
     latency: float = 0.0
     card: str = "0"
     simulation: Simulation = Simulation()
-    reversed: tuple[Literal["motor", "arm", "pendulum"], ...] = ()  # parts of a real rig with flipped signs
+    reversed: tuple[
+        str, ...
+    ] = ()  # parts of a real rig with flipped signs: "motor", or any of `encoder_names`
     homing: bool = True  # without it, a real arm's zero is where it rests
     tests_off: tuple[FaultTest, ...] = ()
     version: str = ""  # of a user's plant, which may be edited and loaded again. No file holds it
@@ -146,6 +157,9 @@ class Rig(RigSection, frozen=True):
         if self.plant not in PLANTS:
             raise unknown("plant", self.plant, PLANTS)
         number("latency", self.latency, 0, MAX_LATENCY)
+        for part in self.reversed:
+            if part not in (parts := ("motor", *encoder_names(PLANTS[self.plant]))):
+                raise unknown("part in `reversed`:", part, parts)
         if "pulse" in self.tests_off and self.homing and PLANTS[self.plant].homed:
             raise InputError("homing relies on the pulse. To turn that off, set homing = false too")
         if PLANTS[self.plant].has_motor:

@@ -41,8 +41,9 @@ class SimulatedDriver:
         self.clock: Callable[[], float] | None = None
         self._simulation, self._period, self._latency = rig.simulation, period, rig.true_latency
         self._hard_stop = rig.limits.hard_stop
+        cable_shift = off_centre * PLANTS[rig.plant].has_motor
         (self._dynamics, self._p), *later = (
-            pack_truth(rig, true | {"theta0": true.get("theta0", 0.0) + off_centre})
+            pack_truth(rig, true | {"theta0": true.get("theta0", 0.0) + cable_shift})
             for _, true in [(0.0, rig.true_parameters), *rig.changed_parameters]
         )
         self._changes = [(at, p) for (at, _), (_, p) in zip(rig.changed_parameters, later, strict=True)]
@@ -55,7 +56,7 @@ class SimulatedDriver:
         self._ticks = 0
         self._pushes, self._faults = (
             list(rig.simulation.pushes),
-            Faults(rig.simulation.faults, PLANTS[rig.plant].resolution[0]),
+            Faults(rig.simulation.faults, PLANTS[rig.plant]),
         )
         self._read_at = self._delay = self._earlier_u = 0.0
         # Load the compiled code now, not in the first tick.

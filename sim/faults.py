@@ -1,19 +1,19 @@
 """Fault injection for a simulated rig: altering its readings and its motor's gain."""
 
 from qube_rt.rt_core.errors import DeviceError
+from qube_rt.rt_core.plant import Plant
 from qube_rt.rt_core.protocols import Reading, Status
-from qube_rt.rt_core.rig import Fault
+from qube_rt.rt_core.rig import FAULTY_JOINTS, Fault
 
 _FLAGS = {"amplifier": Status.AMPLIFIER_FAULT, "stall": Status.STALL}
 _MOTOR_GAINS = {"reversed_motor": -1.0, "dead_motor": 0.0}
-_JOINTS = {"frozen_encoder": 0, "reversed_arm": 0, "frozen_pendulum": 1, "reversed_pendulum": 1}
 
 
 class Faults:
     """`motor_gain` multiplies the voltage: 1 if healthy, 0 if dead, -1 if reversed, as of the last reading."""
 
-    def __init__(self, faults: tuple[Fault, ...], count: float) -> None:
-        self._faults, self._count = faults, count
+    def __init__(self, faults: tuple[Fault, ...], plant: Plant) -> None:
+        self._faults, self._count, self._joints = faults, plant.resolution[0], plant.joints
         self._onsets: dict[Fault, tuple[float, ...]] = {}  # the angles when each fault began
         self._last: tuple[float, ...] = ()
         self.motor_gain = 1.0
@@ -36,7 +36,8 @@ class Faults:
                 current *= _MOTOR_GAINS[kind]
             elif kind == "slipping_encoder":
                 angles[0] += round((fault.size or 0.0) * since) * self._count
-            elif (joint := _JOINTS.get(kind)) is not None:
+            elif (joint := FAULTY_JOINTS.get(kind)) is not None:
+                joint = self._joints.index(fault.joint) if fault.joint else joint
                 backwards = 2 * onset[joint] - angles[joint]
                 angles[joint] = onset[joint] if kind.startswith("frozen") else backwards
         self._last = tuple(angles)

@@ -1,6 +1,7 @@
 """Opening a rig, real or simulated, and closing it safely."""
 
 import logging
+import math
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import ExitStack, contextmanager
 from functools import partial
@@ -12,9 +13,10 @@ from qube_rt.drivers.forks import withheld_from_children
 from qube_rt.drivers.kind import driver_kind, turn_off_motors_left_on
 from qube_rt.drivers.startup.memory import CentreMemory
 from qube_rt.drivers.startup.mover import Cancelled, Checkable, Mover
-from qube_rt.drivers.startup.procedure import is_homed, start_up
+from qube_rt.drivers.startup.procedure import is_homed, start_up, unsafe_to_drive
 from qube_rt.models.physics.brake import ModelBrake
 from qube_rt.models.physics.linear import SmoothModel
+from qube_rt.models.physics.variants import ModelEquations
 from qube_rt.rt_core.connection import Connection
 from qube_rt.rt_core.errors import InputError, number, vector
 from qube_rt.rt_core.io.rig_file import rig_toml
@@ -25,6 +27,7 @@ from qube_rt.rt_core.registry import PLANTS
 from qube_rt.rt_core.rig import Rig
 from qube_rt.rt_core.safety.guard import Guard
 from qube_rt.rt_core.safety.heat import remembered_heat
+from qube_rt.rt_core.safety.machine import subject
 from qube_rt.rt_core.timing.pacing import DeadlinePacer, VirtualPacer
 from qube_rt.sim.driver import SimulatedDriver
 
@@ -40,7 +43,12 @@ def check_timing(rig: Rig, period: float, fast: bool) -> float:
         return number("the period, in seconds,", period, 1e-4 if fast else 1e-3, 0.5)
     if fast:
         raise InputError(f"--fast is for simulated rigs; {rig.driver} runs in real time")
-    return number("the period on hardware, in seconds,", period, 1e-3, LONGEST_PERIOD)
+    return number("the period on hardware, in seconds,", period, 1e-3, longest_period(rig))
+
+
+def longest_period(rig: Rig) -> float:
+    """On hardware. A plant that is faster than the Qube needs a shorter one, to be braked."""
+    return max(1e-3, LONGEST_PERIOD * min(1.0, PLANTS[rig.plant].slowness))
 
 
 def check_start(rig: Rig, x0: Sequence[float] | None) -> list[float] | None:
@@ -62,9 +70,9 @@ def connect(rig: Rig, period: float, fast: bool, x0: Sequence[float] | None = No
         yield connect_simulated(rig, period, fast, x0)
         return
     kind, setup = driver_kind(rig.driver), Setup.of(rig, period)
-    brake = ModelBrake(setup)
+    brake, equations = ModelBrake(setup), _equations(setup)
     turn_off_motors_left_on()
-    hint = ", with the arm centred" * (setup.plant.has_pendulum and not is_homed(rig))
+    hint = f", with {subject(setup.plant)} centred" * (rig.limits.hard_stop < math.inf and not is_homed(rig))
     logger.info("Zeroing: the rig should be still%s.", hint)
     with ExitStack() as stack:
         with withheld_from_children(), ExitStack() as unless_opened:
@@ -79,7 +87,7 @@ def connect(rig: Rig, period: float, fast: bool, x0: Sequence[float] | None = No
             unless_opened.pop_all()
             if switch:
                 connection.guard = guard or Guard(switch, kind.identify(rig))
-        connection.tests_off = rig.tests_off if setup.plant.has_motor else None
+        connection.tests_off, connection.equations = rig.tests_off, equations
         card, memory = " ".join(kind.identify(rig)), None
         if kind.physical:
             connection.heat = stack.enter_context(remembered_heat(card))
@@ -99,15 +107,18 @@ def connect_simulated(rig: Rig, period: float, fast: bool, x0: Sequence[float] |
     pacer = VirtualPacer() if fast else DeadlinePacer(period)
     driver.clock = None if fast else pacer.now
     connection = Connection(setup, driver, pacer, ModelBrake(setup), simulation.strict_timing)
+    at_opening = tuple(fault for fault in simulation.faults if fault.at is None)
+    connection.equations = _equations(setup)
     if _detector_applies(rig, period):
         connection.tests_off = rig.tests_off
-    if at_opening := tuple(fault for fault in simulation.faults if fault.at is None):
+    if at_opening and not unsafe_to_drive(setup.plant, rig.parameters):
         # Check a copy of the rig at rest, so that the start-up leaves the run's state and time alone.
         twin = replace(rig, simulation=replace(simulation, faults=at_opening, pushes=(), changes=()))
-        twin_period = min(period, LONGEST_PERIOD)
+        twin_period = min(period, longest_period(rig))
         checked = Connection(
             Setup.of(rig, twin_period), SimulatedDriver(twin, twin_period), VirtualPacer(), connection.brake
         )
+        checked.equations = connection.equations
         connection.start_up = partial(_start_up, rig, connection, checked, None)
     return connection
 
@@ -117,13 +128,18 @@ def input_gain(plant: str, parameters: Mapping[str, float]) -> float:
     return SmoothModel(plant, parameters).drift_and_gain(PLANTS[plant].rest)[1]
 
 
+def _equations(setup: Setup) -> ModelEquations | None:
+    """A Qube has a detector and a start-up of its own, which need none."""
+    return None if setup.plant.has_motor else ModelEquations(setup)
+
+
 def _detector_applies(rig: Rig, period: float) -> bool:
-    """The fault detector is for a Qube. It would mistake coarse encoders, or a long delay, for a fault."""
-    simulation = rig.simulation
-    coarse = (
-        0 < simulation.counts_per_turn < COUNTS_PER_TURN or max(period, rig.true_latency) > LONGEST_PERIOD
-    )
-    return PLANTS[rig.plant].has_motor and bool(simulation.faults or not (coarse or simulation.model))
+    """In simulation. A detector would mistake coarse encoders, a long delay or other equations for a fault."""
+    simulation, plant = rig.simulation, PLANTS[rig.plant]
+    delayed = max(period, rig.true_latency) > LONGEST_PERIOD * plant.slowness
+    unlike = simulation.model or (simulation.equations != "own" and not plant.has_motor)
+    usable = not (0 < simulation.counts_per_turn < COUNTS_PER_TURN or delayed or unlike)
+    return (plant.has_motor or own.is_own(rig.plant)) and bool(simulation.faults or usable)
 
 
 def _start_up(
@@ -144,12 +160,15 @@ def _start_up(
     if memory:
         memory.centre = centre
     connection.start_up, connection.rest_angle = None, centre.rest
-    if checked is connection or connection.setup.plant.has_pendulum:
+    plant = connection.setup.plant
+    if checked is connection or is_homed(rig):
         cast(Checkable, connection.driver).move_zero(centre.angle)
-    if (limits := rig.limits.within(centre.reach)) != rig.limits:
+    if (limits := rig.limits.within(centre.reach, plant.scales[0])) != rig.limits:
         again = "If something was in its way, clear that and run `qube doctor`. The next run then homes again"
-        logger.warning(
-            "The arm has %.2f rad each way, so its limit is ±%g. %s.", centre.reach, limits.arm, again
-        )
+        room = f"The arm has {centre.reach:.2f} rad"
+        if not plant.has_motor:
+            room = f"{plant.joints[0]} has {centre.reach:.3g} {plant.joint_units[0]}".rstrip()
+            again = "If something was in its way, clear that"
+        logger.warning("%s each way, so its limit is ±%g. %s.", room, limits.arm, again)
         connection.setup = Setup.of(replace(rig, limits=limits), connection.setup.period)
         connection.brake = ModelBrake(connection.setup)

@@ -74,6 +74,7 @@ def _prepare(settings: dict[str, Any]) -> Callable[[socket.socket], None]:
     sys.stdout = sys.stderr  # nobody empties this process's own, so a driver's `print` would come to block
     own.unpack(settings["plant"])
     rig = logged_rig(settings["rig"])
+    rig = replace(rig, version=own.version_of(rig.plant))  # so that the guard gets the plant too
     if settings["driver"]:
         rig = replace(rig, driver=unpack(settings["driver"]).name)
     period, duration, timeout = settings["period"], settings["duration"], settings["timeout"]

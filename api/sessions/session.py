@@ -30,10 +30,11 @@ from qube_rt.rt_core.mechanism.own import outline_of
 from qube_rt.rt_core.protocols import Estimator, Setup
 from qube_rt.rt_core.rig import Rig
 from qube_rt.rt_core.safety.causes import Cause, Stop
+from qube_rt.rt_core.safety.machine import subject
 from qube_rt.sessions.centring import Centring
 from qube_rt.sessions.opening import connect, connect_simulated
 
-# rad from its rest angle, within which the first joint counts as centred. A cable may hold an arm farther off.
+# The share of its scale, about its rest, within which the first joint counts as centred. A cable may hold an arm farther off.
 ARM_CENTRED, ROTOR_CENTRED = 0.3, 0.05
 
 
@@ -97,10 +98,14 @@ class Session(ExitStack):
             return None
         connection = self.connection
         connection.get_ready(self._bus.take_commands if self._bus else None)
-        tolerance = ROTOR_CENTRED if connection.setup.plant.is_rotor else ARM_CENTRED
+        plant = connection.setup.plant
+        tolerance = (ROTOR_CENTRED if plant.is_rotor else ARM_CENTRED) * plant.scales[0]
         try:
             connection.rest(connection.idle)
-            if abs((angle := connection.idle().angles[0]) - connection.rest_angle) > tolerance:
+            angle = plant.target[0] + float(plant.errors(connection.idle().angles, plant.target[0])[0])
+            offset = angle - plant.rest[0] - connection.rest_angle
+            # Gravity or a spring takes any other joint back by itself, and would undo a centring.
+            if abs(offset) > tolerance and (plant.has_motor or 0 in plant.cyclic):
                 if stop := self._centre(angle, logs):
                     return stop
                 connection.rest(connection.idle)
@@ -163,13 +168,13 @@ class Session(ExitStack):
         return self.episode(duration, reference, outputs, controller={"name": "gymnasium"})
 
     def _centre(self, angle: float, logs: Path | None) -> Stop | None:
-        controller = Centring(angle)
+        controller = Centring(angle, self.connection.setup.plant)
         prepared = Prepared(controller, prepare(controller, self.connection.setup), {"name": "centring"}, {})
         outputs = Outputs(claim_log_name(logs, "centring") if logs else False, overwrite=True)
         run = self.run(prepared, controller.duration, make_reference(0.0), outputs)
         if (stop := run.fault()) or run.ok:
             return stop
-        detail = f"the arm could not be centred ({run.summary.detail}). Centre it by hand"
+        detail = f"{subject(run.plant)} could not be centred ({run.summary.detail}). Centre it by hand"
         return Stop(run.summary.cause, detail)
 
     def _header(self, duration: float, signals: Sequence[str] = ()) -> Header:

@@ -113,7 +113,10 @@ def doctor(
     with protecting_inputs({"--out": out, "--report": report}):
         chosen = make_rig(rig)
     if not PLANTS[chosen.plant].has_motor:
-        raise InputError(f"the checks are for the pendulum and the disk; no Qube is a {chosen.plant}")
+        raise InputError(
+            f"the checks measure a Qube's motor, cable and card, and no Qube is a {chosen.plant}. Test its driver "
+            "with qube_rt.check_driver, and measure it with `qube collect` and `qube fit physics`"
+        )
     number("for the checks, the period", check_timing(chosen, period, fast), 1e-3, LONGEST_PERIOD)
     number("for the checks, limits.voltage", chosen.limits.voltage, LEAST_VOLTS)
     if out is not None:

@@ -24,7 +24,11 @@ def check_sdk(rig: Rig) -> Check:
 def wait_until_still(connection: Connection) -> None:
     """For the simulator. A real rig's driver does this as it opens."""
     period = connection.setup.period
-    counts_at_rest(lambda: [round(angle / RADIANS_PER_COUNT) for angle in connection.idle().angles], period)
+    counts_at_rest(
+        lambda: [round(angle / RADIANS_PER_COUNT) for angle in connection.idle().angles],
+        period,
+        connection.setup.plant,
+    )
 
 
 def check_timing(rig: Rig, connection: Connection, measured: dict[str, float]) -> Check:

@@ -21,11 +21,12 @@ from qube_rt.rt_core.safety.causes import Cause
 from qube_rt.rt_core.safety.machine import Mode
 
 VOLTS = 1.5  # the most that a check applies, unless a cable needs more
-DAMPING_RATE = 16.0  # 1/s: slow enough to stay stable with several periods of latency
+INPUT_SHARE = 0.5  # the same for a plant that is no Qube, as a share of its input's limit
+DAMPING_RATE = 16.0  # 1/s on the Qube: slow enough to stay stable with several periods of latency
 
 
 class Checkable(Driver, Protocol):
-    """A Qube's driver, real or simulated."""
+    """A driver that the start-up can use, real or simulated."""
 
     checking: bool  # keeps the LED yellow
 
@@ -106,10 +107,12 @@ class Mover:
         self._connection, self._damper, self._cancelled = connection, _Damper(), cancelled
         self.plant = connection.setup.plant
         self.parameters, self.limits = connection.setup.parameters, connection.setup.limits
-        self.volts = min(VOLTS, self.limits.voltage)
+        self.period, self.equations = connection.setup.period, connection.equations
+        most = VOLTS if self.plant.has_motor else INPUT_SHARE * self.plant.input_limit
+        self.volts = min(most, self.limits.voltage)
         self.angle = 0.0  # where the last movement left the first joint
         self.input_gain = input_gain  # rad/s² per V, as the rig's parameters have it
-        self.damping = DAMPING_RATE / input_gain  # V per rad/s
+        self.damping = DAMPING_RATE / max(1.0, self.plant.slowness) / input_gain  # V per rad/s
         self.announce: Callable[[str], None] = lambda check: None  # called before each movement
 
     def trust_signs(self) -> None:
@@ -122,13 +125,18 @@ class Mover:
         arm: float = math.inf,
         expected: Collection[Cause] = (),
         volts: float | None = None,
+        tests_off: Collection[str] | None = None,
     ) -> Run:
-        """The amplifier is on only within this call. A stop that is not `expected` fails the `check`."""
+        """The amplifier is on only within this call. A stop that is not `expected` fails the `check`.
+
+        The fault detector runs only if `tests_off` is given, and then without those tests and the rig's own.
+        """
         setup = self._connection.setup
         volts = volts or self.volts
         limits = msgspec.structs.replace(setup.limits, voltage=volts, arm=arm, hard_stop=math.inf)
         setup = replace(setup, limits=limits)
-        rig = replace(self._connection, setup=setup, brake=self._damper, tests_off=None)
+        off = None if tests_off is None else {*tests_off, *(self._connection.tests_off or ())}
+        rig = replace(self._connection, setup=setup, brake=self._damper, tests_off=off)
         columns, clock = tick_columns(setup.plant), rig.pacer.name
         header = Header(
             plant=setup.plant.name, period=setup.period, duration=None, columns=columns, clock=clock

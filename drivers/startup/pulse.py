@@ -1,17 +1,15 @@
 """One small pulse, with no feedback: do the encoders count, which module is on, and which way do things turn?"""
 
-import json
-import math
 from collections.abc import Iterator
 
 import numpy as np
 
 from qube_rt.drivers.encoders import RADIANS_PER_COUNT
 from qube_rt.drivers.kind import driver_kind
-from qube_rt.drivers.startup.checks import REPAIR, Check, CheckFailed
+from qube_rt.drivers.startup.checks import REPAIR, Check, CheckFailed, reversal_remedy
+from qube_rt.drivers.startup.doublet import check_doublet
 from qube_rt.drivers.startup.mover import VOLTS, Actuator, Mover
 from qube_rt.rt_core.log.run import Run
-from qube_rt.rt_core.mechanism.own import is_own
 from qube_rt.rt_core.registry import PLANTS
 from qube_rt.rt_core.rig import Rig
 
@@ -23,12 +21,6 @@ GAIN_PULSE_TIME = 0.04  # s
 # Motion as a share of what the rig's parameters would give with no losses. The right module gives about 0.7;
 # the disk accelerates eight times as fast as the pendulum's arm.
 TOO_LIGHT, TOO_HEAVY = 2.5, 0.22
-USUAL_GAIN = 20.0  # rad/s² per unit of input, for which the times above are long enough
-
-
-def slowness(mover: Mover) -> float:
-    """The factor by which kicks are lengthened, on a plant that is slower than a Qube."""
-    return 1.0 if mover.plant.has_motor else math.sqrt(max(1.0, USUAL_GAIN / mover.input_gain))
 
 
 class _Pulse:
@@ -40,11 +32,10 @@ class _Pulse:
         self.arm = self.pendulum = 0  # counts, in the last kick
 
     def __call__(self, actuator: Actuator) -> None:
-        longest = LONGEST_KICK * slowness(self._mover)
         for volts in KICKS:
             self.volts = float(np.clip(volts, -self._mover.volts, self._mover.volts))
             start, swing, seconds = actuator.now.reading.angles[0], actuator.swing, 0.0
-            while seconds < longest - 1e-9 and abs(self.arm) < MOVED and abs(self.pendulum) < 2 * MOVED:
+            while seconds < LONGEST_KICK - 1e-9 and abs(self.arm) < MOVED and abs(self.pendulum) < 2 * MOVED:
                 actuator.apply(self.volts)
                 seconds += actuator.now.period
                 self.arm = round((actuator.now.reading.angles[0] - start) / RADIANS_PER_COUNT)
@@ -75,6 +66,10 @@ class _Pulse:
 
 def check_pulse(rig: Rig, mover: Mover) -> Iterator[Check]:
     """Raises CheckFailed at the first that fails."""
+    return _check_qube(rig, mover) if mover.plant.has_motor else check_doublet(rig, mover)
+
+
+def _check_qube(rig: Rig, mover: Mover) -> Iterator[Check]:
     run = mover.perform("encoders", pulse := _Pulse(mover))
     swings = abs(pulse.pendulum) >= ABOVE_NOISE
     if abs(pulse.arm) < ABOVE_NOISE:
@@ -89,10 +84,9 @@ def check_pulse(rig: Rig, mover: Mover) -> Iterator[Check]:
     moved = " and ".join(f"{joint} {abs(count)}" for joint, count in counts.items())
     yield Check("encoders", "pass", f"a pulse of {abs(pulse.volts):g} V moved {moved} counts")
     directions = [int(np.sign(count * pulse.volts)) for count in counts.values()]
-    if mover.plant.has_motor:
-        if not mover.plant.has_pendulum and not swings:  # the pendulum may be on, with its cable unplugged
-            mover.perform("module", pulse.measure_gain)
-        yield _check_module(rig, pulse.relative_gain, swings)
+    if not mover.plant.has_pendulum and not swings:  # the pendulum may be on, with its cable unplugged
+        mover.perform("module", pulse.measure_gain)
+    yield _check_module(rig, pulse.relative_gain, swings)
     yield _check_signs(rig, directions)
     mover.trust_signs()
 
@@ -151,12 +145,4 @@ def _check_signs(rig: Rig, directions: list[int]) -> Check:
     else:
         part = "arm" if wrong[0] else "pendulum"
         finding = f"the {part}'s encoder is reversed"
-    reversed_parts = sorted({*rig.reversed} ^ {part})
-    file = {"driver": rig.driver, "card": rig.card, "plant": rig.plant, "reversed": reversed_parts}
-    lines = [f"{name} = {json.dumps(value, ensure_ascii=False)}" for name, value in file.items()]
-    after_driver = ", after your driver, as in FILE.py:Class:reversed.toml" * is_own(rig.driver)
-    remedy = (
-        "Run no controller yet. Save these lines as reversed.toml, or set them in your own rig file, "
-        f"and pass that to `qube doctor --rig`{after_driver}:"
-    )
-    raise CheckFailed("signs", finding, "\n".join([remedy, *lines]))
+    raise CheckFailed("signs", finding, reversal_remedy(rig, [part]))

@@ -7,11 +7,10 @@ from dataclasses import dataclass
 from typing import Protocol
 
 from qube_rt.rt_core.control.estimator import RateFilter
-from qube_rt.rt_core.plant import Value, wrap
+from qube_rt.rt_core.plant import Plant, Value, wrap
 from qube_rt.rt_core.protocols import Reading, Setup, Status
 from qube_rt.rt_core.rig import Limits
 from qube_rt.rt_core.safety.causes import Cause, Stop
-from qube_rt.rt_core.safety.faults.detector import Detector
 
 MAX_SILENCE = 0.05  # s without a write
 HEAT_WINDOW = 10.0  # s
@@ -46,6 +45,39 @@ class Brake(Protocol):
         """The arm's mean speed if it were let go now: a swinging pendulum would share its momentum with it."""
 
 
+class FaultDetector(Protocol):
+    """The Qube's, or the general one. The arm is the first joint."""
+
+    can_brake_blind: bool  # if not, a frozen encoder cuts the motor
+
+    @property
+    def probe(self) -> float | None:
+        """A test input, which replaces any other."""
+
+    @property
+    def unseen(self) -> tuple[float, float] | None:
+        """The arm's reckoned angle and rate beyond its readings, if its encoder has frozen."""
+
+    @property
+    def blocked(self) -> tuple[float, float] | None:
+        """After a contact: the direction (±1) that was blocked, and the arm's angle there."""
+
+    @property
+    def readings_trusted(self) -> bool:
+        """Whether readings that show the rig at rest can be believed."""
+
+    def watch(self, reading: Reading, applied: float, braking: bool) -> Stop | None:
+        """Take a reading, and the input applied before it. Returns any new fault; each is reported once."""
+
+    def probe_arm(self) -> None:
+        """At a run's end, probe the arm's encoder if the arm has been driven and has given no count."""
+
+
+def subject(plant: Plant) -> str:
+    """What messages call the first joint."""
+    return "the arm" if plant.has_motor else plant.joints[0]
+
+
 def excess(limits: Limits, angle: Value, rate: Value) -> tuple[Value, Value]:
     """By how much the arm's angle and speed pass their limits, for one rig or a batch."""
     return abs(angle) - limits.arm, abs(rate) - limits.speed
@@ -75,7 +107,7 @@ class Safety:
     """
 
     def __init__(
-        self, setup: Setup, brake: Brake, heat: Heat, detector: Detector | None, rest: float
+        self, setup: Setup, brake: Brake, heat: Heat, detector: FaultDetector | None, rest: float
     ) -> None:
         self.mode = Mode.CONTROL
         self.stops: list[Stop] = []
@@ -84,14 +116,19 @@ class Safety:
         plant = setup.plant
         motor = setup.parameters if plant.has_motor else {"km": 0.0, "Rm": math.inf}
         self._back_emf, self._least_conductance = motor["km"], LEAST_CURRENT / motor["Rm"]
+        # Another motor's load counts as the same share of `limits.current` as it is of its own ratings.
+        self._per_amp = max(float(plant.has_motor), setup.limits.current / plant.current_limit)
+        self._per_input = setup.limits.current / plant.continuous_input
+        self._rating = f"{setup.limits.current:g} A" if plant.has_motor else "its rating"
         self._slowness = max(1.0, plant.slowness)
+        self._retreat, self._return_rate = RETREAT * plant.scales[0], RETURN_RATE / self._slowness
         self._quiet_speed = QUIET_SPEED * plant.scales[0] / self._slowness
         self._hanging = [(i, plant.rest[i]) for i, _ in plant.wrapping if i not in plant.cyclic]
         self._units = (
             plant.units.get(plant.states[0], ""),
             plant.units.get(plant.states[len(plant.joints)], ""),
         )
-        self._subject = "the arm" if plant.has_motor else plant.joints[0]
+        self._subject = subject(plant)
         self._release_range = release_range(rest, setup.limits.hard_stop)
         self._estimator = RateFilter[float]().for_plant(plant)
         self.x = list(setup.plant.rest)
@@ -131,7 +168,8 @@ class Safety:
         self.x = self._estimator.estimate(reading.angles, reading.dt)
         self._angle, self._rate = self.x[0], self.x[len(reading.angles)]
         implied = (self.applied - self._back_emf * self._rate) * self._least_conductance
-        self._heat.update(max(abs(reading.current), abs(implied)), reading.dt)
+        loads = self._per_amp * abs(reading.current), abs(implied), self._per_input * abs(self.applied)
+        self._heat.update(max(loads), reading.dt)
         if self.mode is Mode.CONTROL:
             self._watch_limits()
         elif self.mode is Mode.BRAKING:
@@ -147,8 +185,8 @@ class Safety:
             elif self._brake.reach(self.x, self.applied, u) > self._brake.allowed:
                 motion = f"{self._position_text()} and {self._rate_text()}"
                 self.stop(Cause.ARM_LIMIT, f"{self._subject} was heading for its hard stop, at {motion}")
-        if self._detector and self._detector.arm.probe is not None:
-            u = self._detector.arm.probe
+        if self._detector and (probe := self._detector.probe) is not None:
+            u = probe
         elif self.mode is Mode.BRAKING:
             u = self._braking_voltage()
         self.applied = 0.0 if self.mode is Mode.OFF else max(-limit, min(limit, u))
@@ -156,8 +194,8 @@ class Safety:
 
     def _respond(self, fault: Stop) -> None:
         """Record a fault, even during braking. Braking starts afresh, unless it cannot work."""
-        blind_disk = fault.cause is Cause.FROZEN_ENCODER and self._limits.hard_stop == math.inf
-        if fault.cause is Cause.BRAKING_FAILED or blind_disk:  # the disk may as well coast
+        blind = fault.cause is Cause.FROZEN_ENCODER and self._detector and not self._detector.can_brake_blind
+        if fault.cause is Cause.BRAKING_FAILED or blind:
             self.cut(*fault)
         else:
             self.mode, self._braking_for, self._quiet_for = Mode.BRAKING, 0.0, 0.0
@@ -165,14 +203,14 @@ class Safety:
 
     def _braking_voltage(self) -> float:
         angle, rate, detector = self._angle, self._rate, self._detector
-        if detector and not detector.arm_trusted:
-            angle, rate = angle + detector.arm.unseen.angle, rate + detector.arm.unseen.rate
-        elif detector and (side := detector.contact.side):  # the stops are not where they were thought to be
-            farthest = min(FARTHEST * self._limits.hard_stop, self._limits.arm)
-            goal = max(side * detector.contact.place - RETREAT, -farthest)
-            return self._brake.voltage(0.0, rate + RETURN_RATE * (angle - side * goal))
+        if detector and (unseen := detector.unseen):
+            angle, rate = angle + unseen[0], rate + unseen[1]
+        elif detector and (blocked := detector.blocked):  # the stops are not where they were thought to be
+            (side, place), farthest = blocked, min(FARTHEST * self._limits.hard_stop, self._limits.arm)
+            goal = max(side * place - self._retreat, -farthest)
+            return self._brake.voltage(0.0, rate + self._return_rate * (angle - side * goal))
         low, high = self._release_range
-        return self._brake.voltage(angle, rate + RETURN_RATE * (angle - max(low, min(high, angle))))
+        return self._brake.voltage(angle, rate + self._return_rate * (angle - max(low, min(high, angle))))
 
     def _watch_device(self, reading: Reading) -> None:
         if not (status := reading.status):
@@ -182,7 +220,7 @@ class Safety:
         if Status.AMPLIFIER_FAULT in status:
             self.cut(Cause.AMPLIFIER_FAULT, "the amplifier reports a fault. Let it cool, and check its power")
         elif Status.STALL in status or _reached(self._stalling_for, STALL_WARNING_TIME):
-            self.cut(Cause.STALL, "the motor stalled. Free the arm")
+            self.cut(Cause.STALL, f"the motor stalled. Free {self._subject}")
         elif Status.WATCHDOG_EXPIRED in status:
             self.stop(Cause.LATE, "the card's watchdog expired. Lighten the controller or the machine's load")
 
@@ -199,7 +237,7 @@ class Safety:
                 Cause.SPEED_LIMIT, f"the speed reached {self._rate_text()}; its limit is {limits.speed:g}"
             )
         elif self.heat > 1:
-            self.stop(Cause.OVERHEAT, f"the motor's heat passed that of {limits.current:g} A. Let it rest")
+            self.stop(Cause.OVERHEAT, f"the motor's heat passed that of {self._rating}. Let it rest")
 
     def _position_text(self) -> str:
         return f"{self._angle:+.2f} {self._units[0]}".rstrip()

@@ -1,1 +1,1 @@
-"""Model-based fault detection for a Qube, from its readings and the applied voltage alone."""
+"""Model-based fault detection from the readings and the input alone: for a Qube, and in general/ for any plant."""

@@ -4,6 +4,7 @@ Labs modify their rigs, and hands and pushes disturb them. So no test relies on 
 clear symptom, such as an encoder that has stopped counting, and has a wide margin too.
 """
 
+import math
 from collections.abc import Collection
 
 from qube_rt.rt_core.protocols import Reading, Setup
@@ -38,14 +39,25 @@ class Detector:
         self._pendulum, self._braking = PendulumEncoderTest(residuals), BrakingTest(residuals)
         self._current = CurrentTest(residuals, setup.parameters)
         self.arm_trusted = self.pendulum_trusted = True
+        self.can_brake_blind = setup.limits.hard_stop < math.inf  # the disk may as well coast
+
+    @property
+    def probe(self) -> float | None:
+        return self.arm.probe
+
+    @property
+    def unseen(self) -> tuple[float, float] | None:
+        return None if self.arm_trusted else (self.arm.unseen.angle, self.arm.unseen.rate)
+
+    @property
+    def blocked(self) -> tuple[float, float] | None:
+        return (self.contact.side, self.contact.place) if self.contact.side else None
 
     @property
     def readings_trusted(self) -> bool:
-        """Whether readings that show the rig at rest can be believed."""
         return self.arm_trusted and self.pendulum_trusted and self.arm.probe is None
 
     def watch(self, reading: Reading, applied: float, braking: bool) -> Stop | None:
-        """Take a reading, and the voltage applied before it. Returns any new fault; each is reported once."""
         residuals, angles = self._residuals, reading.angles
         if not residuals.update(angles[0], angles[1] if residuals.has_pendulum else 0.0, applied, reading.dt):
             return None
@@ -58,7 +70,6 @@ class Detector:
         return fault
 
     def probe_arm(self) -> None:
-        """At a run's end, probe the arm's encoder if the arm has been driven and has given no count."""
         if "arm_encoder" not in self._off:
             self.arm.start_probe()
 

@@ -1,0 +1,83 @@
+"""The fault detector for a user's plant. It needs no current sensor, and no parameter to better than a third."""
+
+import math
+from collections.abc import Collection
+
+from qube_rt.rt_core.protocols import Reading, Setup
+from qube_rt.rt_core.safety.causes import Cause, Stop
+from qube_rt.rt_core.safety.faults.general.motion import Equations, Motion
+from qube_rt.rt_core.safety.faults.general.response import ImpactTest, MotorTest, OpposedJointTest
+from qube_rt.rt_core.safety.faults.general.silence import DrivenJointTest, OtherJointsTest
+
+# The test that names each fault, as in a rig's `tests_off`.
+_TESTS = {
+    Cause.FROZEN_ENCODER: "arm_encoder",
+    Cause.PENDULUM_ENCODER: "pendulum_encoder",
+    Cause.CONTACT: "contact",
+    Cause.NO_CURRENT: "current",
+    Cause.BRAKING_FAILED: "braking",
+}
+
+
+class GeneralDetector:
+    """Runs the tests from power-on to power-off. `FaultDetector` in machine.py explains its members."""
+
+    def __init__(self, setup: Setup, tests_off: Collection[str], equations: Equations) -> None:
+        self._motion = motion = Motion(setup, equations)
+        has_stops = setup.limits.hard_stop < math.inf
+        self._off = {*tests_off} | (set() if has_stops else {"contact"})
+        self._driven = DrivenJointTest(setup, motion, "arm_encoder" not in tests_off)
+        self._others, self._opposed = OtherJointsTest(motion), OpposedJointTest(motion)
+        self._motor, self._impact = MotorTest(setup, motion), ImpactTest(motion)
+        self._found: set[Cause] = set()
+        self.blocked: tuple[float, float] | None = None
+        # Where gravity or a spring turns the joint, the reckoning soon loses step, and braking would pump.
+        self.can_brake_blind = setup.plant.hard_stop < math.inf or has_stops or 0 in setup.plant.cyclic
+
+    @property
+    def probe(self) -> float | None:
+        return self._driven.probe
+
+    @property
+    def unseen(self) -> tuple[float, float] | None:
+        blind = Cause.FROZEN_ENCODER in self._found and self._motion.silent[0] >= self._motion.step
+        return (self._driven.moved, self._driven.rate) if blind else None
+
+    @property
+    def readings_trusted(self) -> bool:
+        return self.probe is None and not self._found & {Cause.FROZEN_ENCODER, Cause.PENDULUM_ENCODER}
+
+    def probe_arm(self) -> None:
+        self._driven.probe_at_end()
+
+    def watch(self, reading: Reading, applied: float, braking: bool) -> Stop | None:
+        motion = self._motion
+        stepped = motion.update(reading.angles, applied, reading.dt)
+        faults = [self._driven.tick(reading.dt)]
+        if self._driven.pressed and motion.driven == 0:
+            faults.append(self._contact(self._driven.pressed, reading.angles[0]))
+        if stepped:
+            self._driven.step(self._motor.strength)
+            if "contact" not in self._off and (side := self._impact.check()):
+                faults.append(self._contact(side, self._impact.place))
+            if window := motion.window:
+                faults.append(self._motor.check(window))
+                if motion.others and not self._found and motion.silent[motion.driven] < motion.step:
+                    faults += [self._others.check(), self._opposed.check(window)]
+        for fault in faults:
+            if fault and _TESTS[fault.cause] not in self._off:
+                self._off.add(_TESTS[fault.cause])
+                self._found.add(fault.cause)
+                return fault
+        return None
+
+    def _contact(self, side: float, place: float) -> Stop:
+        plant = self._motion.plant
+        if "contact" not in self._off:
+            self.blocked = side, place
+        where = f"{place:+.3g} {plant.joint_units[0]}".rstrip()
+        return Stop(
+            Cause.CONTACT,
+            f"{plant.joints[0]} met a hard stop or an obstacle at {where}. If nothing is in its way, "
+            "it was not centred, or its encoder slips",
+        )
