@@ -34,7 +34,7 @@ from qube_rt.rt_core.safety.machine import subject
 from qube_rt.sessions.centring import Centring
 from qube_rt.sessions.opening import connect, connect_simulated
 
-# The share of its scale, about its rest, within which the first joint counts as centred. A cable may hold an arm farther off.
+# The share of its scale within which the first joint counts as centred. A cable may hold an arm farther off.
 ARM_CENTRED, ROTOR_CENTRED = 0.3, 0.05
 
 

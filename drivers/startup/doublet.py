@@ -71,7 +71,8 @@ def _kick(mover: Mover, u: float) -> Response:
             actuator.apply(-u if length <= tick < 3 * length else u)
             if tick < len(seen):
                 seen[tick] = np.subtract(actuator.now.reading.angles, start) / resolution
-        due[2 * length :] = 0.0
+        if length < ticks:
+            due[length:] = 0.0
 
     mover.perform("encoders", move)
     # A joint that swings is compared only up to its first turn, since its frequency is not known well.

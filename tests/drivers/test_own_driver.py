@@ -187,7 +187,6 @@ def named(message, line):
         ("def __init__(self): pass", "cannot open 'COM7'", 0),
         ("plant = 'disc'", "Did you mean 'disk'", 0),
         ("latency = 3", "latency", 0),
-        ("def accelerations(q, v, u, p): pass", "is a plant", 0),
     ],
 )
 def test_a_mistake_in_the_class_is_named_with_its_line(device, body, message, line):
@@ -325,7 +324,7 @@ def test_check_driver_finds(device, body, check, caplog, monkeypatch):
 def test_the_guard_raises_the_alarm_if_the_driver_hangs_there_too(device, monkeypatch):
     write("def disable(self):", "    while self.port._qube.interrupts: __import__('time').sleep(0.01)")
     rig = qube_rt.make_rig(CENTRED)
-    cut = own.power_switch("", "", packed=OWN_DRIVERS[rig.driver].packed(), rig=rig_toml(rig), period=0.01)
+    cut = own.power_switch("", "", packed=OWN_DRIVERS[rig.driver].packed(), plant="", rig=rig_toml(rig), period=0.01)
     device.volts = 3
     cut()
     assert device.volts == 0  # though this `disable` does nothing

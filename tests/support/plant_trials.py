@@ -1,4 +1,4 @@
-"""Seeded runs of users' plants with faults, or sound but far from their equations. benchmarks/own_faults.py runs many."""
+"""Seeded runs of users' plants with faults, or sound but far from their equations."""
 
 import math
 from pathlib import Path
@@ -22,6 +22,14 @@ SPECS = {
         name: f"{HERE}/plants.py:{name}"
         for name in ("Millimetres", "Slow", "Crane", "Pendulum", "BallAndBeam", "TwoPoles", "Masses")
     },
+}
+# How the first joint's rate changes with the last one's, when a hand acts between them: from the mass matrix.
+REACTIONS = {
+    "CartPole": lambda q: 0.2 * 0.4 * math.cos(q) / 1.2,
+    "Millimetres": lambda q: -1000 * 0.05 * 0.12 * math.cos(q) / 0.35,
+    "Slow": lambda q: 30 * 6 * math.cos(q) / 230,
+    "Crane": lambda q: -2 * math.cos(q) / 7,
+    "Pendubot": lambda q: -(0.016 + 0.015 * math.cos(q)) / (0.045 + 0.03 * math.cos(q)),
 }
 DURATION = 60  # in the plant's time scale, as all times here are
 
@@ -49,7 +57,9 @@ class Rough(SimulatedDriver):
         if start <= self._ticks * self._period < end:
             self.grip = x[count - 1] if self.grip is None else self.grip
             step = frequency * self._period
-            x[-1] = (x[-1] - frequency * step * (x[count - 1] - self.grip)) / (1 + step + step**2)
+            change = (x[-1] - frequency * step * (x[count - 1] - self.grip)) / (1 + step + step**2) - x[-1]
+            x[-1] += change
+            x[count] += change * REACTIONS.get(plant.name.split(".")[1], lambda q: 0.0)(x[count - 1])
         super()._integrate(u, latency)
         if abs(x[0]) + speed * self._period >= self._hard_stop:
             self.impact = max(self.impact, speed * plant.time_scale / plant.scales[0])

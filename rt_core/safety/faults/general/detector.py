@@ -9,6 +9,9 @@ from qube_rt.rt_core.safety.faults.general.motion import Equations, Motion
 from qube_rt.rt_core.safety.faults.general.response import ImpactTest, MotorTest, OpposedJointTest
 from qube_rt.rt_core.safety.faults.general.silence import DrivenJointTest, OtherJointsTest
 
+# At a run's end: the input's share, and each stroke's and the longest time, in the plant's time scale.
+SHAKE_SHARE, STROKE, SHAKE_TIME = 0.4, 1.0, 6.0
+SLOW, ROOM = 0.3, 0.6  # it is shaken only below this rate, in its scales, and within this share of its stops
 # The test that names each fault, as in a rig's `tests_off`.
 _TESTS = {
     Cause.FROZEN_ENCODER: "arm_encoder",
@@ -29,6 +32,10 @@ class GeneralDetector:
         self._driven = DrivenJointTest(setup, motion, "arm_encoder" not in tests_off)
         self._others, self._opposed = OtherJointsTest(motion), OpposedJointTest(motion)
         self._motor, self._impact = MotorTest(setup, motion), ImpactTest(motion)
+        self._hard_stop = setup.limits.hard_stop
+        self._shake_size = min(setup.limits.voltage, SHAKE_SHARE * setup.plant.input_limit)
+        self._shaking_for = math.inf
+        self._shake: float | None = None
         self._found: set[Cause] = set()
         self.blocked: tuple[float, float] | None = None
         # Where gravity or a spring turns the joint, the reckoning soon loses step, and braking would pump.
@@ -36,19 +43,42 @@ class GeneralDetector:
 
     @property
     def probe(self) -> float | None:
-        return self._driven.probe
+        return self._shake if self._driven.probe is None else self._driven.probe
 
     @property
     def unseen(self) -> tuple[float, float] | None:
-        blind = Cause.FROZEN_ENCODER in self._found and self._motion.silent[0] >= self._motion.step
+        blind = self._driven.unanswered and self._motion.silent[0] >= self._motion.step
         return (self._driven.moved, self._driven.rate) if blind else None
 
     @property
     def readings_trusted(self) -> bool:
-        return self.probe is None and not self._found & {Cause.FROZEN_ENCODER, Cause.PENDULUM_ENCODER}
+        return self.probe is None and not self._driven.unanswered and Cause.PENDULUM_ENCODER not in self._found
 
     def probe_arm(self) -> None:
+        """Faults can hide behind small inputs. So a slow plant that is in doubt is shaken, until that is settled."""
+        m = self._motion
         self._driven.probe_at_end()
+        slow = abs(m.rates[m.driven]) < SLOW * m.usual[m.driven] * m.time_scale
+        if m.window and slow and abs(m.positions[0]) < ROOM * self._hard_stop and self._doubtful:
+            self._shaking_for = 0.0
+            self._shake_size *= -math.copysign(1.0, m.gain * (m.rates[m.driven] or m.positions[m.driven]))
+
+    @property
+    def _doubtful(self) -> bool:
+        other = self._others.doubtful or self._opposed.doubtful
+        motor = self._motor.doubtful and "current" not in self._off
+        return not self._found and (motor or (other and "pendulum_encoder" not in self._off))
+
+    def _go_on_shaking(self, dt: float) -> None:
+        """A square wave that begins with half a stroke, so that the joint stays where it is."""
+        m, self._shake = self._motion, None
+        if self._driven.probe is not None or self._shaking_for == math.inf:
+            return
+        self._shaking_for += dt / m.time_scale
+        if self._shaking_for < SHAKE_TIME and self._doubtful and abs(m.positions[0]) < ROOM * self._hard_stop:
+            self._shake = self._shake_size * (-1) ** int(self._shaking_for / STROKE + 0.5)
+        else:
+            self._shaking_for = math.inf
 
     def watch(self, reading: Reading, applied: float, braking: bool) -> Stop | None:
         motion = self._motion
@@ -63,7 +93,8 @@ class GeneralDetector:
             if window := motion.window:
                 faults.append(self._motor.check(window))
                 if motion.others and not self._found and motion.silent[motion.driven] < motion.step:
-                    faults += [self._others.check(), self._opposed.check(window)]
+                    faults += [self._others.check(window), self._opposed.check(window)]
+        self._go_on_shaking(reading.dt)
         for fault in faults:
             if fault and _TESTS[fault.cause] not in self._off:
                 self._off.add(_TESTS[fault.cause])

@@ -52,6 +52,7 @@ class Motion:
 
     Attributes:
         driven: The joint that the input acts on. `gain` is its acceleration for a unit of input, at rest.
+        usual: For each joint, an acceleration that is large for it.
         silent: For each joint, the seconds since its encoder last counted.
         step, rates, u: The last step's length, and its mean rates and input.
         window: The last window, once there is one.
@@ -64,7 +65,8 @@ class Motion:
         strongest = max(range(self.count), key=lambda joint: abs(gains[joint]) / plant.scales[joint])
         self.driven = 0 if can_brake(plant) else strongest
         self.others = [joint for joint in range(self.count) if joint != self.driven]
-        self.gain = gains[self.driven] or 1e-12
+        self.gain, self.gains = gains[self.driven] or 1e-12, gains
+        self.usual = [scale / self.time_scale**2 for scale in plant.scales]
         step = setup.period * math.ceil(SHORTEST_STEP * self.time_scale / setup.period - 1e-9)
         self._shortest, self._longest = step - setup.period / 2, 2 * step + LONGEST_GAP * self.time_scale
         resolved = 2 * plant.resolution[self.driven] / (COUNT_NOISE * abs(self.gain) * plant.input_limit)
@@ -110,17 +112,22 @@ class Motion:
         u = ((last.moment - middle.moment) / late - (middle.moment - first.moment) / early) / half
         return Window((*middle.positions, *rates), u, tuple(accelerations), half)
 
+    def shaking(self, window: Window) -> list[float]:
+        """Each joint's modelled acceleration, given the driven joint's measured one. Friction in that cancels out."""
+        found, gains = self.equations.accelerations(window.x, window.u), self.equations.gains(window.x)
+        force = (window.accelerations[self.driven] - found[self.driven]) / (gains[self.driven] or math.inf)
+        return [free + gain * force for free, gain in zip(found, gains, strict=True)]
+
     def recoil(self, window: Window) -> tuple[float, float]:
         """The other joints' residuals, as a ratio to what the driven joint's would give them if it were a force.
 
         It is near 1 for a stop or a dead motor, near 0 for a frozen encoder, and far from both for a hand on
         another joint. Returns the numerator and the denominator, so that windows can be summed.
         """
-        expected, gains = self.equations.accelerations(window.x, window.u), self.equations.gains(window.x)
-        force = (window.accelerations[self.driven] - expected[self.driven]) / (gains[self.driven] or math.inf)
+        expected, shaking = self.equations.accelerations(window.x, window.u), self.shaking(window)
         seen = due = 0.0
         for joint in self.others:
-            weight = (self.time_scale**2 / self.plant.scales[joint]) ** 2
-            seen += weight * gains[joint] * force * (window.accelerations[joint] - expected[joint])
-            due += weight * (gains[joint] * force) ** 2
+            recoil = (shaking[joint] - expected[joint]) / self.usual[joint]
+            seen += recoil * (window.accelerations[joint] - expected[joint]) / self.usual[joint]
+            due += recoil**2
         return seen, due

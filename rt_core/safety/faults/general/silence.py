@@ -4,7 +4,7 @@ import math
 
 from qube_rt.rt_core.protocols import Setup
 from qube_rt.rt_core.safety.causes import Cause, Stop
-from qube_rt.rt_core.safety.faults.general.motion import FRICTION, Motion
+from qube_rt.rt_core.safety.faults.general.motion import FRICTION, Motion, Window
 
 DOUBTFUL, DOUBTFUL_COUNTS = (
     0.06,
@@ -20,7 +20,11 @@ MARGIN = 1.2  # factor on a load that friction has been seen to hold
 PRESSED = 2 * FRICTION  # share of the input's limit that only a stop can hold
 COUPLED = 0.02  # the least denominator of a recoil that is believed
 # A range of accelerations that moves even a joint that is held: in its scales, and in counts.
-SHAKEN, SHAKEN_COUNTS = 0.15, 120
+SHAKEN, SHAKEN_COUNTS = 0.25, 200
+
+
+def encoder_fault(joint: int) -> Cause:
+    return Cause.PENDULUM_ENCODER if joint else Cause.FROZEN_ENCODER
 
 
 class DrivenJointTest:
@@ -32,6 +36,7 @@ class DrivenJointTest:
     Attributes:
         moved, rate: The reckoned motion since the last count.
         probe: The input, while probing.
+        unanswered: Whether a probe has brought no count.
         pressed: The direction (±1) in which the joint was blocked, at the count that ends a probe.
     """
 
@@ -49,7 +54,8 @@ class DrivenJointTest:
         self.moved = self.rate = self.pressed = self._probing_for = self._base = self._way = 0.0
         self._doubted_load = self._held = self._seen = self._due = 0.0  # loads are inputs
         self._recent = [(0.0, 0.0)] * 2  # the rates and inputs of the last two steps with counts
-        self._reckoning = self._was_driven = False
+        self._reckoning = self._was_driven = self.unanswered = False
+        self._probed_at = 0.0
 
     def tick(self, dt: float) -> Stop | None:
         """Call at each reading, so that a probe ends at once."""
@@ -60,22 +66,23 @@ class DrivenJointTest:
         if not m.silent[m.driven]:
             self.probe, load = None, self._doubted_load
             self._held = max(self._held, min(MARGIN * abs(load), FRICTION * m.plant.input_limit))
-            if abs(load) > min(PRESSED * m.plant.input_limit, 0.9 * self._limit):
+            backed_off = (m.positions[m.driven] - self._probed_at) * load * m.gain < 0
+            if backed_off and abs(load) > min(PRESSED * m.plant.input_limit, 0.9 * self._limit):
                 self.pressed = math.copysign(1.0, load * m.gain)
             return None
         self._probing_for += dt
         self.probe = self._base + self._way * self._size * min(1.0, self._probing_for / self._ramp)
         if self._probing_for < self._probe_time:
             return None
-        self.probe, self._may_probe, name = None, False, m.plant.joints[m.driven]
+        self.probe, self.unanswered, name = None, True, m.plant.joints[m.driven]
         if self._due < COUPLED:
             doubt = (
                 "its encoder has failed, it is blocked, or the motor has no power. Check that it moves freely"
             )
-            return Stop(Cause.FROZEN_ENCODER, f"{name} gave no count under power: {doubt}")
+            return Stop(encoder_fault(m.driven), f"{name} gave no count under power: {doubt}")
         if self._seen < self._due / 2:
             finding = f"the encoder of {name} gave no count while the other joints showed that it moved"
-            return Stop(Cause.FROZEN_ENCODER, f"{finding}. Check its plug")
+            return Stop(encoder_fault(m.driven), f"{finding}. Check its plug")
         finding = f"{name} did not move under power: the motor has no power, or is blocked"
         return Stop(Cause.NO_CURRENT, f"{finding}. Check its supply")
 
@@ -119,7 +126,7 @@ class DrivenJointTest:
             self.moved, self.rate = self.moved + (self.rate + rate) / 2 * span, rate
 
     def _start_probe(self) -> None:
-        if not self._may_probe or self.probe is not None:
+        if not self._may_probe or self.unanswered or self.probe is not None:
             return
         m = self._motion
         x = (*m.positions, *(rate * (joint != m.driven) for joint, rate in enumerate(m.rates)))
@@ -129,7 +136,7 @@ class DrivenJointTest:
         self._way = -math.copysign(1.0, (self.rate or self.moved or m.positions[m.driven]) * gain)
         if self._way * self._base > self._limit / 2:  # there is too little input left that way
             self._way = -self._way
-        self.probe, self._probing_for = self._base, 0.0
+        self.probe, self._probing_for, self._probed_at = self._base, 0.0, m.positions[m.driven]
 
 
 class OtherJointsTest:
@@ -143,21 +150,22 @@ class OtherJointsTest:
             for scale, count in zip(plant.scales, plant.resolution, strict=True)
         ]
 
-    def check(self) -> Stop | None:
-        m, window = self._motion, self._motion.window
+    @property
+    def doubtful(self) -> bool:
+        m = self._motion
+        return any(m.silent[j] > 2 * m.time_scale and high > low for j, (low, high) in self._ranges.items())
+
+    def check(self, window: Window) -> Stop | None:
+        m = self._motion
         for joint in m.others:
-            if not window or m.silent[joint] < 2 * window.half:
+            if m.silent[joint] < 2 * window.half:
                 self._ranges[joint] = (math.inf, -math.inf)
                 continue
-            # The input that explains the driven joint's motion, since friction or a fault may take the rest.
-            found, gains = m.equations.accelerations(window.x, window.u), m.equations.gains(window.x)
-            force = (window.accelerations[m.driven] - found[m.driven]) / (gains[m.driven] or math.inf)
-            shaking = found[joint] + gains[joint] * force
-            noise = abs(gains[joint] / m.gain) * window.noise(m.plant.resolution[m.driven])
-            low, high = self._ranges[joint]
+            shaking, (low, high) = m.shaking(window)[joint], self._ranges[joint]
+            noise = abs(m.gains[joint] / m.gain) * window.noise(m.plant.resolution[m.driven])
             self._ranges[joint] = low, high = min(low, shaking + noise), max(high, shaking - noise)
             if high - low > self._shaken[joint]:
                 name = m.plant.joints[joint]
                 finding = f"the encoder of {name} gave no count while {name} must have moved"
-                return Stop(Cause.PENDULUM_ENCODER, f"{finding}. Check its plug, and that it moves freely")
+                return Stop(encoder_fault(joint), f"{finding}. Check its plug, and that it moves freely")
         return None
