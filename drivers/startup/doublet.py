@@ -15,7 +15,7 @@ SHORTEST, LONGEST = 0.3, 1.5  # a kick's length, in the plant's time scale
 WANTED, ABOVE_NOISE = 12, 2  # counts that each joint should move; and more than an encoder's flicker
 FARTHEST = 0.1  # of the first joint's scale: the most that a kick is planned to move it
 # Motion as a share of what the equations give. Outside the outer two, braking could not rely on them.
-TOO_LITTLE, ENOUGH, TOO_MUCH = 0.3, 0.6, 3.0
+TOO_LITTLE, ENOUGH, TOO_MUCH = 0.3, 0.6, 2.5
 SUBSTEP = 0.001  # s
 
 

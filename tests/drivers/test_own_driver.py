@@ -324,7 +324,9 @@ def test_check_driver_finds(device, body, check, caplog, monkeypatch):
 def test_the_guard_raises_the_alarm_if_the_driver_hangs_there_too(device, monkeypatch):
     write("def disable(self):", "    while self.port._qube.interrupts: __import__('time').sleep(0.01)")
     rig = qube_rt.make_rig(CENTRED)
-    cut = own.power_switch("", "", packed=OWN_DRIVERS[rig.driver].packed(), plant="", rig=rig_toml(rig), period=0.01)
+    cut = own.power_switch(
+        "", "", packed=OWN_DRIVERS[rig.driver].packed(), plant="", rig=rig_toml(rig), period=0.01
+    )
     device.volts = 3
     cut()
     assert device.volts == 0  # though this `disable` does nothing

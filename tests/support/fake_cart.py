@@ -16,7 +16,22 @@ SOUND = {
     "motor": 1, "cart_sign": 1, "pole_sign": 1, "amps_per_newton": 0.5, "bounce": 0.1,
 }  # fmt: skip
 TIMES = ("cart_freezes", "pole_freezes", "motor_dies", "motor_reverses", "hand_comes")
-STATE = ("t", "x", "v", "swing", "w", "drive", "on", "times_on", "peak_force", "blow", "cart", "pole", "hand", "paced")
+STATE = (
+    "t",
+    "x",
+    "v",
+    "swing",
+    "w",
+    "drive",
+    "on",
+    "times_on",
+    "peak_force",
+    "blow",
+    "cart",
+    "pole",
+    "hand",
+    "paced",
+)
 
 
 class Cart(ctypes.Structure):

@@ -6,7 +6,7 @@ from collections.abc import Collection
 from qube_rt.rt_core.protocols import Reading, Setup
 from qube_rt.rt_core.safety.causes import Cause, Stop
 from qube_rt.rt_core.safety.faults.general.motion import Equations, Motion
-from qube_rt.rt_core.safety.faults.general.response import ImpactTest, MotorTest, OpposedJointTest
+from qube_rt.rt_core.safety.faults.general.response import ImpactTest, MotorTest, StrayJointTest
 from qube_rt.rt_core.safety.faults.general.silence import DrivenJointTest, OtherJointsTest
 
 # At a run's end: the input's share, and each stroke's and the longest time, in the plant's time scale.
@@ -30,11 +30,11 @@ class GeneralDetector:
         has_stops = setup.limits.hard_stop < math.inf
         self._off = {*tests_off} | (set() if has_stops else {"contact"})
         self._driven = DrivenJointTest(setup, motion, "arm_encoder" not in tests_off)
-        self._others, self._opposed = OtherJointsTest(motion), OpposedJointTest(motion)
+        self._others, self._strays = OtherJointsTest(motion), StrayJointTest(motion)
         self._motor, self._impact = MotorTest(setup, motion), ImpactTest(motion)
         self._hard_stop = setup.limits.hard_stop
         self._shake_size = min(setup.limits.voltage, SHAKE_SHARE * setup.plant.input_limit)
-        self._shaking_for = math.inf
+        self._shaken_for = math.inf
         self._shake: float | None = None
         self._found: set[Cause] = set()
         self.blocked: tuple[float, float] | None = None
@@ -52,33 +52,29 @@ class GeneralDetector:
 
     @property
     def readings_trusted(self) -> bool:
-        return self.probe is None and not self._driven.unanswered and Cause.PENDULUM_ENCODER not in self._found
+        return (
+            self.probe is None and not self._driven.unanswered and Cause.PENDULUM_ENCODER not in self._found
+        )
 
     def probe_arm(self) -> None:
-        """Faults can hide behind small inputs. So a slow plant that is in doubt is shaken, until that is settled."""
-        m = self._motion
         self._driven.probe_at_end()
-        slow = abs(m.rates[m.driven]) < SLOW * m.usual[m.driven] * m.time_scale
-        if m.window and slow and abs(m.positions[0]) < ROOM * self._hard_stop and self._doubtful:
-            self._shaking_for = 0.0
-            self._shake_size *= -math.copysign(1.0, m.gain * (m.rates[m.driven] or m.positions[m.driven]))
+        self._shaken_for = 0.0
 
-    @property
-    def _doubtful(self) -> bool:
-        other = self._others.doubtful or self._opposed.doubtful
-        motor = self._motor.doubtful and "current" not in self._off
-        return not self._found and (motor or (other and "pendulum_encoder" not in self._off))
-
-    def _go_on_shaking(self, dt: float) -> None:
-        """A square wave that begins with half a stroke, so that the joint stays where it is."""
+    def _shake_if_in_doubt(self, dt: float) -> None:
+        """Faults can hide behind small inputs. So at a run's end, a plant that is in doubt gets a square wave."""
         m, self._shake = self._motion, None
-        if self._driven.probe is not None or self._shaking_for == math.inf:
+        if self._shaken_for > SHAKE_TIME or self._driven.probe is not None:
             return
-        self._shaking_for += dt / m.time_scale
-        if self._shaking_for < SHAKE_TIME and self._doubtful and abs(m.positions[0]) < ROOM * self._hard_stop:
-            self._shake = self._shake_size * (-1) ** int(self._shaking_for / STROKE + 0.5)
-        else:
-            self._shaking_for = math.inf
+        doubts = {"current": self._motor.doubtful, "pendulum_encoder": self._others.doubtful}
+        wanted = not self._found and any(doubts[test] for test in doubts.keys() - self._off)
+        wanted &= abs(m.positions[0]) < ROOM * self._hard_stop
+        if not self._shaken_for:
+            if not wanted or abs(m.rates[m.driven]) > SLOW * m.usual[m.driven] * m.time_scale:
+                return
+            self._shake_size *= -math.copysign(1.0, m.gain * (m.rates[m.driven] or m.positions[m.driven]))
+        self._shaken_for += dt / m.time_scale if wanted else math.inf
+        if wanted:  # the first stroke is half as long, so that the joint stays where it is
+            self._shake = self._shake_size * (-1) ** int(self._shaken_for / STROKE + 0.5)
 
     def watch(self, reading: Reading, applied: float, braking: bool) -> Stop | None:
         motion = self._motion
@@ -86,6 +82,8 @@ class GeneralDetector:
         faults = [self._driven.tick(reading.dt)]
         if self._driven.pressed and motion.driven == 0:
             faults.append(self._contact(self._driven.pressed, reading.angles[0]))
+        if self._driven.sluggish:
+            self._motor.doubt()
         if stepped:
             self._driven.step(self._motor.strength)
             if "contact" not in self._off and (side := self._impact.check()):
@@ -93,8 +91,8 @@ class GeneralDetector:
             if window := motion.window:
                 faults.append(self._motor.check(window))
                 if motion.others and not self._found and motion.silent[motion.driven] < motion.step:
-                    faults += [self._others.check(window), self._opposed.check(window)]
-        self._go_on_shaking(reading.dt)
+                    faults += [self._others.check(window), self._strays.check(window)]
+        self._shake_if_in_doubt(reading.dt)
         for fault in faults:
             if fault and _TESTS[fault.cause] not in self._off:
                 self._off.add(_TESTS[fault.cause])

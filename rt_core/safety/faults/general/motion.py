@@ -75,7 +75,7 @@ class Motion:
         self._samples: deque[_Sample] = deque(maxlen=2 * self._stride + 1)
         self.positions: Joints = ()
         self.silent, self.rates = [0.0] * self.count, (0.0,) * self.count
-        self.step = self.u = self._t = self._impulse = self._moment = 0.0
+        self.step = self.u = self.t = self._impulse = self._moment = 0.0
         self.window: Window | None = None
 
     def update(self, positions: Joints, u: float, dt: float) -> bool:
@@ -83,14 +83,14 @@ class Motion:
         for joint, before in enumerate(self.positions):
             self.silent[joint] = self.silent[joint] + dt if positions[joint] == before else 0.0
         self._moment += (self._impulse + u * dt / 2) * dt
-        self.positions, self._t, self._impulse = positions, self._t + dt, self._impulse + u * dt
+        self.positions, self.t, self._impulse = positions, self.t + dt, self._impulse + u * dt
         samples = self._samples
-        step = self._t - samples[-1].t if samples else math.inf
+        step = self.t - samples[-1].t if samples else math.inf
         if step < self._shortest:
             return False
         if step > self._longest:
             samples.clear()
-        samples.append(_Sample(self._t, positions, self._impulse, self._moment))
+        samples.append(_Sample(self.t, positions, self._impulse, self._moment))
         self.window = self.differences(self._stride)
         if len(samples) == 1:
             return False
@@ -112,11 +112,15 @@ class Motion:
         u = ((last.moment - middle.moment) / late - (middle.moment - first.moment) / early) / half
         return Window((*middle.positions, *rates), u, tuple(accelerations), half)
 
-    def shaking(self, window: Window) -> list[float]:
+    def force(self, window: Window) -> float:
+        """The driven joint's residual, as an input."""
+        expected = self.equations.accelerations(window.x, window.u)[self.driven]
+        gain = self.equations.gains(window.x)[self.driven]
+        return (window.accelerations[self.driven] - expected) / (gain or math.inf)
+
+    def shaking(self, window: Window) -> Joints:
         """Each joint's modelled acceleration, given the driven joint's measured one. Friction in that cancels out."""
-        found, gains = self.equations.accelerations(window.x, window.u), self.equations.gains(window.x)
-        force = (window.accelerations[self.driven] - found[self.driven]) / (gains[self.driven] or math.inf)
-        return [free + gain * force for free, gain in zip(found, gains, strict=True)]
+        return self.equations.accelerations(window.x, window.u + self.force(window))
 
     def recoil(self, window: Window) -> tuple[float, float]:
         """The other joints' residuals, as a ratio to what the driven joint's would give them if it were a force.

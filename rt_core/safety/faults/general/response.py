@@ -6,16 +6,19 @@ from collections import deque
 from qube_rt.rt_core.protocols import Setup
 from qube_rt.rt_core.safety.causes import Cause, Stop
 from qube_rt.rt_core.safety.faults.general.motion import FRICTION, Motion, Window
+from qube_rt.rt_core.safety.faults.general.silence import encoder_fault
 
-# An input is tested above this share of its limit. The share of it that must act, less a dead band and viscous drag.
-TESTED, ACTING, DEAD_BAND, DRAG = 0.15, 0.8, 0.08, 0.3
-DEAD, REVERSED = 0.05, -0.4  # shares of the input that act, below which the motor is dead, and is reversed
+# Times, rates and accelerations are in the plant's own scales.
+TESTED = 0.15  # the share of its limit above which an input is tested
+ACTING, DEAD_BAND, DRAG = 0.8, 0.08, 0.3  # the share of an input that must act, less these two
+DEAD, REVERSED = 0.05, -0.4  # shares that act, below which the motor is dead, and is reversed
 PERSISTENCE = 1.0  # for which a symptom must last: twice as long as a push
 DOUBT_TIME = 0.2  # for which small inputs must fail to act, to be doubted, or act, to be believed again
 FORGETTING = 0.02  # the rate at which evidence fades while nothing can be tested
-STILL, HELD_WEIGHT = 0.15, 0.02  # a pendulum below this rate may be held, so evidence weighs this much
+STILL, FORCED = 0.15, 0.2  # a pendulum may be in a hand below this rate, or above this residual
+HELD_TIME, HELD_WEIGHT = 1.5, 0.02  # for this long after that, evidence weighs this much
 MEMORY, PRIOR = 100.0, 0.01  # of the motor's learned strength; the weight of the equations' own
-OPPOSED, LEAST_OPPOSED = 0.4, 0.1  # of its acceleration, and in its scales: a joint that goes the wrong way
+LEAST_STRAY, MOST_TURN = 0.1, 0.5  # a residual that counts; the move in half a window that can be differenced
 KEPT, REBOUND = 0.3, 0.8  # the shares of its speed that a joint may have after an impact: onwards, and back
 RECOILS = (0.4, 2.5)  # within these, the other joints show that a blow was on the first
 
@@ -27,12 +30,17 @@ class MotorTest:
         self._motion, plant = motion, setup.plant
         self._tested = min(TESTED * plant.input_limit, 0.9 * setup.limits.voltage)
         self._prior = PRIOR * plant.time_scale * (motion.gain * plant.input_limit) ** 2
-        self._acted = self._driven = self._dead_for = self._reversed_for = self._doubt = 0.0
+        self._acted = self._driven = self._dead_for = self._reversed_for = self._doubt = self._held_until = (
+            0.0
+        )
 
     @property
     def doubtful(self) -> bool:
         """Whether the latest inputs had little effect. If they were small, friction may be why."""
         return self._doubt > 0
+
+    def doubt(self) -> None:
+        self._doubt = DOUBT_TIME
 
     @property
     def strength(self) -> float:
@@ -55,8 +63,9 @@ class MotorTest:
             if response / drive > ACTING / 2:
                 dead = reverse = -1.0
             elif self._falls_short(window, drive):
-                dead = HELD_WEIGHT if self._looks_held(window) else 1.0
-                reverse = dead if response / drive < REVERSED else -dead
+                backwards = response / drive < REVERSED
+                dead = HELD_WEIGHT if self._is_held(window, backwards) else 1.0
+                reverse = dead if backwards else -dead
         self._dead_for = max(0.0, self._dead_for + dead * step)
         self._reversed_for = max(0.0, self._reversed_for + reverse * step)
         if self._dead_for < PERSISTENCE:
@@ -67,18 +76,21 @@ class MotorTest:
             return Stop(
                 Cause.BRAKING_FAILED, f"{finding}: the motor or its encoder is reversed. Check the signs"
             )
-        finding = f"{name} did not follow the input: the motor has no power, or something holds it, such as a stop"
+        finding = (
+            f"{name} did not follow the input: the motor has no power, or something holds it, such as a stop"
+        )
         return Stop(Cause.NO_CURRENT, f"{finding}. Check its supply")
 
-    def _looks_held(self, window: Window) -> bool:
-        """Whether a pendulum is still, where the input or the other joints should have moved it."""
-        m, shaking = self._motion, self._motion.shaking(window)
-        for joint, _ in m.plant.wrapping:
-            free = max(LEAST_OPPOSED * m.usual[joint], 2 * abs(window.accelerations[joint]))
-            slow = abs(window.x[m.count + joint]) < STILL * m.usual[joint] * m.time_scale
-            if slow and (joint == m.driven or abs(shaking[joint]) > free):
-                return True
-        return False
+    def _is_held(self, window: Window, backwards: bool) -> bool:
+        """Whether a hand may have a pendulum. It changes how the driven joint responds, but turns no cart round."""
+        m, wraps = self._motion, [joint for joint, _ in self._motion.plant.wrapping]
+        shaking = m.shaking(window) if wraps else []
+        for joint in wraps:
+            rate = abs(window.x[m.count + joint]) / (m.usual[joint] * m.time_scale)
+            forced = abs(window.accelerations[joint] - shaking[joint]) > FORCED * m.usual[joint]
+            if rate < STILL if joint == m.driven else forced and rate < 2 * STILL:
+                self._held_until = m.t + HELD_TIME * m.time_scale * (joint != m.driven)
+        return m.t <= self._held_until and (m.driven in wraps or not backwards)
 
     def _falls_short(self, window: Window, drive: float) -> bool:
         """Whether the acceleration is too little for a weak motor with friction, and no more than a dead one's."""
@@ -95,37 +107,35 @@ class MotorTest:
         )
 
 
-class OpposedJointTest:
-    """Finds another joint that keeps accelerating against its equations. One that is held only stands still."""
+class StrayJointTest:
+    """Finds another joint that keeps accelerating as no rig near the equations would. A hand is gentler."""
 
     def __init__(self, motion: Motion) -> None:
-        self._motion, self._opposed_for = motion, [0.0] * motion.count
-        self.doubtful = False  # whether a joint has lately gone the wrong way, if only for a moment
+        self._motion, self._strayed_for = motion, [0.0] * motion.count
 
     def check(self, window: Window) -> Stop | None:
-        m, (x, u, measured, _) = self._motion, window
-        expected = m.equations.accelerations(x, u)
+        m, shaking = self._motion, self._motion.shaking(window)
+        if any(abs(window.x[m.count + joint]) * window.half > MOST_TURN for joint, _ in m.plant.wrapping):
+            return None
         for joint in m.others:
-            evidence, side = -FORGETTING, math.copysign(1.0, expected[joint])
-            least = LEAST_OPPOSED * m.usual[joint] + window.noise(m.plant.resolution[joint])
-            if side * measured[joint] > least:
-                evidence, self.doubtful = -0.5, self.doubtful and any(self._opposed_for)
-            elif -side * measured[joint] > max(least, OPPOSED * side * expected[joint]):
-                moving = abs(x[m.count + joint]) > STILL * m.usual[joint] * m.time_scale
-                if self._is_due(window, joint, side, least):
-                    evidence, self.doubtful = 1.0 if moving else evidence, True
-            self._opposed_for[joint] = max(0.0, self._opposed_for[joint] + evidence * m.step / m.time_scale)
-            if self._opposed_for[joint] > 2 * PERSISTENCE:
+            found, rate = window.accelerations[joint], abs(window.x[m.count + joint]) / m.time_scale
+            least = LEAST_STRAY * m.usual[joint] + window.noise(m.plant.resolution[joint])
+            evidence = -FORGETTING
+            if abs(found) > least and rate > STILL * m.usual[joint]:
+                margin = least + DRAG * rate
+                strays = abs(found - shaking[joint]) > margin and self._is_outside(window, joint, margin)
+                evidence = 1.0 if strays else -0.25
+            self._strayed_for[joint] = max(0.0, self._strayed_for[joint] + evidence * m.step / m.time_scale)
+            if self._strayed_for[joint] > 3 * PERSISTENCE:
                 finding = f"{m.plant.joints[joint]} kept moving against the plant's equations"
-                return Stop(Cause.PENDULUM_ENCODER, f"{finding}: its encoder is reversed, or has slipped")
+                return Stop(encoder_fault(joint), f"{finding}: its encoder is reversed, or has slipped")
         return None
 
-    def _is_due(self, window: Window, joint: int, side: float, least: float) -> bool:
-        """Whether every rig near the equations accelerates the joint that way, and the driven joint follows."""
+    def _is_outside(self, window: Window, joint: int, margin: float) -> bool:
+        """Under the input that was applied, and under the one that explains the driven joint's motion."""
         m, (x, u, measured, _) = self._motion, window
-        force = (measured[m.driven] - m.equations.accelerations(x, u)[m.driven]) / m.gain
-        inputs = u, u + force
-        return all(side * each > least / 2 for at in inputs for each in m.equations.bounds(x, at, joint))
+        bounds = [each for at in (u, u + m.force(window)) for each in m.equations.bounds(x, at, joint)]
+        return not min(bounds) - margin < measured[joint] < max(bounds) + margin
 
 
 class ImpactTest:

@@ -18,7 +18,7 @@ PROBE_SHARE, PROBE_RAMP, PROBE_COUNTS = (
 )  # of the input's limit; its rise time; the move that is due
 MARGIN = 1.2  # factor on a load that friction has been seen to hold
 PRESSED = 2 * FRICTION  # share of the input's limit that only a stop can hold
-COUPLED = 0.02  # the least denominator of a recoil that is believed
+COUPLED, UNCLEAR = 0.02, (0.3, 0.7)  # a recoil with a smaller denominator, or within these, shows nothing
 # A range of accelerations that moves even a joint that is held: in its scales, and in counts.
 SHAKEN, SHAKEN_COUNTS = 0.25, 200
 
@@ -37,6 +37,7 @@ class DrivenJointTest:
         moved, rate: The reckoned motion since the last count.
         probe: The input, while probing.
         unanswered: Whether a probe has brought no count.
+        sluggish: Whether the count that ends a probe came late, or went the wrong way.
         pressed: The direction (±1) in which the joint was blocked, at the count that ends a probe.
     """
 
@@ -54,19 +55,23 @@ class DrivenJointTest:
         self.moved = self.rate = self.pressed = self._probing_for = self._base = self._way = 0.0
         self._doubted_load = self._held = self._seen = self._due = 0.0  # loads are inputs
         self._recent = [(0.0, 0.0)] * 2  # the rates and inputs of the last two steps with counts
-        self._reckoning = self._was_driven = self.unanswered = False
+        self._reckoning = self._was_driven = self.unanswered = self.sluggish = False
         self._probed_at = 0.0
 
     def tick(self, dt: float) -> Stop | None:
         """Call at each reading, so that a probe ends at once."""
-        self.pressed = 0.0
+        self.pressed, self.sluggish = 0.0, False
         if self.probe is None:
             return None
         m = self._motion
         if not m.silent[m.driven]:
             self.probe, load = None, self._doubted_load
             self._held = max(self._held, min(MARGIN * abs(load), FRICTION * m.plant.input_limit))
-            backed_off = (m.positions[m.driven] - self._probed_at) * load * m.gain < 0
+            moved = (m.positions[m.driven] - self._probed_at) * m.gain
+            backed_off, self.sluggish = (
+                moved * load < 0,
+                moved * self._way < 0 or self._probing_for > self._ramp / 2,
+            )
             if backed_off and abs(load) > min(PRESSED * m.plant.input_limit, 0.9 * self._limit):
                 self.pressed = math.copysign(1.0, load * m.gain)
             return None
@@ -75,7 +80,7 @@ class DrivenJointTest:
         if self._probing_for < self._probe_time:
             return None
         self.probe, self.unanswered, name = None, True, m.plant.joints[m.driven]
-        if self._due < COUPLED:
+        if self._due < COUPLED or UNCLEAR[0] < self._seen / self._due < UNCLEAR[1]:
             doubt = (
                 "its encoder has failed, it is blocked, or the motor has no power. Check that it moves freely"
             )
