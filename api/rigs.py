@@ -1,5 +1,6 @@
 """Turning a rig's name, or its file, into a rig."""
 
+import dataclasses
 import math
 import os
 import re
@@ -18,7 +19,7 @@ from qube_rt.rt_core.errors import InputError, brief, number, unknown, whole_num
 from qube_rt.rt_core.io.files import PathLike, as_path
 from qube_rt.rt_core.io.rig_file import amend, read_rig_file
 from qube_rt.rt_core.io.store import is_stored
-from qube_rt.rt_core.io.user_code import UsersCode, installed, installed_names
+from qube_rt.rt_core.io.user_code import UsersCode, installed, installed_names, source_of
 from qube_rt.rt_core.log.reader import is_log
 from qube_rt.rt_core.mechanism import own
 from qube_rt.rt_core.mechanism.declaration import plant_from
@@ -32,7 +33,6 @@ RigSpec: TypeAlias = Rig | PathLike | type
 MAX_SEED = 2**32 - 1
 DEFAULT_PLANT, DATASHEET = "furuta", "datasheet"
 MAX_SPEED = 320.0  # rad/s: the motor's rating
-MAX_PUSH = 100.0  # N m, or ten times the input's limit if that is more
 _CODE = re.compile(r"(.*?\.py(?::\w*|$))(?::(.*))?", re.IGNORECASE)  # FILE.py:Class, and what follows it
 
 
@@ -90,7 +90,7 @@ def _loaded(code: UsersCode, declared: object = None) -> type:
 def _own_plant(code: UsersCode, declared: type | None = None) -> str:
     """Check and compile a plant that the user has named, and return its name. Nothing else loads one."""
     plant = plant_from(code.name, _loaded(code, declared))
-    own.enter(plant)
+    own.enter(dataclasses.replace(plant, source=source_of(plant.accelerations) or ""))
     check_compiles(plant)
     return plant.name
 
@@ -260,8 +260,7 @@ def _check(rig: Rig) -> None:
     if not plant.digest:
         own.needs_code(rig.plant)
     for push in rig.simulation.pushes:
-        most = max(MAX_PUSH, 10 * plant.input_limit)
-        number("a push's torque", push.torque, -most, most)
+        number("a push's torque", push.torque, -plant.hardest_push, plant.hardest_push)
     if is_own(rig.plant) and not plant.has_motor and rig.limits.current != CONTINUOUS_AMPS:
         raise InputError(f"limits.current is for a Qube's motor. Declare `current_limit` in the {rig.plant}")
     if (

@@ -18,6 +18,7 @@ Joints: TypeAlias = tuple[float, ...]  # one number for each joint
 Shape: TypeAlias = Literal["slide", "dial", "rod", "elbow"]
 
 PERIODS = (1e-4, 0.5)  # s: the shortest and the longest that any loop has
+USUAL_PERIODS = (0.01, 0.005, 0.002, 0.001)
 COUNTS_PER_TURN = 2048
 GRAVITY = 9.81
 QUBE_TIME_SCALE = 0.1  # s
@@ -45,7 +46,8 @@ class Outline:
         time_scale: The time in which the plant falls from its target, or else is moved by its scale, in s.
         upright: The indices of the joints that would fall from the target.
         cyclic: The indices of the joints whose positions have no effect on the motion.
-        follows: How far each joint's steady position moves when the first joint's moves by 1.
+        follows: How far each joint's steady position moves when the first joint's moves by 1. All are 0 if
+            the plant can be held only at its target.
         has_motor: Whether the input is the voltage of a Qube's motor, with Rm, km, dead_band and coulomb.
         drawing: The shape that the monitor draws for each joint.
         defaults: Settings that suit this plant, by keys such as "lqr.Q". A method derives whatever is left out.
@@ -91,6 +93,7 @@ class Plant(Outline):
         extras, with_extras: The names of what a rig file may add, such as a mass at the tip, and a function of `p`
             and of those that are given, which returns the parameters that they change.
         digest: A hash of the equations. It is empty for a plant that is known only from a log or a stored file.
+        source: The code of a user's plant, for its logs.
     """
 
     accelerations: Callable[..., Any]
@@ -99,6 +102,7 @@ class Plant(Outline):
     extras: tuple[str, ...] = ()
     with_extras: Callable[..., Mapping[str, float]] = field(default=lambda p: {})
     digest: str = ""
+    source: str = field(default="", compare=False)
 
     def __repr__(self) -> str:
         return f"<Plant {self.name}>"
@@ -129,6 +133,11 @@ class Plant(Outline):
         """The factor on a time that was chosen for the Qube."""
         return self.time_scale / QUBE_TIME_SCALE
 
+    @property
+    def period(self) -> float:
+        """The default sample period, in s."""
+        return next((each for each in USUAL_PERIODS if 5 * each <= self.time_scale), USUAL_PERIODS[-1])
+
     @cached_property
     def needs_raising(self) -> bool:
         """Whether it starts far below its target."""
@@ -138,6 +147,11 @@ class Plant(Outline):
     def has_pendulum(self) -> bool:
         """Whether it has two joints, of which the second hangs at rest and is to be held upright."""
         return len(self.joints) == 2 and self.upright == (1,) and self.needs_raising
+
+    @property
+    def hardest_push(self) -> float:
+        """The largest push that the simulator takes."""
+        return max(100.0, 10 * self.input_limit)
 
     @property
     def is_rotor(self) -> bool:
@@ -152,6 +166,18 @@ class Plant(Outline):
     def wrapping(self) -> tuple[tuple[int, float], ...]:
         """The index and the target of each joint that wraps."""
         return tuple((i, self.target[i]) for i, joint in enumerate(self.joints) if joint in self.wraps)
+
+    @cached_property
+    def state_scales(self) -> Array:
+        """For each state, what counts as 1 rad or 1 rad/s does on the Qube. An angle that wraps stays in rad."""
+        sizes = [
+            1.0 if joint in self.wraps else size for joint, size in zip(self.joints, self.scales, strict=True)
+        ]
+        return np.array([*sizes, *(size / self.slowness for size in sizes)])
+
+    def labelled(self, label: str, column: str) -> str:
+        """Such as "error (rad)", with the unit of a log's column if that is known."""
+        return f"{label} ({unit})" if (unit := self.units.get(column)) else label
 
     def pose(self, reference: float) -> list[float]:
         """The state in which the plant rests, with its first joint at `reference`."""
@@ -172,11 +198,18 @@ class Plant(Outline):
         """The largest of the `upright` joints' `errors`, in rad. It is 0 if there are none."""
         return np.asarray(np.abs(self.errors(positions, reference)[..., self.upright]).max(-1, initial=0.0))
 
+    def fall(self, positions: ArrayLike, reference: Array | float) -> Array:
+        """Like `lean`, but a first joint that is still on its way to a new reference has not fallen for that."""
+        reach = np.abs(np.subtract(reference, self.target[0]))
+        return self.lean(
+            positions, np.clip(np.asarray(positions)[..., 0], self.target[0] - reach, self.target[0] + reach)
+        )
+
     @cached_property
     def states(self) -> tuple[str, ...]:
         return (*self.joints, *(f"{joint}_dot" for joint in self.joints))
 
-    @property
+    @cached_property
     def units(self) -> dict[str, str]:
         """The unit of each log column whose unit is known."""
         units = {"reference": self.joint_units[0], "current": "A"}

@@ -86,7 +86,7 @@ def doctor(
     rig: RigSpec = "sim:furuta",
     *,
     yes: bool | Callable[[], bool] = False,
-    period: float = 0.01,
+    period: float | None = None,
     fast: bool = False,
     out: PathLike | None = None,
     report: PathLike | None = None,
@@ -117,7 +117,7 @@ def doctor(
             f"the checks measure a Qube's motor, cable and card, and no Qube is a {chosen.plant}. Test its driver "
             "with qube_rt.check_driver, and measure it with `qube collect` and `qube fit physics`"
         )
-    number("for the checks, the period", check_timing(chosen, period, fast), 1e-3, LONGEST_PERIOD)
+    period = number("for the checks, the period", check_timing(chosen, period, fast), 1e-3, LONGEST_PERIOD)
     number("for the checks, limits.voltage", chosen.limits.voltage, LEAST_VOLTS)
     if out is not None:
         check_writable(as_path(out), overwrite)

@@ -64,8 +64,11 @@ def tasks_for(rig: Rig, wanted: list[str] | None) -> list[str]:
     farthest = abs(plant.target[0]) + max(LEVELS) * plant.scales[0]
     obstacles = {
         "swingup": not plant.needs_raising and "needs the pendulum",
-        "tracking": rig.limits.arm <= farthest
-        and f"needs an arm limit above {farthest:.3g} {plant.joint_units[0]}".strip(),
+        "tracking": (not plant.follows[0] and f"needs a plant that can hold {plant.joints[0]} off its target")
+        or (
+            rig.limits.arm <= farthest
+            and f"needs an arm limit above {farthest:.3g} {plant.joint_units[0]}".strip()
+        ),
         "push": (not rig.simulated or rig.simulation.model)
         and "needs a rig that is simulated by the equations",
     }
@@ -85,7 +88,7 @@ def plan_trial(task: str, rig: Rig, seed: int) -> TrialPlan:
     if task == "swingup":
         return TrialPlan(task, rig, x0, level, 0.0, SWING_UP_TIME * slowness)
     if x0:
-        x0 = plant.pose(centre + x0[0] - plant.rest[0])
+        x0 = plant.pose(centre + (x0[0] - plant.rest[0]) * plant.follows[0])
     if task == "tracking":
         lead, each = (LEAD if x0 or not plant.needs_raising else CATCH_BY) * slowness, LEVEL_TIME * slowness
         times = np.repeat(lead + each * np.arange(len(LEVELS)), 2).tolist()
@@ -104,8 +107,7 @@ def judge(plan: TrialPlan, run: Run) -> Metrics:
     t, u, x, reference = run.t[judged] - plan.lead + 1e-9, run.u[judged], run.x[judged], run.reference[judged]
     pendulum, finished = bool(plant.upright), run.summary.cause is Cause.FINISHED
     error, alpha, slowness = plant.errors(x, reference)[:, 0], plant.lean(x, reference), plant.slowness
-    # A first joint that is itself held upright lags a step in its reference, and has not fallen for that.
-    stayed_up = finished and bool(np.all(np.minimum(alpha, plant.lean(x, plant.target[0])) < FALLEN))
+    stayed_up = finished and bool(np.all(plant.fall(x, reference) < FALLEN))
     if plan.task == "tracking":
         steady, caught = np.digitize(t / slowness % LEVEL_TIME, LEVEL_STEADY) == 1, math.nan
         success = stayed_up and _rms(error[steady]) < TRACKED * plant.scales[0]

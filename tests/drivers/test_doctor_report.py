@@ -143,7 +143,7 @@ def test_a_crash_leaves_the_checks_so_far():
 
 def test_a_disk_that_fills_costs_neither_the_rig_file_nor_the_report_so_far(monkeypatch):
     def fill_up(check):
-        monkeypatch.setattr(Path, "write_bytes", lambda *_: Path("no/room").touch())
+        monkeypatch.setattr(Path, "write_bytes", lambda path, data: Path("no/room" if data else path).touch())
 
     with pytest.raises(OSError, match="room"):
         examine("sim:disk", fast=True, out="rig.toml", show=fill_up)
@@ -163,6 +163,7 @@ def test_it_names_nobody(plug_in, monkeypatch, tmp_path):
     def fail():
         raise RuntimeError(f"AM42@bench-7 cannot read {Path.home() / 'thesis' / 'a.dll'} \udcff")
 
+    monkeypatch.setattr("qube_rt.drivers.bridge.port.ports_found", str)  # Wine cannot list ports
     port = str(Path.home() / "thesis" / "port")
     examine(qube_rt.make_rig("serial:COM3", card=port))
     texts = [Path("report.json").read_text(encoding="utf-8")]
