@@ -49,7 +49,8 @@ def check_timing(rig: Rig, period: float | None, fast: bool) -> float:
 
 def longest_period(rig: Rig) -> float:
     """On hardware. A plant that is faster than the Qube needs a shorter one, to be braked."""
-    return max(1e-3, LONGEST_PERIOD * min(1.0, PLANTS[rig.plant].slowness))
+    plant = PLANTS[rig.plant]
+    return max(plant.period, LONGEST_PERIOD * min(1.0, plant.slowness))
 
 
 def check_start(rig: Rig, x0: Sequence[float] | None) -> list[float] | None:

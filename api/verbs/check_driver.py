@@ -18,7 +18,7 @@ logger = logging.getLogger("qube_rt")
 WARNING = "The checks WILL MOVE THE MOTOR, in short kicks of at most %s. Keep clear of the rig."
 
 
-def check_driver(rig: RigSpec, *, period: float = 0.01) -> list[Check]:
+def check_driver(rig: RigSpec, *, period: float | None = None) -> list[Check]:
     """Test a driver on its device. THIS MOVES THE MOTOR, in short kicks with no feedback.
 
     They are of at most 1.5 V on a Qube, and of half the input's limit on another plant.
@@ -26,7 +26,7 @@ def check_driver(rig: RigSpec, *, period: float = 0.01) -> list[Check]:
 
     Args:
         rig: The driver's class, `FILE.py:Class`, or any other rig, as for `run`.
-        period: In seconds.
+        period: In seconds. By default, the plant's usual one.
 
     Returns:
         The checks, all of them passed.
@@ -39,7 +39,9 @@ def check_driver(rig: RigSpec, *, period: float = 0.01) -> list[Check]:
     if reason := unsafe_to_drive(PLANTS[chosen.plant], chosen.parameters):
         raise InputError(f"the {chosen.plant} cannot be checked: {reason}")
     longest = longest_period(chosen)
-    number("for the checks, the period", check_timing(chosen, period, chosen.simulated), 1e-3, longest)
+    period = number(
+        "for the checks, the period", check_timing(chosen, period, chosen.simulated), 1e-3, longest
+    )
     with connect(chosen, period, chosen.simulated) as connection:
         mover = Mover(connection, input_gain(chosen.plant, chosen.parameters))
         if not chosen.simulated:

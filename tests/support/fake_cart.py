@@ -1,6 +1,6 @@
 """A stand-in board with a cart-pole on it. Its physics shares no code with the product's, and its state is in a file.
 
-It opens in one process only, has no watchdog, and keeps its force whatever becomes of that process. Its time is virtual.
+It opens in one process only, has no watchdog, and keeps its force whatever becomes of that process.
 """
 
 import ctypes

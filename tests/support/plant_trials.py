@@ -40,7 +40,6 @@ class Rough(SimulatedDriver):
     dry = viscous = 0.0
     hand = (math.inf, math.inf, 0.0)  # from, until, and its natural frequency
     grip = None
-    impact = 0.0  # the highest speed at a stop
 
     def _integrate(self, u, latency):
         plant, x, count = self.plant, self.state, self._joints
@@ -61,8 +60,6 @@ class Rough(SimulatedDriver):
             x[-1] += change
             x[count] += change * REACTIONS.get(plant.name.split(".")[1], lambda q: 0.0)(x[count - 1])
         super()._integrate(u, latency)
-        if abs(x[0]) + speed * self._period >= self._hard_stop:
-            self.impact = max(self.impact, speed * plant.time_scale / plant.scales[0])
 
 
 def trial(rig, controller, seed, fault=None, error=0.3, friction=True, disturbance=None, duration=DURATION):
@@ -102,6 +99,14 @@ def trial(rig, controller, seed, fault=None, error=0.3, friction=True, disturban
             law, replace(rig, simulation=simulation), duration=duration * scale, fast=True, **options
         )
     return run, drivers[0], at
+
+
+def faults_for(rig):
+    joints = PLANTS[rig.plant].joints
+    faults = [{"kind": kind} for kind in ("frozen_encoder", "dead_motor", "reversed_motor", "reversed_arm")]
+    return faults + [
+        {"kind": kind, "joint": joints[-1]} for kind in ("frozen_pendulum", "reversed_pendulum") if joints[1:]
+    ]
 
 
 def faults_named(run):
