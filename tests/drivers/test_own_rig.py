@@ -219,7 +219,6 @@ def test_the_cart_is_centred_between_episodes(plug):
     ("plant", "settings", "message"),
     [
         ("BallAndBeam", {}, "nothing could brake it"),
-        ("TwoPoles", {}, "does not stay at its `rest`"),
         ("CartPole", {"limits": {"voltage": 30}}, "at most the plant's `input_limit`"),
         ("CartPole", {"limits": {"hard_stop": math.inf}}, "at most the plant's `hard_stop`"),
         ("CartPole", {"limits": {"current": 0.2}}, "Declare `current_limit`"),
@@ -230,6 +229,14 @@ def test_what_cannot_be_made_safe_is_refused(plug, plant, settings, message):
     plug()
     with pytest.raises(qube_rt.InputError, match=re.escape(message)):
         qube_rt.make_rig(f"{SPECS[plant]}:board.py:Board", **settings)
+
+
+@pytest.mark.parametrize("rest", [(0, 0), (0, 2)])
+def test_a_plant_that_falls_from_its_rest_is_refused(plug, rest):
+    plug()
+    declare(f"rest = {rest}")
+    with pytest.raises(qube_rt.InputError, match="does not stay at its `rest`"):
+        qube_rt.make_rig(RIG)
 
 
 def test_the_doctor_says_what_to_use_instead(plug):

@@ -52,6 +52,7 @@ class Motion:
 
     Attributes:
         driven: The joint that the input acts on. `gain` is its acceleration for a unit of input, at rest.
+        swings: Whether the driven joint turns freely. It then has no stop to hit, and a hand may hold it.
         usual: For each joint, an acceleration that is large for it.
         silent: For each joint, the seconds since its encoder last counted.
         step, rates, u: The last step's length, and its mean rates and input.
@@ -64,6 +65,7 @@ class Motion:
         self.count, self.time_scale, gains = len(plant.joints), plant.time_scale, equations.gains(plant.rest)
         strongest = max(range(self.count), key=lambda joint: abs(gains[joint]) / plant.scales[joint])
         self.driven = 0 if can_brake(plant) else strongest
+        self.swings = plant.joints[self.driven] in plant.wraps
         self.others = [joint for joint in range(self.count) if joint != self.driven]
         self.gain, self.gains = gains[self.driven] or 1e-12, gains
         self.usual = [scale / self.time_scale**2 for scale in plant.scales]

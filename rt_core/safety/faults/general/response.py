@@ -12,7 +12,7 @@ from qube_rt.rt_core.safety.faults.general.silence import encoder_fault
 TESTED = 0.15  # the share of its limit above which an input is tested
 ACTING, DEAD_BAND, DRAG = 0.8, 0.08, 0.3  # the share of an input that must act, less these two
 DEAD, REVERSED = 0.05, -0.4  # shares that act, below which the motor is dead, and is reversed
-PERSISTENCE = 1.0  # for which a symptom must last: twice as long as a push
+PERSISTENCE = 1.0  # for which a symptom must last: twice as long as a push. A catch by hand takes twice this
 DOUBT_TIME = 0.2  # for which small inputs must fail to act, to be doubted, or act, to be believed again
 FORGETTING = 0.02  # the rate at which evidence fades while nothing can be tested
 STILL, FORCED = 0.15, 0.2  # a pendulum may be in a hand below this rate, or above this residual
@@ -68,7 +68,7 @@ class MotorTest:
                 reverse = dead if backwards else -dead
         self._dead_for = max(0.0, self._dead_for + dead * step)
         self._reversed_for = max(0.0, self._reversed_for + reverse * step)
-        if self._dead_for < PERSISTENCE:
+        if self._dead_for < PERSISTENCE * (1 + m.swings):
             return None
         name, self._dead_for = m.plant.joints[joint], 0.0
         if self._reversed_for > PERSISTENCE / 3:
@@ -90,7 +90,7 @@ class MotorTest:
             forced = abs(window.accelerations[joint] - shaking[joint]) > FORCED * m.usual[joint]
             if rate < STILL if joint == m.driven else forced and rate < 2 * STILL:
                 self._held_until = m.t + HELD_TIME * m.time_scale * (joint != m.driven)
-        return m.t <= self._held_until and (m.driven in wraps or not backwards)
+        return m.t <= self._held_until and (m.swings or not backwards)
 
     def _falls_short(self, window: Window, drive: float) -> bool:
         """Whether the acceleration is too little for a weak motor with friction, and no more than a dead one's."""

@@ -77,7 +77,10 @@ class DrivenJointTest:
             return None
         self._probing_for += dt
         self.probe = self._base + self._way * self._size * min(1.0, self._probing_for / self._ramp)
-        if self._probing_for < self._probe_time:
+        if (stage := int(self._probing_for / self._probe_time)) == 0:
+            return None
+        if m.swings and stage <= 2:  # a firm hand yields a count only to the full input, each way
+            self.probe = self._way * self._limit * (-1) ** stage
             return None
         self.probe, self.unanswered, name = None, True, m.plant.joints[m.driven]
         if self._due < COUPLED or UNCLEAR[0] < self._seen / self._due < UNCLEAR[1]:
