@@ -194,8 +194,8 @@ def test_a_frozen_encoder_is_named_at_any_voltage_limit_and_speed(plug_in, limit
 
 
 def test_a_pendulum_encoder_that_freezes_level_is_named():
-    outcome = fault_trial(301658)
-    assert (outcome.job, outcome.named, outcome.contact < GENTLE) == ("ddpg", True, True)
+    outcome = fault_trial(301658, job="ddpg")
+    assert (outcome.named, outcome.contact < GENTLE) == (True, True)
 
 
 @pytest.mark.parametrize("controller", ["swingup", "ddpg", "koopman-mpc"])

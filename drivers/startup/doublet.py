@@ -10,7 +10,7 @@ from qube_rt.drivers.startup.mover import Actuator, Mover
 from qube_rt.rt_core.plant import Array
 from qube_rt.rt_core.rig import Rig, encoder_names
 
-SHARES = (0.25, 0.5, 1.0)  # of the mover's largest input: each is tried until one overcomes friction
+SHARES = (0.25, 0.5, 1.0)  # of the mover's largest input: each is tried until friction can hide nothing
 SHORTEST, LONGEST, WATCHING = (
     0.3,
     1.5,
@@ -105,7 +105,7 @@ def check_doublet(rig: Rig, mover: Mover) -> Iterator[Check]:
     names, kicks = mover.plant.joints, []
     for share, way in zip(SHARES, (1.0, -1.0, 1.0), strict=True):  # one way may press against a stop
         kicks.append(last := _kick(mover, way * share * mover.volts))
-        if abs(last.shares[0]) > ENOUGH:
+        if ENOUGH < abs(last.shares[0]) < 1 / ENOUGH or abs(last.shares[0]) > TOO_MUCH:
             break
     pulse = f"a pulse of {abs(last.u):.4g} {mover.plant.input_unit}".rstrip()
     if last.counts[0] < ABOVE_NOISE <= last.counts.max():

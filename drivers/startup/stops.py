@@ -59,7 +59,7 @@ class _Search:
         self._holding = max(-self._most, min(self._most, self._holding))
         u = self._holding + damping * (self._speed - rate)
         self._actuator.apply(max(-self._most, min(self._most, u)))
-        return abs(u) >= self._most
+        return bool(abs(u) >= self._most)
 
     def _seek(self, side: float) -> float | None:
         start = best = farthest = side * self._position
