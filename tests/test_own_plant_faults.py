@@ -34,6 +34,11 @@ def test_a_fault_is_named_after_it_begins(rig, fault, cause):
     assert (run.summary.cause, faults_named(run)[0].t > at, driver.touched_hard_stop) == (cause, True, False)
 
 
+def test_a_plant_that_cannot_brake_may_coast_to_its_stop_after_a_run():
+    run = qube_rt.run("lqr", SPECS["BallAndBeam"], x0=[0.3, 0, 0, 0], duration=1, fast=True)
+    assert (run.ok, abs(run.all_ticks["ball"]).max() > 0.56) == (True, True)
+
+
 def test_an_encoder_that_freezes_in_a_quiet_balance_does_not_end_as_finished(rig):
     frozen = qube_rt.make_rig(rig, simulation={"faults": [{"at": 0.5, "kind": "frozen_encoder"}]})
     options = {"x0": [0, 0.01, 0, 0], "duration": 2, "fast": True}

@@ -150,7 +150,7 @@ def _turn_off(cut_power: Callable[[], None], note: Path, retry_time: float) -> s
             cut_power()
         except DeviceError as error:
             if time.monotonic() > deadline:
-                return f"THE MOTOR MAY STILL BE ON: switch the Qube off. {error}"
+                return f"THE MOTOR MAY STILL BE ON: switch the rig off. {error}"
             time.sleep(0.002)  # a dying process holds the card for a moment
         else:
             remove(note)

@@ -3,6 +3,7 @@
 import math
 from collections.abc import Collection
 
+from qube_rt.rt_core.mechanism.scales import can_brake
 from qube_rt.rt_core.protocols import Reading, Setup
 from qube_rt.rt_core.safety.causes import Cause, Stop
 from qube_rt.rt_core.safety.faults.general.motion import Equations, Motion
@@ -32,10 +33,11 @@ class GeneralDetector:
         self._driven = DrivenJointTest(setup, motion, "arm_encoder" not in tests_off)
         self._others, self._strays = OtherJointsTest(motion), StrayJointTest(motion)
         self._motor, self._impact = MotorTest(setup, motion), ImpactTest(motion)
-        self._hard_stop = setup.limits.hard_stop
+        self._hard_stop, self._travel = setup.limits.hard_stop, setup.limits.arm
         self._shake_size = min(setup.limits.voltage, SHAKE_SHARE * setup.plant.input_limit)
         self._shaken_for = math.inf
         self._shake: float | None = None
+        self._can_brake = can_brake(setup.plant)
         self._found: set[Cause] = set()
         self.blocked: tuple[float, float] | None = None
         # Where gravity or a spring turns the joint, the reckoning soon loses step, and braking would pump.
@@ -78,6 +80,8 @@ class GeneralDetector:
 
     def watch(self, reading: Reading, applied: float, braking: bool) -> Stop | None:
         motion = self._motion
+        if not self._can_brake and abs(reading.angles[0]) > self._travel:
+            self._off |= {"contact", "arm_encoder"}  # it coasts, so it is bound to come to rest at its stop
         stepped = motion.update(reading.angles, applied, reading.dt)
         faults = [self._driven.tick(reading.dt)]
         if self._driven.pressed and motion.driven == 0:

@@ -114,7 +114,7 @@ class StrayJointTest:
         self._motion, self._strayed_for = motion, [0.0] * motion.count
 
     def check(self, window: Window) -> Stop | None:
-        m, shaking = self._motion, self._motion.shaking(window)
+        m = self._motion
         if any(abs(window.x[m.count + joint]) * window.half > MOST_TURN for joint, _ in m.plant.wrapping):
             return None
         for joint in m.others:
@@ -123,7 +123,9 @@ class StrayJointTest:
             evidence = -FORGETTING
             if abs(found) > least and rate > STILL * m.usual[joint]:
                 margin = least + DRAG * rate
-                strays = abs(found - shaking[joint]) > margin and self._is_outside(window, joint, margin)
+                strays = abs(found - m.shaking(window)[joint]) > margin and self._is_outside(
+                    window, joint, margin
+                )
                 evidence = 1.0 if strays else -0.25
             self._strayed_for[joint] = max(0.0, self._strayed_for[joint] + evidence * m.step / m.time_scale)
             if self._strayed_for[joint] > 3 * PERSISTENCE:
