@@ -34,6 +34,15 @@ def test_a_fault_is_named_after_it_begins(rig, fault, cause):
     assert (run.summary.cause, faults_named(run)[0].t > at, driver.touched_hard_stop) == (cause, True, False)
 
 
+@pytest.mark.parametrize(
+    ("kind", "seed", "cause"),
+    [("reversed_motor", 2001, "braking_failed"), ("dead_motor", 2000, "no_current")],
+)
+def test_a_fault_that_hides_behind_a_fallen_controller_is_named_at_the_end(kind, seed, cause):
+    run = trial(qube_rt.make_rig(SPECS["Pendubot"]), "lqr", seed, {"kind": kind}, friction=seed % 3 > 0)[0]
+    assert (run.summary.cause, abs(run.all_ticks["shoulder_dot"]).max() < 70) == (cause, True)
+
+
 def test_a_plant_that_cannot_brake_may_coast_to_its_stop_after_a_run():
     run = qube_rt.run("lqr", SPECS["BallAndBeam"], x0=[0.3, 0, 0, 0], duration=1, fast=True)
     assert (run.ok, abs(run.all_ticks["ball"]).max() > 0.56) == (True, True)

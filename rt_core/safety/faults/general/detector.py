@@ -7,11 +7,18 @@ from qube_rt.rt_core.mechanism.scales import can_brake
 from qube_rt.rt_core.protocols import Reading, Setup
 from qube_rt.rt_core.safety.causes import Cause, Stop
 from qube_rt.rt_core.safety.faults.general.motion import Equations, Motion
-from qube_rt.rt_core.safety.faults.general.response import ImpactTest, MotorTest, StrayJointTest
+from qube_rt.rt_core.safety.faults.general.response import (
+    ImpactTest,
+    MotorTest,
+    RunawayTest,
+    StrayJointTest,
+    unmoved,
+)
 from qube_rt.rt_core.safety.faults.general.silence import DrivenJointTest, OtherJointsTest
 
 # At a run's end: the input's share, and each stroke's and the longest time, in the plant's time scale.
 SHAKE_SHARE, STROKE, SHAKE_TIME = 0.4, 1.0, 6.0
+FIRMEST_HAND = 10.0  # the natural frequency of a joint that is held, which still yields to the shake
 SLOW, ROOM = 0.3, 0.6  # it is shaken only below this rate, in its scales, and within this share of its stops
 # The test that names each fault, as in a rig's `tests_off`.
 _TESTS = {
@@ -37,6 +44,8 @@ class GeneralDetector:
         self._shake_size = min(setup.limits.voltage, SHAKE_SHARE * setup.plant.input_limit)
         self._shaken_for = math.inf
         self._shake: float | None = None
+        self._runaway = RunawayTest(motion)
+        self._shaken_to: list[float] = []
         self._can_brake = can_brake(setup.plant)
         self._found: set[Cause] = set()
         self.blocked: tuple[float, float] | None = None
@@ -62,21 +71,30 @@ class GeneralDetector:
         self._driven.probe_at_end()
         self._shaken_for = 0.0
 
-    def _shake_if_in_doubt(self, dt: float) -> None:
+    def _shake_if_in_doubt(self, dt: float) -> Stop | None:
         """Faults can hide behind small inputs. So at a run's end, a plant that is in doubt gets a square wave."""
         m, self._shake = self._motion, None
         if self._shaken_for > SHAKE_TIME or self._driven.probe is not None:
-            return
+            return None
         doubts = {"current": self._motor.doubtful, "pendulum_encoder": self._others.doubtful}
         wanted = not self._found and any(doubts[test] for test in doubts.keys() - self._off)
         wanted &= abs(m.positions[0]) < ROOM * self._hard_stop
         if not self._shaken_for:
             if not wanted or abs(m.rates[m.driven]) > SLOW * m.usual[m.driven] * m.time_scale:
-                return
+                return None
             self._shake_size *= -math.copysign(1.0, m.gain * (m.rates[m.driven] or m.positions[m.driven]))
         self._shaken_for += dt / m.time_scale if wanted else math.inf
-        if wanted:  # the first stroke is half as long, so that the joint stays where it is
+        if not wanted:
+            return None
+        self._shaken_to.append(m.positions[m.driven])
+        if (
+            self._shaken_for <= SHAKE_TIME
+        ):  # the first stroke is half as long, so that the joint stays where it is
             self._shake = self._shake_size * (-1) ** int(self._shaken_for / STROKE + 0.5)
+            return None
+        yielding = abs(self._shake_size * m.gain) * (m.time_scale / FIRMEST_HAND) ** 2
+        moved = max(self._shaken_to) - min(self._shaken_to) + 2 * m.plant.resolution[m.driven]
+        return unmoved(m) if moved < yielding else None
 
     def watch(self, reading: Reading, applied: float, braking: bool) -> Stop | None:
         motion = self._motion
@@ -92,11 +110,13 @@ class GeneralDetector:
             self._driven.step(self._motor.strength)
             if "contact" not in self._off and (side := self._impact.check()):
                 faults.append(self._contact(side, self._impact.place))
+            if braking and self._can_brake:
+                faults.append(self._runaway.check())
             if window := motion.window:
                 faults.append(self._motor.check(window))
                 if motion.others and not self._found and motion.silent[motion.driven] < motion.step:
                     faults += [self._others.check(window), self._strays.check(window)]
-        self._shake_if_in_doubt(reading.dt)
+        faults.append(self._shake_if_in_doubt(reading.dt))
         for fault in faults:
             if fault and _TESTS[fault.cause] not in self._off:
                 self._off.add(_TESTS[fault.cause])

@@ -19,6 +19,7 @@ STILL, FORCED = 0.15, 0.2  # a pendulum may be in a hand below this rate, or abo
 HELD_TIME, HELD_WEIGHT = 1.5, 0.02  # for this long after that, evidence weighs this much
 MEMORY, PRIOR = 100.0, 0.01  # of the motor's learned strength; the weight of the equations' own
 LEAST_STRAY, MOST_TURN = 0.1, 0.5  # a residual that counts; the move in half a window that can be differenced
+GAINED = 3.0  # the rate that a braked joint may gain
 KEPT, REBOUND = 0.3, 0.8  # the shares of its speed that a joint may have after an impact: onwards, and back
 RECOILS = (0.4, 2.5)  # within these, the other joints show that a blow was on the first
 
@@ -70,16 +71,8 @@ class MotorTest:
         self._reversed_for = max(0.0, self._reversed_for + reverse * step)
         if self._dead_for < PERSISTENCE * (1 + m.swings):
             return None
-        name, self._dead_for = m.plant.joints[joint], 0.0
-        if self._reversed_for > PERSISTENCE / 3:
-            finding = f"{name} went against the input, so braking would make it faster"
-            return Stop(
-                Cause.BRAKING_FAILED, f"{finding}: the motor or its encoder is reversed. Check the signs"
-            )
-        finding = (
-            f"{name} did not follow the input: the motor has no power, or something holds it, such as a stop"
-        )
-        return Stop(Cause.NO_CURRENT, f"{finding}. Check its supply")
+        self._dead_for = 0.0
+        return _reversed(m) if self._reversed_for > PERSISTENCE / 3 else unmoved(m)
 
     def _is_held(self, window: Window, backwards: bool) -> bool:
         """Whether a hand may have a pendulum. It changes how the driven joint responds, but turns no cart round."""
@@ -105,6 +98,37 @@ class MotorTest:
         return found + noise < min(side * each for each in m.equations.bounds(x, weak, joint)) and (
             found - noise < max(side * each for each in m.equations.bounds(x, dead, joint))
         )
+
+
+class RunawayTest:
+    """Finds braking that speeds the driven joint up. A whirling plant hides that from the motor's test."""
+
+    def __init__(self, motion: Motion) -> None:
+        self._motion, self._speed, self._allowed = motion, 0.0, math.inf
+
+    def check(self) -> Stop | None:
+        """Call after each step of braking."""
+        m, joint = self._motion, self._motion.driven
+        if self._allowed == math.inf:
+            self._speed = abs(m.rates[joint])
+            # What a fall could give it, and a share of the other joints' speeds.
+            thrown = [abs(rate) / scale for rate, scale in zip(m.rates, m.plant.state_scales, strict=False)]
+            self._gain = m.plant.state_scales[joint] * (GAINED / m.time_scale + sum(thrown) - thrown[joint])
+        self._speed += (abs(m.rates[joint]) - self._speed) * m.step / (m.step + m.time_scale)
+        self._allowed = min(self._allowed, self._speed + self._gain)
+        return _reversed(m) if self._speed > self._allowed else None
+
+
+def _reversed(motion: Motion) -> Stop:
+    finding = f"{motion.plant.joints[motion.driven]} went against the input, so braking would make it faster"
+    return Stop(Cause.BRAKING_FAILED, f"{finding}: the motor or its encoder is reversed. Check the signs")
+
+
+def unmoved(motion: Motion) -> Stop:
+    finding = f"{motion.plant.joints[motion.driven]} did not follow the input"
+    return Stop(
+        Cause.NO_CURRENT, f"{finding}: the motor has no power, or a stop or a hand holds it. Check its supply"
+    )
 
 
 class StrayJointTest:
