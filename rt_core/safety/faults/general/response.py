@@ -65,7 +65,7 @@ class MotorTest:
                 dead = reverse = -1.0
             elif self._falls_short(window, drive):
                 backwards = response / drive < REVERSED
-                dead = HELD_WEIGHT if self._is_held(window, backwards) else 1.0
+                dead = self._weight(window, backwards)
                 reverse = dead if backwards else -dead
         self._dead_for = max(0.0, self._dead_for + dead * step)
         self._reversed_for = max(0.0, self._reversed_for + reverse * step)
@@ -74,16 +74,20 @@ class MotorTest:
         self._dead_for = 0.0
         return _reversed(m) if self._reversed_for > PERSISTENCE / 3 else unmoved(m)
 
-    def _is_held(self, window: Window, backwards: bool) -> bool:
-        """Whether a hand may have a pendulum. It changes how the driven joint responds, but turns no cart round."""
-        m, wraps = self._motion, [joint for joint, _ in self._motion.plant.wrapping]
-        shaking = m.shaking(window) if wraps else []
-        for joint in wraps:
+    def _weight(self, window: Window, backwards: bool) -> float:
+        """Of the evidence: less if a hand may have a pendulum, which changes how the driven joint responds."""
+        m, shaking = self._motion, self._motion.shaking(window)
+        for joint, _ in m.plant.wrapping:
             rate = abs(window.x[m.count + joint]) / (m.usual[joint] * m.time_scale)
             forced = abs(window.accelerations[joint] - shaking[joint]) > FORCED * m.usual[joint]
-            if rate < STILL if joint == m.driven else forced and rate < 2 * STILL:
-                self._held_until = m.t + HELD_TIME * m.time_scale * (joint != m.driven)
-        return m.t <= self._held_until and (m.swings or not backwards)
+            if joint == m.driven and rate < STILL:
+                return HELD_WEIGHT
+            if joint != m.driven and forced and rate < 2 * STILL:
+                self._held_until = m.t + HELD_TIME * m.time_scale
+        if m.t > self._held_until:
+            return 1.0
+        # A reversed encoder makes the other joints look forced too, and no hand on a pole turns a cart round.
+        return (0.5 if m.swings else 1.0) if backwards else HELD_WEIGHT
 
     def _falls_short(self, window: Window, drive: float) -> bool:
         """Whether the acceleration is too little for a weak motor with friction, and no more than a dead one's."""
