@@ -15,8 +15,13 @@ def collect(
     context: Context,
     signal: Annotated[str, Argument(metavar="[SIGNAL]", help="mix, sine, chirp, noise or free.")] = "mix",
     rig: options.Rig = "sim:furuta",
-    duration: Annotated[float, Option(metavar="S", help="How long to collect.")] = 120.0,
-    amplitude: Annotated[float | None, Option(metavar="V", help="The signal's size.")] = None,
+    duration: Annotated[
+        float | None,
+        Option(metavar="S", help="How long to collect. By default 120, or more on a slow plant."),
+    ] = None,
+    amplitude: Annotated[
+        float | None, Option(metavar="SIZE", help="The signal's size, in the input's unit.")
+    ] = None,
     period: options.Period = None,
     fast: options.Fast = False,
     seed: options.Seed = 0,
@@ -36,7 +41,8 @@ def collect(
         found = coverage(data, qube_rt.make_rig(rig).limits)
         trips = sum(event.kind == "resume" for event in run.events)
         rested = float(run["resting"].sum()) * run.header.period
-        about = f"{len(data):,} rows; limit trips: {trips}; rested the motor for {rested:.0f} s"
+        about = f"{len(data):,} rows; limit trips: {trips}"
+        about += f"; rested the motor for {rested:.0f} s" * run.plant.has_motor
         fields = {"rows": len(data), "trips": trips, "coverage": vars(found)}
         return fields, {"Data": about, **coverage_lines(found)}
 
