@@ -6,8 +6,8 @@ from typing import NamedTuple
 import numpy as np
 
 from qube_rt.controllers.mpc.model import Model, Source
+from qube_rt.models.gp.arm import input_joints
 from qube_rt.models.gp.rig_model import GpModel
-from qube_rt.rt_core.errors import InputError
 from qube_rt.rt_core.plant import Array
 from qube_rt.rt_core.protocols import Setup
 
@@ -26,20 +26,20 @@ class Process(NamedTuple):
     inverse_lengths: Array
     weights: Array
     b: float
-    pendulum: Array  # as in `ArmModel`
+    pendulum: Array  # as in `ArmModel`, and then its `centrifugal`
+    positions: int  # how many inputs are positions
+    target: float  # of the last joint
     point: Array  # scratch, like `row`
     row: Array
 
 
 def source(model: GpModel, setup: Setup) -> Source:
     gp, plant = model.arm.gp, setup.plant
-    if len(plant.joints) > 1 and not plant.has_pendulum:
-        raise InputError(
-            f"a gp model describes only the {plant.name}'s first joint. Fit a dnn or koopman model"
-        )
     points, inverse_lengths, weights = gp.expansion()
     scratch = np.zeros(len(points)), np.zeros(gp.count)
-    data = Process(points, inverse_lengths, weights, float(gp.b), np.array(model.arm.pendulum), *scratch)
+    pendulum = np.array([*model.arm.pendulum, model.arm.centrifugal])
+    layout = len(input_joints(plant)[0]), float(plant.target[len(plant.joints) - 1])
+    data = Process(points, inverse_lengths, weights, float(gp.b), pendulum, *layout, *scratch)
     return Source(
         (__name__,),
         data,
@@ -83,17 +83,19 @@ def _first_acceleration(process: Process, u: float) -> float:
 def change(model: Model, x: Array, out: Array) -> None:
     """By the midpoint rule, with the inputs of `inputs_of` and the pendulum of `ArmModel`."""
     process, half, last = model.data, model.period / 2, JOINTS - 1
-    point, (gravity, coupling, damping) = process.point, process.pendulum
-    angle = x[last] + half * x[JOINTS + last]
+    point, (gravity, coupling, damping, centrifugal) = process.point, process.pendulum
+    angle = x[last] + half * x[JOINTS + last] - process.target
     sine, cosine = math.sin(angle), math.cos(angle)
-    if len(point) > 1:  # a rotor has only its rate
+    if process.positions:
         point[0] = x[0] + half * x[JOINTS]
-        point[last], point[last + 1] = sine, cosine
+    if len(point) > process.positions + JOINTS:
+        point[process.positions], point[process.positions + 1] = sine, cosine
     for stage in range(2):
         for joint in range(JOINTS):
             point[joint - JOINTS] = x[JOINTS + joint] + (out[joint] / 2 if stage else 0.0)
         first = _first_acceleration(process, x[SIZE])
         out[0] = model.period * first
         if JOINTS > 1:
-            swing = gravity * sine + cosine * (coupling * first + sine * point[-2] ** 2) - damping * point[-1]
+            whirl = centrifugal * sine * point[-2] ** 2
+            swing = gravity * sine + cosine * (coupling * first + whirl) - damping * point[-1]
             out[1] = model.period * swing

@@ -44,22 +44,29 @@ class ModelBrake:
         parameters, strength, whirling = dict(setup.parameters), 1.0, math.inf
         if plant.has_motor:  # no help is expected from friction or the cable
             parameters |= {"coulomb": 0.0, "ks": 0.0, "br": 0.0, "Rm": WEAKENING * parameters["Rm"]}
-            step, steps, self._return_rate = STEP, STEPS, RETURN_RATE
+            step, steps, return_rate = STEP, STEPS, RETURN_RATE
             if plant.has_pendulum:
                 whirling = max(MAX_PENDULUM_SPEED, MAX_ANGLE_PER_TICK / setup.period)
         else:
             strength = 1 / WEAKENING
             step, steps = _look_ahead(setup, strength * abs(input_gain) * limits.voltage)
-            self._return_rate = RETURN_RATE * STEP * STEPS / (step * steps)
+            return_rate = RETURN_RATE * STEP * STEPS / (step * steps)
+        stiffness = 0.0
+        if (
+            self._hard_stop < math.inf and not plant.has_motor
+        ):  # a first joint that falls away is held back too
+            stiffness = 2 * max(0.0, model.linearize(plant.target).A[len(plant.joints), 0]) / input_gain
         self._dynamics, self._p = pack(plant.name, parameters)
-        law = self._gain, self._return_rate, limits.hard_stop, limits.voltage, strength
-        self._design = np.array([*law, setup.period, setup.latency, lag, step, steps, whirling])
+        self._law = self._gain, return_rate, float(stiffness), self._hard_stop
+        self._design = np.array(
+            [*self._law, limits.voltage, strength, setup.period, setup.latency, lag, step, steps, whirling]
+        )
         # Load the compiled code now, not in a tick.
         self.voltage(0.0, 0.0)
         self.reach(plant.rest, 0.0, 0.0)
 
     def voltage(self, angle: float, rate: float) -> float:
-        return self._dynamics.braking_input(self._gain, self._return_rate, self._hard_stop, angle, rate)
+        return self._dynamics.braking_input(*self._law, angle, rate)
 
     def reach(self, x: Sequence[float], applied: float, request: float) -> float:
         if self._hard_stop == math.inf:

@@ -118,14 +118,17 @@ def accelerations_at(p: Array, x: tuple[float, ...], u: float, push0: float, pus
     return found
 
 
-def braking_input(gain: float, return_rate: float, hard_stop: float, angle: float, rate: float) -> float:
+def braking_input(
+    gain: float, return_rate: float, stiffness: float, hard_stop: float, angle: float, rate: float
+) -> float:
     overhang = max(0.0, abs(angle) - FREE_TRAVEL * hard_stop)
-    return -gain * (rate + return_rate * math.copysign(overhang, angle))
+    return -gain * (rate + return_rate * math.copysign(overhang, angle)) - stiffness * angle
 
 
 def braking_reach(p: Array, design: Array, x: Array, applied: float, request: float) -> float:
     """The first joint's largest angle if `request` follows `applied` for one more period and braking follows that."""
-    gain, return_rate, hard_stop, limit, strength, period, latency, rate_lag, span, steps, whirling = design
+    gain, return_rate, stiffness, hard_stop, limit, strength = design[:6]
+    period, latency, rate_lag, span, steps, whirling = design[6:]
     parameters, q, v = named(p), positions(x), rates(x)
     if abs(v[-1]) > whirling:
         return math.inf
@@ -134,7 +137,7 @@ def braking_reach(p: Array, design: Array, x: Array, applied: float, request: fl
     q, v = runge_kutta(parameters, q, v, request, period, ZEROS)
     reach: float = abs(q[0])
     for _ in range(int(steps)):
-        u = max(-limit, min(limit, braking_input(gain, return_rate, hard_stop, q[0], v[0])))
+        u = max(-limit, min(limit, braking_input(gain, return_rate, stiffness, hard_stop, q[0], v[0])))
         q, v = runge_kutta(parameters, q, v, strength * u, span, ZEROS)
         reach = max(reach, abs(q[0]))
     return reach

@@ -113,6 +113,18 @@ def test_a_runaway_is_braked_inside_the_travel(rig):
         assert 0.5 * run.plant.travel < run.summary.peak_angle < run.plant.travel
 
 
+def test_a_first_joint_that_falls_away_is_not_stopped_for_that():
+    class Levitated:
+        joints, parameters, input_limit, travel = ("s",), {"a": 900.0}, 2.0, 0.005
+
+        @staticmethod
+        def accelerations(q, v, u, p):
+            return p.a * q[0] + 10 * u
+
+    run = qube_rt.run("lqr", qube_rt.make_rig(Levitated, vary=1), fast=True, duration=1, reference=0.002)
+    assert (run.ok, run.header.period) == (True, 0.005)
+
+
 def test_a_joint_with_no_travel_has_a_speed_limit():
     run = qube_rt.run(FullInput, f"{ROOT}/examples/pendubot.py:Pendubot", fast=True)
     assert run.summary.cause == "speed_limit"

@@ -12,7 +12,7 @@ import qube_rt
 from qube_rt.controllers.lqr import Lqr
 from qube_rt.controllers.swingup.controller import SwingUp
 from qube_rt.factory.lookup import default_controller
-from qube_rt.rt_core.plant import Plant
+from qube_rt.rt_core.mechanism.declaration import plant_from
 from qube_rt.rt_core.registry import CONTROLLERS, PLANTS
 
 WRAPPERS = """
@@ -121,7 +121,7 @@ class TwoMasses:
 
 def rig_file(monkeypatch, name, declared):
     monkeypatch.setitem(PLANTS.homes, name, "")
-    monkeypatch.setitem(PLANTS._loaded, name, Plant.of(name, declared))
+    monkeypatch.setitem(PLANTS._loaded, name, plant_from(name, declared))
     Path(f"{name}.toml").write_text(f'plant = "{name}"\n')
     return f"{name}.toml"
 
