@@ -179,7 +179,7 @@ def train_ddpg(
     Args:
         data: Logs, runs or data sets. Give either this or `model`.
         model: A fitted model or a rig. A rig stands for its `parameters`, never for its hidden `simulation` values.
-        rig: The rig whose limits apply.
+        rig: The rig whose limits apply. It also names a plant of your own that the data or the model is for.
         period: In s. By default that of the data or model, or else 0.01.
         checkpoint: Where an interrupt leaves the training. The same call goes on from there.
         fitting: Called with the share of the network's fit that is done.
@@ -189,12 +189,12 @@ def train_ddpg(
     Returns:
         The best round's policy, which can be saved or given to `run` as the controller.
     """
-    config, source = DdpgSettings.of(settings), _source(data, model)
+    config, rig = DdpgSettings.of(settings), None if rig is None else make_rig(rig)
+    source = _source(data, model)
     period = (source.period or 0.01) if period is None else number("the period", period)
     check_fits("the model" if model else "the data", (source.plant, source.period), source.plant, period)
     limits = None
     if rig is not None:
-        rig = make_rig(rig)
         check_fits("--rig", (rig.plant, None), source.plant, period)
         limits = rig.limits
     checksum = zlib.crc32(repr((config, period, limits, _fingerprint(source))).encode())
@@ -209,7 +209,6 @@ def train_ddpg(
             _saved_model(saved) if saved else fit_dnn(source, rig=rig, seed=config.seed, progress=fitting)
         )
     world = amend(source.rig, {"limits": msgspec.to_builtins(limits)} if limits else {})
-    number("the arm's limit", world.limits.arm)
     learned = source if isinstance(source, LearnedModel) else None
     training = Training(world, learned, check_timing(world, period, fast=True), config)
     if saved:
@@ -253,9 +252,9 @@ def train_ddpg_seeds(
     Returns:
         The policies, best first.
     """
-    first, source = DdpgSettings.of(settings).seed, _source(data, model)
+    first, rig = DdpgSettings.of(settings).seed, None if rig is None else make_rig(rig)
+    source = _source(data, model)
     processes = count_workers(workers, scheduler, whole_number("seeds", seeds, 1, MAX_TRAININGS))
-    rig = None if rig is None else make_rig(rig)
     if isinstance(source, Dataset):
         source = fit_dnn(source, rig=rig, seed=first, progress=fitting)
     train = partial(train_ddpg, model=source, rig=rig, period=period, **settings)

@@ -1,7 +1,7 @@
 """ddpg: the trained policy, compiled, and its file."""
 
 import math
-from dataclasses import dataclass, field
+from dataclasses import asdict, dataclass, field
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
@@ -9,10 +9,10 @@ import numpy as np
 from numpy.typing import NDArray
 
 from qube_rt.controllers.shipped import load_shipped
-from qube_rt.controllers.swingup.energy_law import needs_rotary_pendulum
 from qube_rt.models.compiled import compiled, inlined, vectorised
-from qube_rt.rt_core.errors import InputError, number
-from qube_rt.rt_core.io.store import About, Storable, Stored, check_fits
+from qube_rt.models.units import Units
+from qube_rt.rt_core.errors import InputError, number, whole_number
+from qube_rt.rt_core.io.store import About, Storable, Stored, check_fits, reporting_damage
 from qube_rt.rt_core.plant import Array, Plant
 from qube_rt.rt_core.protocols import Observation, Setup
 
@@ -25,7 +25,7 @@ KIND = "ddpg"
 FEATURES, WIDTH = 13, 64
 ODD = 12  # the features that change sign when the state is mirrored come first
 SHAPES = ((FEATURES, WIDTH), (WIDTH,), (WIDTH, WIDTH), (WIDTH,), (WIDTH, 1))
-MAX_REFERENCE = 1.0  # rad: the largest that it is trained for
+MAX_REFERENCE = 1.0  # rad from the target, in the Qube's units: the largest that it is trained for
 
 
 @inlined
@@ -76,6 +76,14 @@ def act(layers: Singles, x: Array, reference: float, last_action: float) -> floa
     return math.tanh(total)
 
 
+@compiled
+def _take_in(x: Array, centre: Array, sizes: Array, ticks: int, seen: Array) -> None:
+    """Keep the latest positions in `seen`, and the rates' means over the `ticks` since the last action."""
+    for i in range(4):
+        value = (x[i] - centre[i]) / sizes[i]
+        seen[i] = value if i < 2 or ticks == 1 else seen[i] + (value - seen[i]) / ticks
+
+
 def merit(test: dict[str, float]) -> float:
     """The score by which rounds of training, and seeds, are ranked."""
     return test["reward"] + test["success"]
@@ -83,7 +91,10 @@ def merit(test: dict[str, float]) -> float:
 
 @dataclass(frozen=True)
 class TrainedPolicy(Storable):
-    """A trained actor. `voltage` and `arm` are the limits in its training, and `curve` has each round's test scores."""
+    """A trained actor. `voltage` and `arm` are the limits in its training, and `curve` has each round's test scores.
+
+    It sees the state in `units`, and acts once in `hold` ticks.
+    """
 
     plant: str
     period: float
@@ -93,6 +104,8 @@ class TrainedPolicy(Storable):
     origin: dict[str, Any] = field(default_factory=dict)
     curve: list[dict[str, float]] = field(default_factory=list, repr=False)
     file: Path | None = None
+    units: Units = field(default=Units.plain(2), repr=False)
+    hold: int = 1
 
     @property
     def kept(self) -> dict[str, float]:
@@ -101,6 +114,7 @@ class TrainedPolicy(Storable):
 
     def stored(self) -> Stored:
         details = {"voltage": self.voltage, "arm": self.arm, "curve": self.curve}
+        details |= {"units": asdict(self.units), "hold": self.hold}
         return Stored(About(KIND, self.plant, self.period, self.origin, details), {"layers": self.layers})
 
     @classmethod
@@ -109,16 +123,19 @@ class TrainedPolicy(Storable):
         if layers.shape != (sum(map(math.prod, SHAPES)),):
             raise InputError(f"{path} is damaged: its layers have the wrong size")
         voltage, arm = (
-            number(f"{name} in {path}", about.details.get(name), 0.01) for name in ("voltage", "arm")
+            number(f"{name} in {path}", about.details.get(name), 1e-12) for name in ("voltage", "arm")
         )
         curve = about.details.get("curve", [])
-        return cls(about.plant, about.period, voltage, arm, layers, about.origin, curve, path)
+        hold = whole_number(f"hold in {path}", about.details.get("hold", 1), 1, 10**6)
+        with reporting_damage(str(path)):
+            units = Units.from_stored(about.details.get("units"), 2)
+        return cls(about.plant, about.period, voltage, arm, layers, about.origin, curve, path, units, hold)
 
     def plot(self) -> "Figure":
         """The learning curve, as tested inside the model."""
         import matplotlib.pyplot as plt
 
-        labels = {"reward": "mean reward", "success": "share caught", "steady_u": "steady u (V RMS)"}
+        labels = {"reward": "mean reward", "success": "share caught", "steady_u": "steady u (RMS)"}
         figure, grid = plt.subplots(len(labels), sharex=True, figsize=(8, 6), layout="constrained")
         rounds = range(1, len(self.curve) + 1)
         for axes, (name, label) in zip(grid, labels.items(), strict=True):
@@ -138,7 +155,12 @@ class Ddpg:
 
     @staticmethod
     def unsuited_to(plant: Plant) -> str | None:
-        return needs_rotary_pendulum(KIND, plant)
+        if plant.has_pendulum:
+            return None
+        return (
+            f"{KIND} needs the pendulum: two joints, of which the second hangs and is to be held upright. "
+            f"This rig is a {plant.name}. Try mpc or lqr"
+        )
 
     def __init__(self, trained: TrainedPolicy | None = None) -> None:
         self._name = str(trained.file or "this policy") if trained else "the shipped ddpg"
@@ -147,16 +169,25 @@ class Ddpg:
     def prepare(self, setup: Setup) -> None:
         check_fits(self._name, (self.trained.plant, self.trained.period), setup.plant.name, setup.period)
         self._layers, self._voltage = self.trained.layers, self.trained.voltage
-        for name, unit in (("voltage", "V"), ("arm", "rad")):
+        for name, unit in (("voltage", setup.plant.input_unit), ("arm", setup.plant.joint_units[0])):
             if (allowed := getattr(setup.limits, name)) < (needed := getattr(self.trained, name)):
-                limits = f"±{needed:g} {unit}, and this rig allows ±{allowed:g}"
+                limits = f"±{needed:g} {unit}".strip() + f", and this rig allows ±{allowed:g}"
                 raise InputError(f"{self._name} was trained for {limits}. Train one with this rig as --rig")
+        units, self._hold = self.trained.units, self.trained.hold
+        self._centre, self._sizes, self._seen = units.centre, units.sizes, np.zeros(4)
+        self._zero, self._radian = units.zeros[0], units.radians[0]
+        aim = (setup.plant.target[0] - self._zero) / self._radian
+        self._lowest, self._highest = aim - MAX_REFERENCE, aim + MAX_REFERENCE
+        self.reset()
 
     def reset(self) -> None:
-        pass
+        self._ticks, self._wait, self._u = 0, 1, 0.0
 
     def step(self, obs: Observation) -> float:
-        reference = obs.reference
-        if abs(reference) > MAX_REFERENCE:
-            reference = math.copysign(MAX_REFERENCE, reference)
-        return self._voltage * act(self._layers, obs.x, reference, obs.last_u / self._voltage)
+        self._ticks += 1
+        _take_in(obs.x, self._centre, self._sizes, self._ticks, self._seen)
+        if self._ticks == self._wait:
+            reference = min(max((obs.reference - self._zero) / self._radian, self._lowest), self._highest)
+            self._u = self._voltage * act(self._layers, self._seen, reference, obs.last_u / self._voltage)
+            self._ticks, self._wait = 0, self._hold
+        return self._u

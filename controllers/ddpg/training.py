@@ -17,18 +17,19 @@ from qube_rt.models.prediction import LearnedModel
 from qube_rt.rt_core.io.store import About, Stored
 from qube_rt.rt_core.log.summary import UPRIGHT
 from qube_rt.rt_core.plant import wrap
+from qube_rt.rt_core.registry import PLANTS
 from qube_rt.rt_core.rig import Rig
 
 NOISES = (0.02, 0.6)  # the range of the exploration noise's standard deviation, over the rigs
 NOISE_CORRELATION = 0.7  # from one tick to the next
 WARM_UP_TICKS = 15
-TEST_RIGS, TEST_TIME, STEADY_TIME = 128, 3.0, 0.7
+TEST_RIGS, STEADY_TIME = 128, 0.7  # s, in the Qube's units
+QUBE_TEST_TIME, TEST_TIME = 3.0, 6.0  # another plant may need more swings
 
 
 class Training:
     def __init__(self, rig: Rig, model: LearnedModel | None, period: float, settings: DdpgSettings) -> None:
-        self._settings, self._period, self._limits = settings, period, rig.limits
-        self._plant = rig.plant
+        self._settings, self._period, self._plant = settings, period, rig.plant
         self._world = World(rig, model, period, settings.rigs, settings.uncertainty)
         self._test_world = World(rig, model, period, TEST_RIGS, settings.uncertainty)
         self._agent, self._replay = Agent(settings), ReplayBuffer(settings.memory_ticks, settings.rigs)
@@ -54,9 +55,9 @@ class Training:
             torch.set_num_threads(threads)
         kept = max(range(len(self.curve)), key=lambda index: (merit(self.curve[index]), index))
         origin = {"settings": asdict(self._settings), "round": kept + 1}
-        return TrainedPolicy(
-            self._plant, self._period, self._limits.voltage, self._limits.arm, self._best, origin, self.curve
-        )
+        world = self._world
+        trained = self._plant, self._period, world.voltage, world.arm, self._best, origin, self.curve
+        return TrainedPolicy(*trained, units=world.units, hold=world.hold)
 
     def _train_round(self, round_index: int) -> None:
         settings, agent, replay, world = self._settings, self._agent, self._replay, self._world
@@ -82,7 +83,8 @@ class Training:
         """Swing-ups inside the model, on the same uncertain rigs each time."""
         world = self._test_world
         features = world.begin(np.random.default_rng(0), testing=True)
-        ticks, steady = round(TEST_TIME / self._period), round(STEADY_TIME / self._period)
+        time = QUBE_TEST_TIME if PLANTS[self._plant].has_motor else TEST_TIME
+        ticks, steady = round(time / world.step_time), max(1, round(STEADY_TIME / world.step_time))
         safe, upright = np.ones(world.count, bool), np.ones(world.count, bool)
         reward, mean_square_u = 0.0, np.zeros(world.count)
         for tick in range(ticks):
@@ -91,8 +93,8 @@ class Training:
             safe &= ~stopped
             reward += float(np.mean(rewards * safe)) / ticks
             if tick >= ticks - steady:
-                upright &= np.abs(wrap(world.batch.state[:, 1])) < UPRIGHT
-                mean_square_u += (actions * self._limits.voltage) ** 2 / steady
+                upright &= np.abs(wrap(world.batch.state[:, 1] - world.units.zeros[1])) < UPRIGHT
+                mean_square_u += (actions * world.voltage) ** 2 / steady
         steady_u = float(np.median(mean_square_u) ** 0.5)
         return {"reward": reward, "success": float(np.mean(safe & upright)), "steady_u": steady_u}
 
