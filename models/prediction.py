@@ -1,5 +1,6 @@
 """The interface of every model, and the Kalman filter that estimates a model's state from past readings."""
 
+import math
 from abc import ABC, abstractmethod
 from dataclasses import dataclass
 
@@ -7,10 +8,13 @@ import numpy as np
 
 from qube_rt.models import kalman
 from qube_rt.models.data.dataset import Dataset, Rows, around
+from qube_rt.models.units import Units
 from qube_rt.rt_core.io.store import Storable, check_fits
-from qube_rt.rt_core.plant import Array
+from qube_rt.rt_core.plant import COUNTS_PER_TURN, Array
+from qube_rt.rt_core.registry import PLANTS
 from qube_rt.rt_core.rig import Rig
 
+# In the Qube's units.
 HISTORY = 1.5  # s of the past that a prediction may draw on
 DIFFERENCE_STEP = 1e-3  # for a model's Jacobian
 RATE_NOISE = 0.09  # the process noise: the variance that a rate gains each second, in (rad/s)²
@@ -29,7 +33,8 @@ class Past:
     @classmethod
     def before(cls, data: Dataset, starts: Rows) -> "Past":
         first = data.bounds[np.searchsorted(data.bounds, starts, side="right") - 1]
-        rows = np.maximum(around(starts, -round(HISTORY / data.period), 0), first[:, None])
+        history = max(2, round(HISTORY * PLANTS[data.plant].slowness / data.period))
+        rows = np.maximum(around(starts, -history, 0), first[:, None])
         known = np.minimum(starts - first + 1, rows.shape[1])
         return cls(data.period, data.angles[rows], data.u[rows[:, :-1]], known)
 
@@ -77,9 +82,14 @@ class StateModel(Model):
         """The state at each start, by an extended Kalman filter over its past."""
         count, rows, joints = past.angles.shape
         n, inputs = 2 * joints, self._inputs(past, past.u[:, :0])
-        initial = np.diag([kalman.COUNT_NOISE] * joints + [INITIAL_RATE_STD**2] * joints)
-        process_noise = np.diag([0.0] * joints + [RATE_NOISE * past.period] * joints)
-        offsets = np.vstack([np.zeros(n + self.hidden), DIFFERENCE_STEP * np.eye(n, n + self.hidden)])
+        plant = PLANTS[self.plant]
+        units = Units.of(plant)
+        # The filter measures each joint in a unit that makes one of its counts as large as the Qube's.
+        unit = np.tile(plant.resolution, 2) / (math.tau / COUNTS_PER_TURN)
+        rates, steps = (units.sizes / unit)[joints:], DIFFERENCE_STEP * units.sizes[:, None]
+        initial = np.diag([*[kalman.COUNT_NOISE] * joints, *(INITIAL_RATE_STD * rates) ** 2])
+        process_noise = np.diag([*[0.0] * joints, *RATE_NOISE * past.period / units.second * rates**2])
+        offsets = np.vstack([np.zeros(n + self.hidden), steps * np.eye(n, n + self.hidden)])
         x, covariance = np.zeros((count, n + self.hidden)), np.zeros((count, n, n))
         first = rows - int(past.known.max())
         for row in range(first, rows):
@@ -88,8 +98,11 @@ class StateModel(Model):
                 perturbed = (x[:, None] + offsets).reshape(-1, x.shape[1])
                 moved = self.step(perturbed, np.repeat(inputs[:, row - 1], n + 1, axis=0), past.period)
                 moved = moved.reshape(count, n + 1, -1)
-                x[:], transposed = moved[:, 0], (moved[:, 1:, :n] - moved[:, :1, :n]) / DIFFERENCE_STEP
-                kalman.update_batch(x, covariance, transposed, process_noise, angles)
+                x[:], transposed = moved[:, 0], (moved[:, 1:, :n] - moved[:, :1, :n]) / steps
+                x[:, :n] /= unit
+                transposed *= unit[:, None] / unit
+                kalman.update_batch(x, covariance, transposed, process_noise, angles / unit[:joints])
+                x[:, :n] *= unit
             starting = past.known <= rows - row
             x[starting], covariance[starting] = 0.0, initial
             x[starting, :joints] = angles[starting]

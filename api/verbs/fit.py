@@ -20,6 +20,7 @@ from qube_rt.models.koopman.rig_model import (
     KoopmanModel,
     default_koopman,
     episodes_of,
+    mostly_hangs,
     variants,
     with_best_ridge,
 )
@@ -30,6 +31,7 @@ from qube_rt.models.physics.fitting import PhysicsFit
 from qube_rt.models.physics.inheritance import inherit
 from qube_rt.models.physics.model import PhysicsModel
 from qube_rt.models.prediction import Model
+from qube_rt.models.units import turning
 from qube_rt.rigs import MAX_SEED, RigSpec, make_rig
 from qube_rt.rt_core.errors import InputError, number, whole_number
 from qube_rt.rt_core.io.files import as_path
@@ -115,25 +117,26 @@ def fit_dnn(
     whole_number("the number of layers", len(widths), 1, MAX_LAYERS)
     members = whole_number("the ensemble's size", ensemble, 1, MAX_MEMBERS)
     seed, effort = whole_number("the seed", seed, 0, MAX_SEED), number("the effort", effort, 0.001, 100)
-    data, rig = load_data(data), make_rig(rig) if rig else None
-    data.require(MIN_NETWORK_TIME, "training a network")
+    rig, data = make_rig(rig) if rig else None, load_data(data)
+    slowness = PLANTS[data.plant].slowness
+    data.require(MIN_NETWORK_TIME * slowness, "training a network")
     require_torch()
     from qube_rt.models.dnn.training import train_network
 
     training, held_out = data.split(HELD_OUT, seed)
-    effort *= min(max(len(data) / USUAL_ROWS, 1.0) ** 0.4, 4.0)
+    effort *= min(max(len(data) / USUAL_ROWS / max(slowness, 1.0), 1.0) ** 0.4, 4.0)
     equations = _equations(training, rig)
     model = train_network(training, equations, widths, members, residual, effort, seed, progress)
-    horizon = max(1, round(CHECK_TIME / data.period))
-    held_out = held_out.take([rows for rows in held_out.episodes if rows.start < CHECK_ROWS])
-    if len(held_out.starts(round(scoring.STRIDE / data.period), horizon)):
+    horizon = max(1, round(CHECK_TIME * slowness / data.period))
+    held_out = held_out.take([rows for rows in held_out.episodes if rows.start < CHECK_ROWS * slowness])
+    if len(held_out.starts(round(scoring.STRIDE * slowness / data.period), horizon)):
         (check,) = scoring.score("", model, held_out, [horizon])
         model.training = replace(model.training, horizon=horizon, held_out=check.rmse)
     return model
 
 
 def fit_koopman(
-    data: DataSpec, form: str = "bilinear", *, auto: bool = False, **settings: Any
+    data: DataSpec, form: str = "bilinear", *, auto: bool = False, rig: RigSpec | None = None, **settings: Any
 ) -> KoopmanModel:
     """Fit a Koopman model of the rig.
 
@@ -141,28 +144,31 @@ def fit_koopman(
         data: Logs, runs, data sets, or folders of them.
         form: "linear", "bilinear" or "nonlinear".
         auto: Also choose the degree and the harmonics, by the error on held-out data.
+        rig: As for `fit_physics`, whose result is stored with the model. A plant of your own must be named here.
         settings: Those of `Koopman` and its `Dictionary`. Without `ridge` or `l1`, the ridge is the one that
             predicts held-out data best.
 
     Returns:
         A model to `save`, `score` or use as a rig. Its `koopman.ranking` lists what was tried.
     """
-    data = load_data(data)
-    data.require(MIN_KOOPMAN_TIME, "fitting a Koopman model")
+    rig, data = make_rig(rig) if rig else None, load_data(data)
+    plant = PLANTS[data.plant]
+    data.require(MIN_KOOPMAN_TIME * plant.slowness, "fitting a Koopman model")
     if auto and (chosen := sorted(settings.keys() & {"degree", "ridge"})):
         raise InputError(f"--auto chooses the {chosen[0]} itself. Give one or the other")
     koopman = default_koopman(data.plant, form, data.period, **settings)
-    hangs = PLANTS[data.plant].has_pendulum and bool(np.cos(data.angles[:, 1]).mean() < 0)
-    centre = math.pi if hangs and form == "linear" else 0.0  # only that form is tied to one pose
+    equations, hangs = _equations(data, rig), mostly_hangs(data)
+    pose = np.array(plant.rest if hangs else plant.target)[turning(plant)]
+    centre = pose * (form == "linear")  # only that form is tied to one pose
     x, u = episodes_of(data, centre, math.pi if form == "linear" else math.inf)
-    horizon = max(1, round((CHOICE_TIME if hangs else CHECK_TIME) / data.period))
+    horizon = max(1, round((CHOICE_TIME if hangs else CHECK_TIME) * plant.slowness / data.period))
     if auto:
         koopman = choose_koopman(variants(koopman), x, u, horizon)
     elif settings.keys() & {"ridge", "l1"}:
         koopman.fit(x, u)
     else:
         koopman = with_best_ridge(koopman, x, u, horizon)
-    return KoopmanModel(_equations(data), data.period, koopman, centre, data.sources)
+    return KoopmanModel(equations, data.period, koopman, centre, data.sources)
 
 
 def fit_gp(data: DataSpec, *, points: int = 400, seed: int = 0) -> GpModel:

@@ -9,7 +9,7 @@ from numpy.typing import NDArray
 from qube_rt.controllers.ddpg.policy import MAX_REFERENCE, Singles, batch_features
 from qube_rt.models.physics.linear import SmoothModel
 from qube_rt.models.prediction import LearnedModel
-from qube_rt.models.units import QUBE_VOLTS, Units, stride
+from qube_rt.models.units import MAX_GAIN, QUBE_VOLTS, Units, stride
 from qube_rt.rt_core.plant import Array, wrap
 from qube_rt.rt_core.registry import PLANTS
 from qube_rt.rt_core.rig import Rig
@@ -25,7 +25,6 @@ ALPHA, ARM, WALL, RATES, VOLTS, VOLT_CHANGE = 100.0, 20.0, 300.0, 0.05, 0.1, 0.1
 SMALL_COST, MAX_COST = 0.7, 2500.0  # the reward is linear below the first, and 0 from the second
 SOFT_SHARE = 0.7  # of the arm's limit, beyond which the WALL penalty applies
 FREE_REACH = 2.0  # rad: it stands for the limit of an arm that has none
-MAX_AUTHORITY = 400.0  # rad/s²: the most that a policy may accelerate the pendulum. The Qube's 8 V give 260
 
 
 class World:
@@ -38,7 +37,7 @@ class World:
         units, self.voltage = Units.of(plant), rig.limits.voltage
         if not plant.has_motor:  # exploring with an input that is far too strong would only topple it
             gain = SmoothModel(plant.name, rig.parameters).linearize(plant.target).B[3, 0]
-            self.voltage = min(self.voltage, MAX_AUTHORITY / abs(float(gain)) / units.second**2)
+            self.voltage = min(self.voltage, QUBE_VOLTS * MAX_GAIN / abs(float(gain)) / units.second**2)
             units = replace(units, volt=self.voltage / QUBE_VOLTS)
         self.arm = rig.limits.arm if rig.limits.arm < math.inf else FREE_REACH * units.radians[0]
         self.batch = UncertainBatch(rig, model, period, count, uncertainty, units)

@@ -8,7 +8,6 @@ from qube_rt.controllers.koopman_mpc.model import MISMATCHES, LiftedModel, advan
 from qube_rt.models import kalman
 from qube_rt.models.compiled import assign, compiled
 from qube_rt.rt_core.plant import Array, Plant
-from qube_rt.rt_core.protocols import Observation
 
 # Standard deviations per 10 ms: of the model's error in a rate, and of the drift of its steady error. They are shares
 # of what the full input does to the first rate in that time. A plant may declare its own, in rad/s.
@@ -26,10 +25,14 @@ class Observer:
     def __init__(self, model: LiftedModel, plant: Plant, adaptive: bool) -> None:
         self._model, self._joints = model, (joints := len(model.weights))
         scale, mismatch = model.period / 0.01, adaptive * np.square(MISMATCH_STDS)
-        derived = [share * model.top_gain * plant.input_limit / scale for share in RATE_ERROR_SHARES]
+        top_gain = float(np.abs(model.gains).sum(axis=1).max())
+        derived = [share * top_gain * plant.input_limit / scale for share in RATE_ERROR_SHARES]
         error, drift = plant.default("koopman-mpc.rate_errors", derived)
         noise = np.repeat([0, error**2 * scale, drift**2 * scale**3], joints)
         initial = np.repeat([kalman.COUNT_NOISE, 1.0, 100 * drift**2 * scale**2], joints)
+        # An encoder is trusted no more than the Qube's, which also leaves room for the model's errors.
+        self._variances = np.maximum(np.square(plant.resolution) / 12, kalman.COUNT_NOISE)
+        self._wraps = sorted({joints - 1, *(index for index, _ in plant.wrapping)})
         self._noise = np.diag(np.r_[noise, 1e-5 * scale * mismatch])
         self._initial_covariance = np.diag(np.r_[initial, mismatch])
         self._x = np.zeros(3 * joints + MISMATCHES)  # the filter's state: angles, rates and errors
@@ -39,27 +42,33 @@ class Observer:
     def reset(self) -> None:
         self._started = False
 
-    def update(self, obs: Observation, last_u: float) -> int:
-        """Returns the ticks since the last update, or 0 after a fresh start."""
+    def update(self, x: Array, readings: Array, elapsed: int, last_u: float) -> int:
+        """`x` is the loop's estimate, `elapsed` steps after the last. Returns `elapsed`, or 0 after a fresh start."""
         s, joints = self.s, self._joints
-        elapsed = max(1, round(obs.reading.dt / obs.period))
         if not self._started or elapsed > MAX_MISSED or not math.isfinite(s[0]):
-            s[: 2 * joints], s[2 * joints :], self.errors[:] = obs.x, last_u, 0.0
-            self._turns = obs.reading.angles[-1] - s[joints - 1]
+            s[: 2 * joints], s[2 * joints :], self.errors[:] = x, last_u, 0.0
+            self._turns = np.zeros(joints)
+            self._turns[self._wraps] = (readings - s[:joints])[self._wraps]
             self._covariance = self._initial_covariance.copy()
             self._started = True
             return 0
-        self._angles[:] = obs.reading.angles
-        self._angles[-1] -= self._turns
+        np.subtract(readings, self._turns, self._angles)
         for tick in range(1, elapsed + 1):
             angles = self._angles if tick == elapsed else _NO_READING
-            _observe(self._model, s, self._x, self._covariance, self._noise, last_u, angles)
+            _observe(self._model, s, self._x, self._covariance, self._noise, last_u, angles, self._variances)
         return elapsed
 
 
 @compiled
 def _observe(
-    model: LiftedModel, s: Array, x: Array, covariance: Array, noise: Array, u: float, angles: Array
+    model: LiftedModel,
+    s: Array,
+    x: Array,
+    covariance: Array,
+    noise: Array,
+    u: float,
+    angles: Array,
+    variances: Array,
 ) -> None:
     """One step of an extended Kalman filter for `x`: the angles, the rates and the errors. It moves `s` too.
 
@@ -84,7 +93,9 @@ def _observe(
     for i in range(joints, n):
         noise[i, i] *= 1 + (s[i] / DOUBLING_RATE) ** 2 + (u / DOUBLING_INPUT) ** 2
     kalman.predict(covariance, transposed, noise)
-    kalman.correct(x, covariance, angles)
+    cross = np.empty(len(covariance))
+    for joint in range(len(angles)):
+        kalman.take_in(x, covariance, joint, angles[joint], variances[joint], cross)
     assign(s[:n], x)
     for i in range(joints, len(errors)):
         errors[i] = min(MAX_MISMATCH, max(-MAX_MISMATCH, errors[i]))

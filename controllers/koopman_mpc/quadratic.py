@@ -15,8 +15,9 @@ from qube_rt.controllers.mpc.problem import input_limits
 from qube_rt.models.compiled import assign, vectorised
 from qube_rt.models.koopman.estimator import Koopman
 from qube_rt.models.koopman.lifting import Basis, lift
+from qube_rt.models.units import turning
 from qube_rt.rt_core.errors import InputError
-from qube_rt.rt_core.plant import Array, wrap
+from qube_rt.rt_core.plant import Array, Joints, wrap
 from qube_rt.rt_core.protocols import Setup
 
 TAIL = 400  # Riccati steps beyond the horizon
@@ -38,14 +39,15 @@ class Programme(NamedTuple):
     upper: Array
 
 
-def condense(koopman: Koopman, costs: Costs) -> Programme:
+def condense(koopman: Koopman, costs: Costs, follows: Joints) -> Programme:
+    """`follows` is how far each joint's goal moves with the reference."""
     n, size, horizon = koopman.layout.states, koopman.size, costs.horizon
     # The state is [ψ, its steady error, the reference]; the last two stay as they are.
     width = 2 * size + 1
     a, b = np.eye(width), np.r_[koopman.B[:, 0], np.zeros(size + 1)]
     a[:size, :size], a[:size, size:-1] = koopman.A, np.eye(size)
     errors, last = np.eye(n, width), np.eye(width)[n]
-    errors[0, -1] = -1.0
+    errors[: n // 2, -1] = np.negative(follows)
     q = errors.T @ np.diag(costs.Q) @ errors
     value = q
     for _ in range(TAIL):
@@ -143,10 +145,10 @@ class QuadraticPlanner:
     """The solver is called only when a constraint is active, and then starts from its last active set."""
 
     def __init__(self, koopman: Koopman, costs: Costs, setup: Setup) -> None:
-        self.programme = programme = condense(koopman, costs)
+        self.programme = programme = condense(koopman, costs, setup.plant.follows)
         self.room = np.array([programme.upper, programme.lower])
         self._basis, self._weights = koopman.basis, koopman.weights.copy()
-        self._period, self._costs, self._pendulum = setup.period, costs, setup.plant.has_pendulum
+        self._period, self._costs, self._turning = setup.period, costs, turning(setup.plant)
         self._solver: daqp.Model | None = None
 
     def solve(self, s: Array, errors: Array, references: Array, elapsed: int) -> tuple[float, bool]:
@@ -154,8 +156,9 @@ class QuadraticPlanner:
         programme, costs = self.programme, self._costs
         if not elapsed:
             self._solver = None
-        if self._pendulum and abs(s[1]) > math.pi:
-            s = np.r_[s[0], wrap(s[1]), s[2:]]
+        for joint in self._turning:
+            if abs(s[joint]) > math.pi:
+                s = np.r_[s[:joint], wrap(s[joint]), s[joint + 1 :]]
         u, allowed = _fill_bounds(
             self._basis, self._weights, self._period, s, errors, references, programme, self.room
         )

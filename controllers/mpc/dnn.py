@@ -9,7 +9,7 @@ from numpy.typing import NDArray
 
 from qube_rt.controllers.mpc import equations
 from qube_rt.controllers.mpc.model import Model, Source
-from qube_rt.models.dnn.network import SIGN_RATE, SIGN_VOLTS, NetworkModel, creep_decay
+from qube_rt.models.dnn.network import NetworkModel, creep_decay
 from qube_rt.models.physics.friction import Friction
 from qube_rt.rt_core.plant import Array, Joints
 from qube_rt.rt_core.protocols import Setup
@@ -30,6 +30,8 @@ class Network(NamedTuple):
     widths: NDArray[np.int64]
     members: int
     residual: bool
+    torques: bool
+    spans: Array  # for each joint, then the widths of the two signs
     parameters: Array  # of the equations
     units: NDArray[np.float32]  # scratch
 
@@ -41,10 +43,14 @@ def source(model: NetworkModel, setup: Setup) -> Source:
     widths = np.array([weights[0].shape[1], *(weight.shape[2] for weight in weights)], dtype=np.int64)
     physics = equations.source(model.plant, model.rig.parameters, model.rig.true_latency)
     units = np.zeros((len(widths), widths.max()), dtype=np.float32)
+    design = model.design
+    spans = np.array([*design.spans, design.sign_rate, design.sign_input])
     own = replace(
         physics,
         modules=(*physics.modules, __name__),
-        data=Network(flat, widths, model.members, bool(model.residual), physics.data, units),
+        data=Network(
+            flat, widths, model.members, bool(model.residual), design.torques, spans, physics.data, units
+        ),
         memory=model.memory(model.period) - 1,
         continuous=False,
         difference=RESIDUAL_DIFFERENCE,
@@ -54,11 +60,11 @@ def source(model: NetworkModel, setup: Setup) -> Source:
     return own if model.residual else replace(own, latency=0.0, friction=Friction(), difference=DIFFERENCE)
 
 
-def _fill_features(x: Array, out: NDArray[np.float32]) -> None:
+def _fill_features(x: Array, spans: Array, out: NDArray[np.float32]) -> None:
     """As `features` in models/dnn/network.py."""
     hidden = len(x) - SIZE - 1
     for joint in range(JOINTS):
-        out[joint], out[JOINTS + joint] = math.sin(x[joint]), math.cos(x[joint])
+        out[joint], out[JOINTS + joint] = math.sin(x[joint] / spans[joint]), math.cos(x[joint] / spans[joint])
         out[LAST + joint] = x[JOINTS + joint]
     for i in range(hidden):
         out[LAST + JOINTS + i] = x[SIZE + 1 + i]
@@ -66,14 +72,14 @@ def _fill_features(x: Array, out: NDArray[np.float32]) -> None:
     for i in range(LAST, SIZE):
         out[JOINTS + hidden + 1 + i] = x[i]
     signs = JOINTS + hidden + 1 + SIZE
-    out[signs] = math.tanh(x[JOINTS] / SIGN_RATE)
-    out[signs + 1], out[signs + 2] = math.tanh(x[SIZE] / SIGN_VOLTS), math.tanh(x[LAST] / SIGN_VOLTS)
+    out[signs] = math.tanh(x[JOINTS] / spans[JOINTS])
+    out[signs + 1], out[signs + 2] = math.tanh(x[SIZE] / spans[-1]), math.tanh(x[LAST] / spans[-1])
 
 
 def change(model: Model, x: Array, out: Array) -> None:
     network, at = model.data, 0
     widths, units = network.widths, network.units
-    _fill_features(x, units[0])
+    _fill_features(x, network.spans, units[0])
     for joint in range(JOINTS):
         out[joint] = 0.0
     for _ in range(network.members):
@@ -90,6 +96,12 @@ def change(model: Model, x: Array, out: Array) -> None:
             at += width
         for joint in range(JOINTS):
             out[joint] += units[-1, joint] / network.members
-    if network.residual:
+    if network.residual and network.torques:
         torques: Joints = pushes(out[0], out[JOINTS - 1])
         integrate(model, network.parameters, x, torques, out)
+    elif network.residual:
+        for joint in range(JOINTS):
+            units[0, joint] = out[joint]
+        integrate(model, network.parameters, x, pushes(0.0, 0.0), out)
+        for joint in range(JOINTS):
+            out[joint] += units[0, joint]

@@ -7,38 +7,44 @@ from dataclasses import asdict, replace
 from typing import Any
 
 import numpy as np
+from numpy.typing import ArrayLike
 
 from qube_rt.models.data.dataset import Dataset, unbroken
 from qube_rt.models.koopman.dictionary import Dictionary
 from qube_rt.models.koopman.estimator import FOLDS, Koopman, choose_koopman
 from qube_rt.models.physics.parameters import rig_from_text
 from qube_rt.models.prediction import LearnedModel, Past
+from qube_rt.models.units import turning
 from qube_rt.rt_core.errors import InputError
 from qube_rt.rt_core.io.rig_file import rig_toml
 from qube_rt.rt_core.io.store import About, Stored, reporting_damage
-from qube_rt.rt_core.plant import Array, wrap
+from qube_rt.rt_core.plant import Array, Plant, wrap
 from qube_rt.rt_core.registry import PLANTS
 from qube_rt.rt_core.rig import Rig
 
 KIND = "koopman"
 # A difference of angles spans the last period, and latency reaches into the one before.
 INPUT_DELAYS = 2
-SMOOTHING_TIME = 0.03  # s
+SMOOTHING_TIME = 0.03  # s on the Qube
 RIDGES = (1e-7, 1e-5, 1e-4, 1e-3, 3e-3, 1e-2)
 
 
 def default_koopman(plant: str, form: str, period: float, **changes: Any) -> Koopman:
     """The default settings for this plant and form, with `changes` to them or to their dictionary."""
-    shapes: dict[str, Any] = {"degree": 1, "harmonics": 0, "centres": 0}
-    if PLANTS[plant].has_pendulum:
-        shapes |= {"degree": 1, "harmonics": 2} if form == "linear" else {"degree": 2, "harmonics": 5}
-    elif not PLANTS[plant].is_rotor:
+    known, shapes = PLANTS[plant], {"degree": 1, "harmonics": 0, "centres": 0}
+    angles, last = _angles(known), len(known.joints) - 1
+    if coupled := bool(angles and last):
+        shapes |= {"harmonics": 2} if form == "linear" else {"degree": 2}
+        shapes |= {} if form == "linear" else {"harmonics": 5 if known.needs_raising else 2}
+    elif angles:
         shapes["harmonics"] = 1
+    if changes.get("harmonics") and not angles and known.joint_units[last] != "rad":
+        raise InputError(f"harmonics are for angles, and the {plant} has none that affects its motion")
     shapes |= {name: changes.pop(name) for name in list(shapes) if name in changes}
-    dictionary = Dictionary(**shapes, angles=(len(PLANTS[plant].joints) - 1,))
+    dictionary = Dictionary(**shapes, angles=angles or (last,))
     # Hundreds of functions need more regularisation.
-    ridge = 1e-4 if PLANTS[plant].has_pendulum and form != "linear" else 1e-7
-    slow = PLANTS[plant].default("koopman.slowness", 1)
+    ridge = 1e-4 if coupled and form != "linear" else 1e-7
+    slow = known.default("koopman.slowness", known.slowness)
     settings: dict[str, Any] = {
         "ridge": ridge,
         "saturate": form != "linear",
@@ -46,6 +52,12 @@ def default_koopman(plant: str, form: str, period: float, **changes: Any) -> Koo
         "input_delays": max(INPUT_DELAYS, changes.get("delays", 0)),
     } | changes
     return Koopman(dictionary, form, **settings)
+
+
+def _angles(plant: Plant) -> tuple[int, ...]:
+    """The joints that get harmonics: those that turn freely, or else a last one that is an angle."""
+    last = len(plant.joints) - 1
+    return tuple(turning(plant)) or (last,) * (plant.joint_units[last] == "rad" and last not in plant.cyclic)
 
 
 def variants(koopman: Koopman) -> list[Koopman]:
@@ -75,15 +87,27 @@ def with_rates(angles: Array, period: float) -> Array:
     return np.concatenate([angles[..., 1:, :], np.diff(angles, axis=-2) / period], axis=-1)
 
 
-def episodes_of(data: Dataset, centre: float, within: float = math.inf) -> tuple[list[Array], list[Array]]:
-    """Each episode's states and inputs. With `within`, only while α is that near `centre`, and measured from it."""
-    states, inputs = [], []
+def mostly_hangs(data: Dataset) -> bool:
+    """Whether the data is nearer to the rest of a plant that needs raising than to its target."""
+    plant = PLANTS[data.plant]
+    return plant.needs_raising and bool(np.cos(plant.lean(data.angles, plant.target[0])).mean() < 0)
+
+
+def episodes_of(
+    data: Dataset, centre: ArrayLike, within: float = math.inf
+) -> tuple[list[Array], list[Array]]:
+    """Each episode's states and inputs.
+
+    With `within`, only while the `turning` joints are that near to `centre`, and with those measured from it.
+    """
+    states, inputs, joints = [], [], turning(PLANTS[data.plant])
     for rows in data.episodes:
         x, u = with_rates(data.angles[rows], data.period), data.u[rows][1:]
         pieces = [slice(None)]
-        if within < math.inf and PLANTS[data.plant].has_pendulum:
-            x[:, 1] = wrap(x[:, 1] - centre)
-            pieces = unbroken(np.abs(x[:, 1]) < within, np.abs(np.diff(x[:, 1])) > math.pi)
+        if within < math.inf and joints and len(x):
+            x[:, joints] = angles = wrap(x[:, joints] - centre)
+            jumps = np.abs(np.diff(angles, axis=0)).max(axis=1) > math.pi
+            pieces = unbroken(np.abs(angles).max(axis=1) < within, jumps)
         states += [x[piece] for piece in pieces]
         inputs += [u[piece] for piece in pieces]
     return states, inputs
@@ -118,13 +142,14 @@ def unpack_koopman(stored: Stored, name: str) -> Koopman:
 
 
 class KoopmanModel(LearnedModel):
-    """α is measured from `centre`. The hidden states are the delayed states minus the present one."""
+    """The `turning` joints are measured from `centre`. The hidden states are the delayed states minus the present one."""
 
     def __init__(
-        self, rig: Rig, period: float, koopman: Koopman, centre: float, sources: Sequence[str]
+        self, rig: Rig, period: float, koopman: Koopman, centre: ArrayLike, sources: Sequence[str]
     ) -> None:
         super().__init__(rig, period, koopman.layout.input_delays + 1)
-        self.koopman, self.centre, self.sources = koopman, centre, list(sources)
+        self.koopman, self.sources, self._turning = koopman, list(sources), turning(PLANTS[rig.plant])
+        self.centre = np.zeros(len(self._turning)) + np.array(centre, dtype=np.float64)
         self._n = koopman.layout.states
         self.hidden = koopman.layout.state_span - self._n
 
@@ -147,8 +172,7 @@ class KoopmanModel(LearnedModel):
     def _roll(self, x: Array, earlier: Array, u: Array, afresh: bool) -> Array:
         n = self._n
         origin = np.zeros((len(x), n))
-        if PLANTS[self.plant].has_pendulum:
-            origin[:, 1] = x[:, 1] - wrap(x[:, 1] - self.centre)
+        origin[:, self._turning] = x[:, self._turning] - wrap(x[:, self._turning] - self.centre)
         states = np.tile(x[:, :n] - origin, self.koopman.delays + 1)
         states[:, n:] += x[:, n:]
         moved = self.koopman.roll(np.hstack([states, earlier]), u[..., None], afresh)
@@ -156,7 +180,7 @@ class KoopmanModel(LearnedModel):
 
     def stored(self) -> Stored:
         settings, arrays = pack_koopman(self.koopman)
-        details = {"koopman": settings, "centre": self.centre, "rig": rig_toml(self.rig)}
+        details = {"koopman": settings, "centre": self.centre.tolist(), "rig": rig_toml(self.rig)}
         about = About(KIND, self.plant, self.period, {"sources": self.sources}, details)
         return Stored(about, arrays)
 
@@ -165,4 +189,4 @@ class KoopmanModel(LearnedModel):
         about, koopman = stored.about, unpack_koopman(stored, name)
         with reporting_damage(name):
             rig = rig_from_text(about.details["rig"], name)
-            return cls(rig, about.period, koopman, float(about.details["centre"]), about.origin["sources"])
+            return cls(rig, about.period, koopman, about.details["centre"], about.origin["sources"])

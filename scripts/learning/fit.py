@@ -80,7 +80,9 @@ def koopman(
     degree: Annotated[
         int | None, Option(metavar="N", help="Of the monomials. 1 with no harmonics is DMD.")
     ] = None,
-    harmonics: Annotated[int | None, Option(metavar="N", help="Sines and cosines of multiples of α.")] = None,
+    harmonics: Annotated[
+        int | None, Option(metavar="N", help="Sines and cosines of the angles' multiples.")
+    ] = None,
     centres: Annotated[int | None, Option(metavar="N", help="Radial functions.")] = None,
     delays: Annotated[int | None, Option(metavar="N", help="Past states in the dictionary.")] = None,
     ridge: Annotated[
@@ -94,14 +96,15 @@ def koopman(
     auto: Annotated[
         bool, Option("--auto", help="Choose the dictionary and ridge by held-out error.")
     ] = False,
+    rig: Start = None,
     seed: options.Seed = 0,
     yes: options.Yes = False,
 ) -> None:
     """Fit a Koopman model."""
-    check_apart({"--out": out}, data)
-    check_result(out, yes)
     given = options.passed_on(context, but=("out", "yes"))
-    model = qube_rt.fit_koopman(**{name: value for name, value in given.items() if value is not None})
+    with protecting_inputs({"--out": out}, data):
+        check_result(out, yes)
+        model = qube_rt.fit_koopman(**{name: value for name, value in given.items() if value is not None})
     model.save(out, overwrite=yes)
     fitted = model.koopman
     if fitted.ranking:
