@@ -46,6 +46,7 @@ logger = logging.getLogger("qube_rt")
 
 MODEL_PREFIX = "model."
 MAX_TRAININGS = 1000
+USABLE = 0.8  # the share of swing-ups that a full DDPG training should catch inside its model
 
 
 def train_koopman_mpc(data: DataSpec, form: str | None = None) -> trained.TrainedMpc:
@@ -223,6 +224,12 @@ def train_ddpg(
         raise
     if path:
         path.unlink(missing_ok=True)
+    if policy.kept["success"] < USABLE and config.rounds >= DdpgSettings.rounds:
+        logger.warning(
+            "This policy fails even inside its model, where it catches %.0f%%. Check the model with `qube score`. "
+            "Try other seeds, more rounds or a shorter period, or use mpc.",
+            100 * policy.kept["success"],
+        )
     return dataclasses.replace(policy, origin=policy.origin | {"model": type(source).__name__})
 
 

@@ -120,7 +120,7 @@ def keep_clear(
     A plan may use up the arm's travel on a catch that will fail. Braking in time allows another try.
     """
     s, no_slopes = start.copy(), np.empty((0, 0))
-    gain = BRAKING_GAIN * min(model.period / 0.01, 1.0) / model.top_gain
+    gain = math.copysign(BRAKING_GAIN * min(model.period / 0.01, 1.0) / model.top_gain, model.gains[0, 0])
     braking = BRAKING_SHARE * objective.voltage
     for tick in range(ticks):
         advance(model, s, min(braking, max(-braking, -gain * s[2])) if tick else u, errors, s, no_slopes)

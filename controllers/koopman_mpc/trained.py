@@ -9,7 +9,7 @@ import numpy as np
 
 from qube_rt.controllers.koopman_mpc.model import dynamics_of
 from qube_rt.controllers.shipped import load_shipped
-from qube_rt.models.data.dataset import Dataset
+from qube_rt.models.data.dataset import Dataset, unbroken
 from qube_rt.models.koopman.estimator import Koopman
 from qube_rt.models.koopman.rig_model import (
     INPUT_DELAYS,
@@ -30,6 +30,7 @@ from qube_rt.rt_core.registry import PLANTS
 KIND = "koopman-mpc"
 # In the Qube's units.
 BALANCING = 0.35  # rad from the target, within which the linear form learns
+NEAR = 1.5  # rad: the same for a joint that does not turn freely
 MIN_TIME = {"linear": 5.0, "bilinear": 30.0}  # s
 MIN_UPRIGHT_TIME = 5.0  # s
 RIDGE = 1e-7  # small, since the data is required to cover what the plan will do
@@ -90,7 +91,10 @@ def train(data: Dataset, form: str | None = None) -> TrainedMpc:
     data.require(MIN_TIME[form] * units.second, "training the MPC")
     _check_covers(data, form == "bilinear")
     frictionless, friction = without_friction(data)
-    if is_own(plant.name):  # the costs would take too much of a far stronger input than the Qube's
+    if is_own(plant.name):
+        frictionless = _without_excursions(frictionless, units, form)
+        frictionless.require(MIN_TIME[form] * units.second, "training the MPC on motion within its range")
+        # The costs would take too much of an input that is far stronger than the Qube's.
         steps = _in_steps(frictionless, units, hold)
         gains = dynamics_of(_fit(steps, "linear"), steps.period).gains
         units = replace(
@@ -113,6 +117,16 @@ def _check_covers(data: Dataset, swings: bool) -> None:
             f"the MPC needs {least:.3g} s of balancing in its data{', and swing-ups' * swings}; "
             f"this has {sectors[0]:.1f} s near the target. `qube collect` gathers both"
         )
+
+
+def _without_excursions(data: Dataset, units: Units, form: str) -> Dataset:
+    """Leave out what no plan will do: meeting a hard stop or, in the linear form, straying from the target."""
+    plant = PLANTS[data.plant]
+    good = np.abs(data.angles[:, 0]) <= plant.travel
+    if form == "linear":
+        errors = plant.errors(data.angles, data.angles[:, 0] if plant.travel < np.inf else plant.target[0])
+        good &= np.delete(np.abs(errors) / units.radians, plant.cyclic, axis=1).max(axis=1, initial=0) < NEAR
+    return data.take(unbroken(good, np.isin(np.arange(1, len(data)), data.bounds)))
 
 
 def _in_steps(data: Dataset, units: Units, hold: int) -> Dataset:

@@ -40,7 +40,7 @@ def koopman_mpc(
     trained.save(out, overwrite=yes)
     koopman = trained.koopman
     print(
-        f"Wrote {out}: a {koopman.form} model of {koopman.size} functions. {_try_it(out, f'sim:{trained.plant}')}"
+        f"Wrote {out}: a {koopman.form} model of {koopman.size} functions. {_try_it(out, _simulated(trained.plant))}"
     )
 
 
@@ -53,7 +53,7 @@ def ddpg(
         str | None, Option(metavar="NAME|FILE", help="Train in this fitted model, or in a rig's equations.")
     ] = None,
     out: Annotated[Path, Option(metavar="FILE", help="The policy.")] = Path("ddpg.npz"),
-    rig: Annotated[str | None, Option(metavar="NAME|FILE", help="The rig whose limits apply.")] = None,
+    rig: Annotated[str | None, Option(metavar="NAME|FILE", help="The rig whose limits apply, or your own plant.")] = None,
     period: Annotated[
         float | None, Option(metavar="S", help="With a rig's equations. By default 0.01.")
     ] = None,
@@ -90,7 +90,7 @@ def ddpg(
 
         def show(label: str, test: dict[str, float]) -> None:
             bar.close()
-            figures = "reward {reward:.3f}, caught {success:4.0%}, steady u {steady_u:.2f} V".format(**test)
+            figures = "reward {reward:.3f}, caught {success:4.0%}, steady u {steady_u:.2f}".format(**test)
             print(f"{label}: {figures}  {'#' * round(30 * test['reward'])}", flush=True)
 
         def keep(policy: "TrainedPolicy") -> None:
@@ -112,7 +112,8 @@ def ddpg(
     policy.save(out, overwrite=yes)
     write_figure(policy.plot, plot, yes)
     kept = f"seed {policy.origin['settings']['seed']}, round {policy.origin['round']}"
-    print(f"Wrote {out}: {kept}, which caught {policy.kept['success']:.0%} inside the model. {_try_it(out)}")
+    print(f"Wrote {out}: {kept}, which caught {policy.kept['success']:.0%} inside the model. "
+ f"{_try_it(out, _simulated(policy.plant))}")
 
 
 @app.command("et-irl")
@@ -184,6 +185,11 @@ def gp_fl(
         bound = BETA * arm.sigma / rate**2
         print(f"There the error's ultimate bound is {bound:.2g} rad, for beta = {BETA:g}.")
     print(f"Wrote {out}. {_try_it(out, f'sim:{arm.plant}')}")
+
+
+def _simulated(plant: str) -> str:
+    file, own, kind = plant.rpartition(".")
+    return f"{file}.py:{kind}" if own else f"sim:{plant}"
 
 
 def _try_it(out: Path, rig: str = DEFAULT_RIG) -> str:
