@@ -19,7 +19,7 @@ import msgspec
 
 from qube_rt.rt_core.errors import InputError
 from qube_rt.rt_core.io.user_code import MODULE_PREFIX
-from qube_rt.rt_core.mechanism.declaration import check_outline
+from qube_rt.rt_core.mechanism.checks import check_outline
 from qube_rt.rt_core.plant import Outline, Plant
 from qube_rt.rt_core.registry import PLANTS
 
@@ -34,7 +34,7 @@ def is_own(name: str) -> bool:
 
 def enter(plant: Plant) -> None:
     """Make this the plant that its name stands for."""
-    version = hashlib.sha256(repr([plant.digest, _as_data(plant)]).encode()).hexdigest()
+    version = hashlib.sha256(repr([plant.digest, plant.source, _as_data(plant)]).encode()).hexdigest()
     _VERSIONS.setdefault(version, plant)
     select(version)
 
