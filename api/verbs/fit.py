@@ -18,6 +18,7 @@ from qube_rt.models.gp.rig_model import GpModel
 from qube_rt.models.koopman.estimator import choose_koopman
 from qube_rt.models.koopman.rig_model import (
     KoopmanModel,
+    averaged,
     default_koopman,
     episodes_of,
     mostly_hangs,
@@ -160,7 +161,7 @@ def fit_koopman(
     equations, hangs = _equations(data, rig), mostly_hangs(data)
     pose = np.array(plant.rest if hangs else plant.target)[turning(plant)]
     centre = pose * (form == "linear")  # only that form is tied to one pose
-    x, u = episodes_of(data, centre, math.pi if form == "linear" else math.inf)
+    x, u = episodes_of(averaged(data), centre, math.pi if form == "linear" else math.inf)
     horizon = max(1, round((CHOICE_TIME if hangs else CHECK_TIME) * plant.slowness / data.period))
     if auto:
         koopman = choose_koopman(variants(koopman), x, u, horizon)

@@ -181,7 +181,7 @@ def train_ddpg(
         data: Logs, runs or data sets. Give either this or `model`.
         model: A fitted model or a rig. A rig stands for its `parameters`, never for its hidden `simulation` values.
         rig: The rig whose limits apply. It also names a plant of your own that the data or the model is for.
-        period: In s. By default that of the data or model, or else 0.01.
+        period: In s. By default that of the data or model, or else the plant's.
         checkpoint: Where an interrupt leaves the training. The same call goes on from there.
         fitting: Called with the share of the network's fit that is done.
         report: Called with each round's test scores.
@@ -192,7 +192,9 @@ def train_ddpg(
     """
     config, rig = DdpgSettings.of(settings), None if rig is None else make_rig(rig)
     source = _source(data, model)
-    period = (source.period or 0.01) if period is None else number("the period", period)
+    period = (
+        (source.period or PLANTS[source.plant].period) if period is None else number("the period", period)
+    )
     check_fits("the model" if model else "the data", (source.plant, source.period), source.plant, period)
     limits = None
     if rig is not None:

@@ -7,6 +7,7 @@ from dataclasses import asdict, replace
 from typing import Any
 
 import numpy as np
+from numpy.lib.stride_tricks import sliding_window_view
 from numpy.typing import ArrayLike
 
 from qube_rt.models.data.dataset import Dataset, unbroken
@@ -14,7 +15,7 @@ from qube_rt.models.koopman.dictionary import Dictionary
 from qube_rt.models.koopman.estimator import FOLDS, Koopman, choose_koopman
 from qube_rt.models.physics.parameters import rig_from_text
 from qube_rt.models.prediction import LearnedModel, Past
-from qube_rt.models.units import turning
+from qube_rt.models.units import stride, turning
 from qube_rt.rt_core.errors import InputError
 from qube_rt.rt_core.io.rig_file import rig_toml
 from qube_rt.rt_core.io.store import About, Stored, reporting_damage
@@ -85,6 +86,20 @@ def with_rates(angles: Array, period: float) -> Array:
     Unlike smoothed rates these use no future, and depend exactly on the inputs so far.
     """
     return np.concatenate([angles[..., 1:, :], np.diff(angles, axis=-2) / period], axis=-1)
+
+
+def averaged(data: Dataset) -> Dataset:
+    """A running mean of the positions and the input, for a slow plant, whose rates over one tick are mostly noise.
+
+    The means obey nearly the same equations.
+    """
+    if (rows := stride(PLANTS[data.plant], data.period)) == 1:
+        return data
+    angles, u = (sliding_window_view(each, rows, axis=0).mean(axis=-1) for each in (data.angles, data.u))
+    whole = [
+        slice(each.start, each.stop - rows + 1) for each in data.episodes if each.stop - each.start >= rows
+    ]
+    return replace(data, angles=angles, u=u).take(whole)
 
 
 def mostly_hangs(data: Dataset) -> bool:

@@ -53,9 +53,11 @@ def ddpg(
         str | None, Option(metavar="NAME|FILE", help="Train in this fitted model, or in a rig's equations.")
     ] = None,
     out: Annotated[Path, Option(metavar="FILE", help="The policy.")] = Path("ddpg.npz"),
-    rig: Annotated[str | None, Option(metavar="NAME|FILE", help="The rig whose limits apply, or your own plant.")] = None,
+    rig: Annotated[
+        str | None, Option(metavar="NAME|FILE", help="The rig whose limits apply, or your own plant.")
+    ] = None,
     period: Annotated[
-        float | None, Option(metavar="S", help="With a rig's equations. By default 0.01.")
+        float | None, Option(metavar="S", help="With a rig's equations. By default the plant's.")
     ] = None,
     settings: options.Settings = None,
     seed: options.Seed = 0,
@@ -112,8 +114,10 @@ def ddpg(
     policy.save(out, overwrite=yes)
     write_figure(policy.plot, plot, yes)
     kept = f"seed {policy.origin['settings']['seed']}, round {policy.origin['round']}"
-    print(f"Wrote {out}: {kept}, which caught {policy.kept['success']:.0%} inside the model. "
- f"{_try_it(out, _simulated(policy.plant))}")
+    print(
+        f"Wrote {out}: {kept}, which caught {policy.kept['success']:.0%} inside the model. "
+        f"{_try_it(out, _simulated(policy.plant))}"
+    )
 
 
 @app.command("et-irl")
