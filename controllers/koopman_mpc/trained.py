@@ -92,8 +92,9 @@ def train(data: Dataset, form: str | None = None) -> TrainedMpc:
     _check_covers(data, form == "bilinear")
     frictionless, friction = without_friction(data)
     if is_own(plant.name):
-        frictionless = _without_excursions(frictionless, units, form)
-        frictionless.require(MIN_TIME[form] * units.second, "training the MPC on motion within its range")
+        if form == "linear":
+            frictionless = _near_target(frictionless, units)
+            frictionless.require(MIN_TIME[form] * units.second, "training the MPC on motion near the target")
         # The costs would take too much of an input that is far stronger than the Qube's.
         steps = _in_steps(frictionless, units, hold)
         gains = dynamics_of(_fit(steps, "linear"), steps.period).gains
@@ -119,13 +120,11 @@ def _check_covers(data: Dataset, swings: bool) -> None:
         )
 
 
-def _without_excursions(data: Dataset, units: Units, form: str) -> Dataset:
-    """Leave out what no plan will do: meeting a hard stop or, in the linear form, straying from the target."""
+def _near_target(data: Dataset, units: Units) -> Dataset:
+    """The stretches in which each joint that affects the motion is `NEAR` to a pose that may be asked for."""
     plant = PLANTS[data.plant]
-    good = np.abs(data.angles[:, 0]) <= plant.travel
-    if form == "linear":
-        errors = plant.errors(data.angles, data.angles[:, 0] if plant.travel < np.inf else plant.target[0])
-        good &= np.delete(np.abs(errors) / units.radians, plant.cyclic, axis=1).max(axis=1, initial=0) < NEAR
+    errors = plant.errors(data.angles, data.angles[:, 0] if plant.travel < np.inf else plant.target[0])
+    good = np.delete(np.abs(errors) / units.radians, plant.cyclic, axis=1).max(axis=1, initial=0) < NEAR
     return data.take(unbroken(good, np.isin(np.arange(1, len(data)), data.bounds)))
 
 
@@ -147,6 +146,10 @@ def _fit(steps: Dataset, form: str) -> Koopman:
     settings: dict[str, Any] = {"ridge": RIDGE, "saturate": False}
     if form == "linear" and (plant.has_pendulum or is_own(plant.name)):
         settings["harmonics"] = 0
+    elif is_own(
+        plant.name
+    ):  # a slow plant's data holds few swings, so it keeps the dictionary's larger ridge
+        del settings["ridge"]
     # `default_koopman` takes the period in the plant's own time.
     koopman = default_koopman(plant.name, form, steps.period * plant.slowness, **settings)
     return koopman.fit(*episodes_of(steps, 0.0, BALANCING if form == "linear" else np.inf))

@@ -41,6 +41,7 @@ class Koopman:
             fit, and noise in the state biases it less.
         saturate: Clip each function that is lifted afresh to its largest size in the data, so that none blows up.
         seed: For placing the dictionary's centres.
+        cyclic: The indices of states that affect no change. Unless the form is linear, no term in them is fitted.
     """
 
     dictionary: Dictionary = field(default_factory=Dictionary)
@@ -53,6 +54,7 @@ class Koopman:
     smoothing: int = 0
     saturate: bool = False
     seed: int = 0
+    cyclic: Sequence[int] = ()
 
     def __post_init__(self) -> None:
         self.ranking: list[tuple[Koopman, float]] = []
@@ -90,7 +92,7 @@ class Koopman:
         gram, cross, power = gram / count, cross / count, power / count
         used = np.arange(len(gram))
         if self.form != "linear":  # angles enter only through harmonics, so that a whole turn changes nothing
-            used = np.delete(used, periodic_variables(self.dictionary, self.layout))
+            used = np.delete(used, [*periodic_variables(self.dictionary, self.layout), *self._cyclic_terms()])
         identity = np.eye(cross.shape[1], len(gram))
         self.weights = identity.copy()
         changes = regression.solve(gram[np.ix_(used, used)], cross[used], power, self.ridge, self.l1)
@@ -100,6 +102,14 @@ class Koopman:
             self.P = regression.solve(fitted @ gram @ fitted.T, fitted @ following, np.ones(len(fitted)))
             self.weights = self.P @ fitted
         return self
+
+    def _cyclic_terms(self) -> list[int]:
+        """The functions that have a cyclic state, or a delayed copy of one, as a factor."""
+        layout, basis, found = self.layout, self.basis, [False]
+        cyclic = [whole_number("a cyclic state's index", i, 0, layout.states - 1) for i in self.cyclic]
+        for parent, factor in zip(basis.parent[1:], basis.factor[1:], strict=True):
+            found.append(found[parent] or (factor < layout.state_span and factor % layout.states in cyclic))
+        return [index for index, monomial in enumerate(basis.monomial) if found[monomial]]
 
     def arrange(self, states: int, inputs: int, centres: Array, widths: Array) -> None:
         """Lay out the dictionary. `fit` does this itself."""

@@ -19,6 +19,7 @@ from qube_rt.models.units import stride, turning
 from qube_rt.rt_core.errors import InputError
 from qube_rt.rt_core.io.rig_file import rig_toml
 from qube_rt.rt_core.io.store import About, Stored, reporting_damage
+from qube_rt.rt_core.mechanism.own import is_own
 from qube_rt.rt_core.plant import Array, Plant, wrap
 from qube_rt.rt_core.registry import PLANTS
 from qube_rt.rt_core.rig import Rig
@@ -51,6 +52,7 @@ def default_koopman(plant: str, form: str, period: float, **changes: Any) -> Koo
         "saturate": form != "linear",
         "smoothing": min(round(slow * SMOOTHING_TIME / period), 100),
         "input_delays": max(INPUT_DELAYS, changes.get("delays", 0)),
+        "cyclic": known.cyclic if is_own(plant) else (),
     } | changes
     return Koopman(dictionary, form, **settings)
 
