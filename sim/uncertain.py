@@ -29,13 +29,20 @@ class UncertainBatch(Batch):
     """A learned model has no parameters to vary, so this perturbs its input instead. `spread` scales the ranges."""
 
     def __init__(
-        self, rig: Rig, model: LearnedModel | None, period: float, count: int, spread: float, units: Units
+        self,
+        rig: Rig,
+        model: LearnedModel | None,
+        period: float,
+        count: int,
+        spread: float,
+        units: Units | None = None,
     ) -> None:
         self._terms, self._spread = np.zeros((len(RANGES), count)), spread
         self._last_u, self._last_rate = np.zeros(count), np.zeros(count)
         super().__init__([rig] * count, period, model)
         self._offsets = (0.0, self._terms[-1], 0.0, 0.0)
-        plant, self._units = self.setup.plant, units
+        plant = self.setup.plant
+        self._units = units or Units.of(plant)
         self._ranges = np.array(list(RANGES.values()))
         self._ranges[-1] *= plant.resolution[1]
         self._rate_per_volt = period * SmoothModel(plant.name, rig.parameters).drift_and_gain(plant.rest)[1]

@@ -164,9 +164,14 @@ class Ddpg:
 
     def __init__(self, trained: TrainedPolicy | None = None) -> None:
         self._name = str(trained.file or "this policy") if trained else "the shipped ddpg"
+        self._shipped = trained is None
         self.trained = trained or TrainedPolicy.from_stored(*load_shipped(KIND))
 
     def prepare(self, setup: Setup) -> None:
+        if self._shipped and setup.plant.name != self.trained.plant:
+            raise InputError(
+                f"no trained {KIND} is shipped for the {setup.plant.name}. Make one with `qube train {KIND}`"
+            )
         check_fits(self._name, (self.trained.plant, self.trained.period), setup.plant.name, setup.period)
         self._layers, self._voltage = self.trained.layers, self.trained.voltage
         for name, unit in (("voltage", setup.plant.input_unit), ("arm", setup.plant.joint_units[0])):

@@ -49,6 +49,8 @@ DIVERGED = 0.5  # rad: a rollout is left out of the loss once it is this far off
 DIFFERENCE_STEP = 1e-5  # relative step of the finite differences
 WEIGHT_DECAY = 0.01
 COUNT_ERROR, RATE_ERROR = 0.001, 0.25  # rad, rad/s: expected error of a rollout's initial state
+# The spread of a sine over whole turns, and the least that is assumed, lest a still angle be blown up.
+TURN_SPREAD, LEAST_SPREAD = 0.7, 0.05
 WIDEST_PHASE = 1.2  # rad: a position that is no angle is scaled to this, so that its sine tells it
 
 
@@ -137,7 +139,11 @@ class _Learner:
         inputs = data.u[around(rows, 0, 1 - self.memory)]
         network_input = features(np, self._states[rows], inputs, self.design)
         self._centre, spread = _tensor(network_input.mean(axis=0))[None], network_input.std(axis=0) + 1e-6
-        spread[: 2 * self._joints] = 0.7  # an angle that hardly varies must not be blown up
+        circle = np.hypot(
+            *spread[: 2 * self._joints].reshape(2, -1)
+        )  # of each joint's sine and cosine together
+        least = LEAST_SPREAD if is_own(plant.name) else TURN_SPREAD
+        spread[: 2 * self._joints] = np.tile(circle.clip(least, TURN_SPREAD), 2)
         self._gain = _tensor(1 / spread)[:, None]
         for joint in plant.cyclic:  # its position has no effect on the motion
             self._gain[[joint, self._joints + joint]] = 0.0

@@ -159,7 +159,7 @@ def unpack_koopman(stored: Stored, name: str) -> Koopman:
 
 
 class KoopmanModel(LearnedModel):
-    """The `turning` joints are measured from `centre`. The hidden states are the delayed states minus the present one."""
+    """The `turning` joints are measured from `centre`. Hidden states are the delayed ones minus the present one."""
 
     def __init__(
         self, rig: Rig, period: float, koopman: Koopman, centre: ArrayLike, sources: Sequence[str]

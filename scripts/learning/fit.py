@@ -57,6 +57,8 @@ def dnn(
     yes: options.Yes = False,
 ) -> None:
     """Train a neural network that predicts the rig. Needs torch."""
+    from qube_rt.rt_core.registry import PLANTS
+
     widths = options.parse_value(hidden)
     arguments = options.passed_on(context, but=("out", "yes"))
     arguments["hidden"] = widths if isinstance(widths, list) else [widths]
@@ -65,9 +67,11 @@ def dnn(
         model = qube_rt.fit_dnn(**arguments, progress=progress)
     model.save(out, overwrite=yes)
     if errors := model.training.held_out:
-        print(
-            f"RMS error up to {model.training.horizon} ticks ahead, on held-out data: {errors_text(errors)}"
+        units = PLANTS[model.plant].units
+        misses = ", ".join(
+            f"{joint} {miss:.4f} {units.get(joint, '')}".strip() for joint, miss in errors.items()
         )
+        print(f"RMS error up to {model.training.horizon} ticks ahead, on held-out data: {misses}")
     print(f"Wrote {out}")
 
 
