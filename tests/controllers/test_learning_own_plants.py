@@ -60,7 +60,7 @@ def test_a_koopman_model_learns_it(kind):
 def test_a_network_learns_four_joints_that_are_no_angles():
     rig = qube_rt.make_rig(plants.Masses)
     train_network(short_runs(rig), rig, [32], 1, False, 0.2, 0, lambda share: None).save("model.npz")
-    assert acceleration_error(load_learned(Path("model.npz")), rig) < 0.0
+    assert acceleration_error(load_learned(Path("model.npz")), rig) < 0.2
 
 
 def test_a_residual_corrects_a_joint_that_the_input_does_not_drive():
@@ -69,7 +69,6 @@ def test_a_residual_corrects_a_joint_that_the_input_does_not_drive():
         qube_rt.make_rig(plants.Millimetres, parameters={"l": 0.124}),
     )
     model = train_network(short_runs(rig), wrong, [32], 1, True, 0.5, 0, lambda share: None)
-    print(acceleration_error(model, rig))
     assert acceleration_error(model, rig) < acceleration_error(qube_rt.load_model(wrong), rig) / 1.5
 
 
