@@ -56,12 +56,12 @@ class Units:
 
     @cached_property
     def centre(self) -> Array:
-        return np.r_[self.zeros, np.zeros(len(self.zeros))]
+        return np.concatenate([self.zeros, np.zeros(len(self.zeros))])
 
     @cached_property
     def sizes(self) -> Array:
         """Of each entry of the state."""
-        return np.r_[self.radians, np.divide(self.radians, self.second)]
+        return np.concatenate([self.radians, np.divide(self.radians, self.second)])
 
     def scaled(self, x: Array) -> Array:
         """The plant's states, in these units."""

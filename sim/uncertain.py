@@ -69,4 +69,4 @@ class UncertainBatch(Batch):
         dead_band, friction = -np.tanh(10 * u), -np.tanh(5 * rate)
         signals = u, gained, self._last_u - u, np.ones(len(u)), angle, rate, dead_band, friction
         self._last_u, self._last_rate = u, self.state[:, joints].copy()
-        return volt * np.asarray(u + np.einsum("ij,ij->j", self._terms[:-1], signals))
+        return np.asarray(volt * (u + np.einsum("ij,ij->j", self._terms[:-1], signals)))

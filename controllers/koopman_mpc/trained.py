@@ -61,7 +61,7 @@ class TrainedMpc(Storable):
 
     def stored(self) -> Stored:
         settings, arrays = pack_koopman(self.koopman)
-        details = {"koopman": settings, "friction": asdict(self.friction)}
+        details: dict[str, Any] = {"koopman": settings, "friction": asdict(self.friction)}
         details |= {"units": asdict(self.units), "hold": self.hold}
         return Stored(About(KIND, self.plant, self.period, {"sources": self.sources}, details), arrays)
 

@@ -8,7 +8,6 @@ from typing import Any
 
 import numpy as np
 from numpy.lib.stride_tricks import sliding_window_view
-from numpy.typing import ArrayLike
 
 from qube_rt.models.data.dataset import Dataset, unbroken
 from qube_rt.models.koopman.dictionary import Dictionary
@@ -111,7 +110,7 @@ def mostly_hangs(data: Dataset) -> bool:
 
 
 def episodes_of(
-    data: Dataset, centre: ArrayLike, within: float = math.inf
+    data: Dataset, centre: Array | float, within: float = math.inf
 ) -> tuple[list[Array], list[Array]]:
     """Each episode's states and inputs.
 
@@ -162,7 +161,7 @@ class KoopmanModel(LearnedModel):
     """The `turning` joints are measured from `centre`. Hidden states are the delayed ones minus the present one."""
 
     def __init__(
-        self, rig: Rig, period: float, koopman: Koopman, centre: ArrayLike, sources: Sequence[str]
+        self, rig: Rig, period: float, koopman: Koopman, centre: Array | float, sources: Sequence[str]
     ) -> None:
         super().__init__(rig, period, koopman.layout.input_delays + 1)
         self.koopman, self.sources, self._turning = koopman, list(sources), turning(PLANTS[rig.plant])
