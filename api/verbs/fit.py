@@ -122,7 +122,8 @@ def fit_dnn(
     whole_number("the number of layers", len(widths), 1, MAX_LAYERS)
     members = whole_number("the ensemble's size", ensemble, 1, MAX_MEMBERS)
     seed, effort = whole_number("the seed", seed, 0, MAX_SEED), number("the effort", effort, 0.001, 100)
-    rig, data = make_rig(rig) if rig else None, load_data(data)
+    rig = make_rig(rig) if rig else None
+    data = load_data(data, rig)
     slowness = PLANTS[data.plant].slowness
     data.require(MIN_NETWORK_TIME * slowness, "training a network")
     require_torch()
@@ -134,7 +135,7 @@ def fit_dnn(
     model = train_network(training, equations, widths, members, residual, effort, seed, progress)
     horizon = max(1, round(CHECK_TIME * slowness / data.period))
     held_out = held_out.take([rows for rows in held_out.episodes if rows.start < CHECK_ROWS * slowness])
-    if len(held_out.starts(round(scoring.STRIDE * slowness / data.period), horizon)):
+    if len(held_out.starts(round(scoring.STRIDE / data.period), horizon)):
         (check,) = scoring.score("", model, held_out, [horizon])
         model.training = replace(model.training, horizon=horizon, held_out=check.rmse)
     return model
@@ -156,7 +157,8 @@ def fit_koopman(
     Returns:
         A model to `save`, `score` or use as a rig. Its `koopman.ranking` lists what was tried.
     """
-    rig, data = make_rig(rig) if rig else None, load_data(data)
+    rig = make_rig(rig) if rig else None
+    data = load_data(data, rig)
     plant = PLANTS[data.plant]
     data.require(MIN_KOOPMAN_TIME * plant.slowness, "fitting a Koopman model")
     if auto and (chosen := sorted(settings.keys() & {"degree", "ridge"})):

@@ -191,7 +191,7 @@ def train_ddpg(
         The best round's policy, which can be saved or given to `run` as the controller.
     """
     config, rig = DdpgSettings.of(settings), None if rig is None else make_rig(rig)
-    source = _source(data, model)
+    source = _source(data, model, rig)
     period = (
         (source.period or PLANTS[source.plant].period) if period is None else number("the period", period)
     )
@@ -262,7 +262,7 @@ def train_ddpg_seeds(
         The policies, best first.
     """
     first, rig = DdpgSettings.of(settings).seed, None if rig is None else make_rig(rig)
-    source = _source(data, model)
+    source = _source(data, model, rig)
     processes = count_workers(workers, scheduler, whole_number("seeds", seeds, 1, MAX_TRAININGS))
     if isinstance(source, Dataset):
         source = fit_dnn(source, rig=rig, seed=first, progress=fitting)
@@ -275,10 +275,12 @@ def train_ddpg_seeds(
     return sorted(policies, key=lambda policy: -merit(policy.kept))
 
 
-def _source(data: DataSpec | None, model: ModelSpec | None) -> Dataset | PhysicsModel | LearnedModel:
+def _source(
+    data: DataSpec | None, model: ModelSpec | None, rig: RigSpec | None
+) -> Dataset | PhysicsModel | LearnedModel:
     if (data is None) == (model is None):
         raise InputError("give either data to fit a network to, or --model with a fitted model or a rig file")
-    source = load_data(data) if data is not None else load_model(model or "")
+    source = load_data(data, rig) if data is not None else load_model(model or "")
     if not isinstance(source, Dataset | PhysicsModel | LearnedModel):
         raise InputError("this model only predicts, so nothing can be trained inside it")
     if reason := Ddpg.unsuited_to(PLANTS[source.plant]):

@@ -71,7 +71,9 @@ def train_network(
     total, done = sum(stage.steps * stage.seconds for stage in stages), 0.0
     for stage in stages:
         ticks = max(2, round(stage.seconds / max(hold * data.period / second, 0.005)))
-        starts = data.starts(max(learner.memory, smoothing.margin(data.period / second), hold), ticks * hold)
+        starts = data.starts(
+            max(learner.memory, smoothing.margin(data.period, smoothing.REACH * second), hold), ticks * hold
+        )
         if len(starts) < stage.batch and stage is stages[0]:
             raise InputError(f"training needs episodes of over {(2 * stage.seconds + 0.1) * second:.3g} s")
         steps = math.ceil(effort * stage.steps) if len(starts) else 0
@@ -108,7 +110,9 @@ def _design_for(data: Dataset, units: Units) -> Design:
 
 def recorded_states(data: Dataset, second: float) -> Array:
     """The data's states, followed by the network's hidden states for the cable's creep."""
-    rates = [smoothing.rates(data.angles[rows], data.period / second) / second for rows in data.episodes]
+    rates = [
+        smoothing.rates(data.angles[rows], data.period, smoothing.REACH * second) for rows in data.episodes
+    ]
     columns = [np.hstack([data.angles, np.concatenate(rates)])]
     for decay in creep_decay(data.plant, data.period):
         moves = (np.diff(data.angles[rows, 0], prepend=data.angles[rows.start, 0]) for rows in data.episodes)

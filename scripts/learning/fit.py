@@ -9,7 +9,7 @@ from typer import Context, Option, Typer
 import qube_rt
 from qube_rt.rt_core.io.destinations import check_apart, protecting_inputs
 from qube_rt.scripts import options
-from qube_rt.scripts.report import check_figure, check_result, errors_text, progress_bar, table, write_figure
+from qube_rt.scripts.report import check_figure, check_result, progress_bar, table, write_figure
 
 app = Typer(help="Fit a model to data.", no_args_is_help=True, rich_markup_mode=None)
 
@@ -65,6 +65,7 @@ def dnn(
     yes: options.Yes = False,
 ) -> None:
     """Train a neural network that predicts the rig. Needs torch."""
+    from qube_rt.models.scoring import error_text
     from qube_rt.rt_core.registry import PLANTS
 
     widths = options.parse_value(hidden)
@@ -75,9 +76,10 @@ def dnn(
         model = qube_rt.fit_dnn(**arguments, progress=progress)
     model.save(out, overwrite=yes)
     if errors := model.training.held_out:
-        units = PLANTS[model.plant].units
+        plant = PLANTS[model.plant]
         misses = ", ".join(
-            f"{joint} {miss:.4f} {units.get(joint, '')}".strip() for joint, miss in errors.items()
+            f"{joint} {error_text(plant, joint, miss)} {plant.units.get(joint, '')}".strip()
+            for joint, miss in errors.items()
         )
         print(f"RMS error up to {model.training.horizon} ticks ahead, on held-out data: {misses}")
     print(f"Wrote {out}")
