@@ -48,6 +48,7 @@ logger = logging.getLogger("qube_rt")
 
 MODEL_PREFIX = "model."
 MAX_TRAININGS = 1000
+USABLE = 0.8  # the share of swing-ups that a full DDPG training should catch inside its model
 
 
 def train_koopman_mpc(data: DataSpec, form: str | None = None) -> trained.TrainedMpc:
@@ -191,8 +192,8 @@ def train_ddpg(
     Args:
         data: Logs, runs or data sets. Give either this or `model`.
         model: A fitted model or a rig. A rig stands for its `parameters`, never for its hidden `simulation` values.
-        rig: The rig whose limits apply.
-        period: In s. By default that of the data or model, or else 0.01.
+        rig: The rig whose limits apply. It also names a plant of your own that the data or the model is for.
+        period: In s. By default that of the data or model, or else the plant's.
         checkpoint: Where an interrupt leaves the training. The same call goes on from there.
         fitting: Called with the share of the network's fit that is done.
         report: Called with each round's test scores.
@@ -201,12 +202,14 @@ def train_ddpg(
     Returns:
         The best round's policy, which can be saved or given to `run` as the controller.
     """
-    config, source = DdpgSettings.of(settings), _source(data, model)
-    period = (source.period or 0.01) if period is None else number("the period", period)
+    config, rig = DdpgSettings.of(settings), None if rig is None else make_rig(rig)
+    source = _source(data, model, rig)
+    period = (
+        (source.period or PLANTS[source.plant].period) if period is None else number("the period", period)
+    )
     check_fits("the model" if model else "the data", (source.plant, source.period), source.plant, period)
     limits = None
     if rig is not None:
-        rig = make_rig(rig)
         check_fits("--rig", (rig.plant, None), source.plant, period)
         limits = rig.limits
     checksum = zlib.crc32(repr((config, period, limits, _fingerprint(source))).encode())
@@ -221,7 +224,6 @@ def train_ddpg(
             _saved_model(saved) if saved else fit_dnn(source, rig=rig, seed=config.seed, progress=fitting)
         )
     world = amend(source.rig, {"limits": msgspec.to_builtins(limits)} if limits else {})
-    number("the arm's limit", world.limits.arm)
     learned = source if isinstance(source, LearnedModel) else None
     training = Training(world, learned, check_timing(world, period, fast=True), config)
     if saved:
@@ -236,6 +238,12 @@ def train_ddpg(
         raise
     if path:
         path.unlink(missing_ok=True)
+    if policy.kept["success"] < USABLE and config.rounds >= DdpgSettings.rounds:
+        logger.warning(
+            "This policy fails even inside its model, where it catches %.0f%%. Check the model with `qube score`. "
+            "Try other seeds, more rounds or a shorter period, or use mpc.",
+            100 * policy.kept["success"],
+        )
     return dataclasses.replace(policy, origin=policy.origin | {"model": type(source).__name__})
 
 
@@ -265,9 +273,9 @@ def train_ddpg_seeds(
     Returns:
         The policies, best first.
     """
-    first, source = DdpgSettings.of(settings).seed, _source(data, model)
+    first, rig = DdpgSettings.of(settings).seed, None if rig is None else make_rig(rig)
+    source = _source(data, model, rig)
     processes = count_workers(workers, scheduler, whole_number("seeds", seeds, 1, MAX_TRAININGS))
-    rig = None if rig is None else make_rig(rig)
     if isinstance(source, Dataset):
         source = fit_dnn(source, rig=rig, seed=first, progress=fitting)
     train = partial(train_ddpg, model=source, rig=rig, period=period, **settings)
@@ -279,10 +287,12 @@ def train_ddpg_seeds(
     return sorted(policies, key=lambda policy: -merit(policy.kept))
 
 
-def _source(data: DataSpec | None, model: ModelSpec | None) -> Dataset | PhysicsModel | LearnedModel:
+def _source(
+    data: DataSpec | None, model: ModelSpec | None, rig: RigSpec | None
+) -> Dataset | PhysicsModel | LearnedModel:
     if (data is None) == (model is None):
         raise InputError("give either data to fit a network to, or --model with a fitted model or a rig file")
-    source = load_data(data) if data is not None else load_model(model or "")
+    source = load_data(data, rig) if data is not None else load_model(model or "")
     if not isinstance(source, Dataset | PhysicsModel | LearnedModel):
         raise InputError("this model only predicts, so nothing can be trained inside it")
     if reason := Ddpg.unsuited_to(PLANTS[source.plant]):

@@ -9,7 +9,7 @@ from typer import Context, Option, Typer
 import qube_rt
 from qube_rt.rt_core.io.destinations import check_apart, protecting_inputs
 from qube_rt.scripts import options
-from qube_rt.scripts.report import check_figure, check_result, errors_text, progress_bar, table, write_figure
+from qube_rt.scripts.report import check_figure, check_result, progress_bar, table, write_figure
 
 app = Typer(help="Fit a model to data.", no_args_is_help=True, rich_markup_mode=None)
 
@@ -65,6 +65,9 @@ def dnn(
     yes: options.Yes = False,
 ) -> None:
     """Train a neural network that predicts the rig. Needs torch."""
+    from qube_rt.models.scoring import error_text
+    from qube_rt.rt_core.registry import PLANTS
+
     widths = options.parse_value(hidden)
     arguments = options.passed_on(context, but=("out", "yes"))
     arguments["hidden"] = widths if isinstance(widths, list) else [widths]
@@ -73,9 +76,12 @@ def dnn(
         model = qube_rt.fit_dnn(**arguments, progress=progress)
     model.save(out, overwrite=yes)
     if errors := model.training.held_out:
-        print(
-            f"RMS error up to {model.training.horizon} ticks ahead, on held-out data: {errors_text(errors)}"
+        plant = PLANTS[model.plant]
+        misses = ", ".join(
+            f"{joint} {error_text(plant, joint, miss)} {plant.units.get(joint, '')}".strip()
+            for joint, miss in errors.items()
         )
+        print(f"RMS error up to {model.training.horizon} ticks ahead, on held-out data: {misses}")
     print(f"Wrote {out}")
 
 
@@ -88,7 +94,9 @@ def koopman(
     degree: Annotated[
         int | None, Option(metavar="N", help="Of the monomials. 1 with no harmonics is DMD.")
     ] = None,
-    harmonics: Annotated[int | None, Option(metavar="N", help="Sines and cosines of multiples of α.")] = None,
+    harmonics: Annotated[
+        int | None, Option(metavar="N", help="Sines and cosines of the angles' multiples.")
+    ] = None,
     centres: Annotated[int | None, Option(metavar="N", help="Radial functions.")] = None,
     delays: Annotated[int | None, Option(metavar="N", help="Past states in the dictionary.")] = None,
     ridge: Annotated[
@@ -102,14 +110,15 @@ def koopman(
     auto: Annotated[
         bool, Option("--auto", help="Choose the dictionary and ridge by held-out error.")
     ] = False,
+    rig: Start = None,
     seed: options.Seed = 0,
     yes: options.Yes = False,
 ) -> None:
     """Fit a Koopman model."""
-    check_apart({"--out": out}, data)
-    check_result(out, yes)
     given = options.passed_on(context, but=("out", "yes"))
-    model = qube_rt.fit_koopman(**{name: value for name, value in given.items() if value is not None})
+    with protecting_inputs({"--out": out}, data):
+        check_result(out, yes)
+        model = qube_rt.fit_koopman(**{name: value for name, value in given.items() if value is not None})
     model.save(out, overwrite=yes)
     fitted = model.koopman
     if fitted.ranking:
