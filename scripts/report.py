@@ -23,10 +23,6 @@ def labelled(lines: Mapping[str, str]) -> str:
     return table(list(lines.items()))
 
 
-def errors_text(errors: Mapping[str, float]) -> str:
-    return ", ".join(f"{joint} {error:.4f} rad" for joint, error in errors.items())
-
-
 def coverage_lines(coverage: "Coverage") -> dict[str, str]:
     ranges = (f"{name} {low:.3g} to {high:.3g}" for name, (low, high) in coverage.ranges.items())
     lines = {

@@ -12,7 +12,7 @@ import qube_rt
 from qube_rt.rt_core.io.store import load_stored
 from qube_rt.rt_core.registry import CONTROLLERS
 
-FIXTURES = sorted((Path(__file__).parent / "fixtures").iterdir())
+FIXTURES = sorted((Path(__file__).parent / "fixtures").glob("*.*"))
 ARCHIVES = [path for path in FIXTURES if path.suffix == ".npz"]
 
 

@@ -30,7 +30,10 @@ Source: TypeAlias = PathLike | Dataset | Run
 DataSpec: TypeAlias = Source | Iterable[Source]
 
 DATA_SUFFIXES = (".mcap", ".npz", ".mat", ".tdms", ".csv", ".tsv")
-DURATION, MIX_TIME = 120.0, 30.0  # s: by default, and for one round of the mix on a plant as fast as the Qube
+DURATION, MIX_TIME = (
+    120.0,
+    45.0,
+)  # s: by default, and for over a round of the mix on a plant as fast as the Qube
 
 
 def collect(

@@ -11,7 +11,6 @@ from qube_rt.controllers.swingup.pendulum import Pendulum
 from qube_rt.rt_core.bus.live_parameters import POSITIVE
 from qube_rt.rt_core.control.estimator import RateFilter
 from qube_rt.rt_core.errors import number
-from qube_rt.rt_core.plant import Plant
 from qube_rt.rt_core.protocols import Setup
 
 # Energy is in units of the pendulum's full lift: −1 hanging at rest, 0 upright at rest.
@@ -24,15 +23,6 @@ NEAR_TOP = 1.3  # rad, within which a swing's apex corrects the target energy
 LEARNING_RATE, TARGET_RANGE = 0.5, (-0.3, 0.4)
 CATCHABLE = 0.75  # rad: the largest unstable mode, α + α'/ω, at which balancing takes over
 QUBE, QUBE_TRAVEL, QUBE_VOLTS = Pendulum(omega=11.0, coupling=1.05, gain=30.6), 1.92, 8.0
-
-
-def needs_rotary_pendulum(method: str, plant: Plant) -> str | None:
-    """Why a method whose numbers were chosen for the Qube's pendulum cannot control this plant, or None."""
-    if not plant.has_pendulum:
-        return f"{method} needs the pendulum, and this rig is a {plant.name}. Try pid or lqr"
-    if not (plant.has_motor and {"mp", "l", "Jp"} <= plant.parameters.keys()):
-        return f"{method} is designed for a Qube's motor and pendulum, which the {plant.name} lacks. Try lqr"
-    return None
 
 
 @dataclass

@@ -7,7 +7,7 @@ from typing import Annotated
 from typer import Context, Option, Typer
 
 import qube_rt
-from qube_rt.rt_core.io.destinations import check_apart, protecting_inputs
+from qube_rt.rt_core.io.destinations import protecting_inputs
 from qube_rt.scripts import options
 from qube_rt.scripts.report import check_figure, check_result, progress_bar, table, write_figure
 

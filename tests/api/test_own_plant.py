@@ -244,6 +244,13 @@ def test_its_log_opens_without_its_code_and_replays_with_it():
     assert "the same on all 100 ticks" in command("replay", "run.mcap", "--rig", RIG).stdout
 
 
+def test_its_stored_files_keep_opening_without_its_code():
+    folder = ROOT / "tests" / "fixtures" / "own-plant"
+    run, data = qube_rt.load(folder / "log-2.mcap"), qube_rt.load_data(folder / "data-1.npz")
+    assert (run.plant.units["x_dot"], run.plant.digest, run.x.shape) == ("m/s", "", (50, 4))
+    assert (data.plant, data.angles[0, 1]) == ("kept.CartPole", pytest.approx(0.1, abs=0.002))
+
+
 def test_a_damaged_outline_is_no_plant():
     name = plant_of(RIG).name
     outline = json.loads(json.dumps(outline_of(name)))

@@ -110,7 +110,7 @@ class CartPole:
 class TwoMasses:
     """Two joints, and no pendulum."""
 
-    joints = ("motor", "load")
+    joints, input_limit = ("motor", "load"), 8.0
     parameters = {"k": 20.0, "b": 1.0}  # noqa: RUF012
 
     @staticmethod
@@ -214,7 +214,7 @@ def test_a_run_imports_no_other_method():
 
 def test_the_default_controller_follows_from_the_declarations(cartpole):
     plants = ("furuta", "disk", "link", "umlauft", "cartpole")
-    assert [*map(default_controller, plants)] == ["swingup", "pid", "pid", "pid", "lqr"]
+    assert [*map(default_controller, plants)] == ["swingup", "pid", "pid", "pid", "mpc"]
 
 
 @pytest.mark.parametrize("name", ["lqr", "pid"])
