@@ -57,7 +57,7 @@ class SwingUp(EnergyLaw):
         u = as_number(self.balance.step(obs))
         self.signals.update(signals_of(self.balance))
         self._upright_for = self._upright_for + obs.period if abs(x[1] - self._top) < UPRIGHT else 0.0
-        if self._upright_for > SETTLING_TIME * self.slowness or not math.isfinite(u):
+        if self._upright_for > SETTLING_TIME * self._slowness or not math.isfinite(u):
             return u
         # If the catch would run the arm into its limit, it is better to drop the pendulum and try again.
         return self._keep_clear(x, obs.last_u, u)

@@ -51,21 +51,21 @@ class EnergyLaw:
         plant, limits = setup.plant, setup.limits
         self._centre, self._upright = plant.target[:2]
         # How much of the plant's first joint and of its time make one rad and one second of the Qube's.
-        self._length = self.slowness = self._share = 1.0
+        self._length = self._slowness = self._share = 1.0
         self._wall = WALL
         if not plant.has_motor:
-            self.slowness, length = QUBE.omega / pendulum.omega, QUBE.coupling / pendulum.coupling
+            self._slowness, length = QUBE.omega / pendulum.omega, QUBE.coupling / pendulum.coupling
             travel = min(
                 limits.arm - abs(self._centre), math.pi if plant.joints[0] in plant.wraps else math.inf
             )
             room = travel / abs(length) / QUBE_TRAVEL
             strength = (
-                abs(pendulum.gain * limits.voltage / length) * self.slowness**2 / (QUBE.gain * QUBE_VOLTS)
+                abs(pendulum.gain * limits.voltage / length) * self._slowness**2 / (QUBE.gain * QUBE_VOLTS)
             )
             self._share = min(1.0, room, strength)
             self._length, self._wall = length * self._share, WALL * room / self._share
-        self._omega, self._lead = pendulum.omega * self.slowness, LEAD + setup.latency / self.slowness
-        self._rate_lead = self._lead + RateFilter[float]().lag(setup.period) / self.slowness
+        self._omega, self._lead = pendulum.omega * self._slowness, LEAD + setup.latency / self._slowness
+        self._rate_lead = self._lead + RateFilter[float]().lag(setup.period) / self._slowness
 
     def restart(self) -> None:
         self.is_balancing = self._rising = False
@@ -87,13 +87,13 @@ class EnergyLaw:
 
     def swing(self, x: list[float], first: float, pendulum: float) -> tuple[list[float], float]:
         """From the state and both accelerations: the predicted state, and the first joint's wanted acceleration."""
-        length, time = self._length, self.slowness
+        length, time = self._length, self._slowness
         ahead, wanted = self._swing(self._as_qube(x), first * time**2 / length, pendulum * time**2)
         positions = [self._centre + ahead[0] * length, self._upright + ahead[1]]
         return [*positions, ahead[2] * length / time, ahead[3] / time], wanted * length / time**2
 
     def _as_qube(self, x: list[float]) -> list[float]:
-        length, time = self._length, self.slowness
+        length, time = self._length, self._slowness
         return [(x[0] - self._centre) / length, x[1] - self._upright, x[2] * time / length, x[3] * time]
 
     def _energy(self, x: list[float]) -> float:

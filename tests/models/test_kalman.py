@@ -1,5 +1,4 @@
 import dataclasses
-from types import SimpleNamespace
 
 import numpy as np
 
@@ -30,7 +29,6 @@ def test_the_observer_finds_a_steady_load_on_a_plant_that_declares_no_noise():
     observer = Observer(model, dataclasses.replace(PLANTS["disk"], defaults={}), adaptive=False)
     s, errors = np.zeros(4), np.array([0.3, 0, 0, 0])
     for _ in range(200):
-        reading = SimpleNamespace(dt=period, angles=(s[0],))
-        observer.update(SimpleNamespace(period=period, x=np.zeros(2), reading=reading), 0.0)
+        observer.update(np.zeros(2), s[:1].copy(), 1, 0.0)
         advance(model, s, 0.0, errors, s, np.zeros((0, 0)))
     np.testing.assert_allclose(observer.errors, errors, atol=0.01)
