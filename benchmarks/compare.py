@@ -4,7 +4,7 @@ import subprocess
 
 from measure import QUBE, command, run_parts
 
-CONTROLLERS = ("swingup", "gp-fl", "koopman-mpc", "et-irl", "ddpg")
+CONTROLLERS = ("swingup", "mpc", "gp-fl", "koopman-mpc", "et-irl", "ddpg")
 FRESH_SEEDS = ("--seed", "7000000")
 
 

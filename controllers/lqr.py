@@ -111,17 +111,22 @@ class Lqr:
         pending = len(self._tuned.pending)
         self._inputs = deque([0.0] * pending, maxlen=pending)
         self._engaged.reset()
+        self._goal = [math.nan]
 
     def step(self, obs: Observation) -> float:
         self._inputs.appendleft(obs.last_u)
         if not self._engaged(obs):
             return 0.0
-        pose = self._pose(obs.reference)
-        error = list(map(sub, obs.x.tolist(), pose))
+        if obs.reference != self._goal[0]:
+            self._aim(obs.reference)
+        error, feedforward = list(map(sub, obs.x.tolist(), self._goal)), self._feedforward
         gain = self._tuned.K + self._tuned.pending
         if not self._model:
             return -float(sum(map(mul, gain, error)))
-        feedforward = self._model.holding_input(pose)
         rate = error[len(error) // 2]
         error += [u - feedforward for u in self._inputs]
         return self._friction.compensate(feedforward - sum(map(mul, gain, error)), rate)
+
+    def _aim(self, reference: float) -> None:
+        self._goal = self._pose(reference)
+        self._feedforward = self._model.holding_input(self._goal) if self._model else 0.0

@@ -73,7 +73,7 @@ class EnergyLaw:
 
     def hands_over(self, x: list[float]) -> bool:
         """Decides `is_balancing`. True on the tick at which that begins."""
-        _, alpha, _, rate = self._as_qube(x)
+        alpha, rate = x[1] - self._upright, x[3] * self._slowness
         if self.is_balancing:
             self.is_balancing = abs(alpha) < max(self.catch, self.release)
         elif abs(alpha) < self.catch and abs(alpha + rate / self._omega) < CATCHABLE * self._share:

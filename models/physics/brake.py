@@ -39,7 +39,8 @@ class ModelBrake:
         self.allowed = (1 - CLEARANCE) * limits.hard_stop
         self._target, self._coupling = plant.target, 0.0
         if plant.has_pendulum:  # gravity turns the pendulum, and the arm recoils so that its momentum is kept
-            by_gravity = model.linearize(plant.target).A[2:, 1]
+            leaning = [plant.target[0], plant.target[1] + 1e-6, 0.0, 0.0]
+            by_gravity = np.subtract(model.derivative(leaning, 0.0), model.derivative(plant.target, 0.0))[2:]
             self._coupling = float(by_gravity[0] / by_gravity[1])
         parameters, strength, whirling = dict(setup.parameters), 1.0, math.inf
         if plant.has_motor:  # no help is expected from friction or the cable

@@ -25,7 +25,7 @@ def test_the_steps_are_the_textbooks():
 
 def test_the_observer_finds_a_steady_load_on_a_plant_that_declares_no_noise():
     trained = TrainedMpc.shipped("disk", "linear")
-    model, period = dynamics_of(trained.koopman, trained.period), trained.period
+    model = dynamics_of(trained.koopman, trained.period)
     observer = Observer(model, dataclasses.replace(PLANTS["disk"], defaults={}), adaptive=False)
     s, errors = np.zeros(4), np.array([0.3, 0, 0, 0])
     for _ in range(200):
