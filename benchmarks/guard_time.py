@@ -18,7 +18,8 @@ def time_to_off(fate: signal.Signals) -> float:
 
     with tempfile.TemporaryDirectory() as folder:
         device = FakeQube.create(folder, real_time=1)
-        environment = os.environ | {"FAKE_QUBE": folder, "QUBE_RT_STATE": folder, "PYTHONPATH": str(SUPPORT)}
+        path = os.pathsep.join(filter(None, [str(SUPPORT), os.environ.get("PYTHONPATH")]))
+        environment = os.environ | {"FAKE_QUBE": folder, "QUBE_RT_STATE": folder, "PYTHONPATH": path}
         pipes = {"stdout": subprocess.PIPE, "stderr": subprocess.PIPE}
         run = subprocess.Popen([*QUBE, "run", "--rig", "qube2"], cwd=folder, env=environment, **pipes)
         until(lambda: device.written_at)

@@ -1,16 +1,17 @@
 """Users' own plants: python benchmarks/plants.py [starting | speed | controllers]"""
 
 import random
+import subprocess
 from pathlib import Path
 
 import numpy as np
-from measure import command, run_parts, seconds
+from measure import QUBE, command, run_parts, seconds
 
 import qube_rt
 
 EXAMPLES = Path(__file__).parents[1] / "examples"
 CART_POLE, PENDUBOT = f"{EXAMPLES}/cartpole.py:CartPole", f"{EXAMPLES}/pendubot.py:Pendubot"
-SEED = 70_000  # no tuning used these
+VARIED = "--vary", "--seed", "7000000"  # no tuning used these
 
 
 def starting() -> None:
@@ -41,13 +42,13 @@ def speed() -> None:
 
 def controllers() -> None:
     """Everything with its default settings. The learners are trained on the nominal cart-pole."""
-    print(qube_rt.evaluate("mpc", PENDUBOT, vary=True, seed=SEED))
-    command("collect", "--rig", CART_POLE, "--fast", "--duration", "600", "--out", "data.mcap")
+    subprocess.run([QUBE, "eval", "mpc", "--rig", PENDUBOT, *VARIED], check=True)
+    command("collect", "--rig", CART_POLE, "--fast", "--out", "data.mcap")
     for name in ("gp-fl", "koopman-mpc", "et-irl", "ddpg"):
         source = ["--fast"] if name == "et-irl" else ["data.mcap"]
         print(name, command("train", name, *source, "--rig", CART_POLE, "--out", f"{name}.npz"))
     trained = sorted(map(str, Path().glob("*.npz")))
-    print(qube_rt.evaluate(["mpc", "lqr", *trained], CART_POLE, vary=True, seed=SEED))
+    subprocess.run([QUBE, "eval", "mpc", "lqr", *trained, "--rig", CART_POLE, *VARIED], check=True)
 
 
 if __name__ == "__main__":

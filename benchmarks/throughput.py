@@ -9,7 +9,7 @@ import qube_rt
 def main() -> None:
     qube_rt.run(fast=True)
     print(f"qube --help: {seconds(command, '--help', repeats=9):.2f} s")
-    for duration in (10, 6000):
+    for duration in (10, 3600):
         repeats = 3 if duration < 100 else 1
         bare = seconds(qube_rt.run, fast=True, duration=duration, repeats=repeats)
         arguments = ("run", "--fast", "--duration", str(duration), "--log", "a.mcap", "--yes")

@@ -51,17 +51,20 @@ MAX_TRAININGS = 1000
 USABLE = 0.8  # the share of swing-ups that a full DDPG training should catch inside its model
 
 
-def train_koopman_mpc(data: DataSpec, form: str | None = None) -> trained.TrainedMpc:
+def train_koopman_mpc(
+    data: DataSpec, form: str | None = None, *, rig: RigSpec | None = None
+) -> trained.TrainedMpc:
     """Fit the Koopman model that koopman-mpc plans with.
 
     Args:
         data: Logs, runs or data sets, as for `load_data`.
         form: "bilinear", which swings up and is the pendulum's default, or "linear".
+        rig: A plant of your own, as for `load_data`. Its equations are not used in the fit.
 
     Returns:
         The model, which can be saved or given to `run` as the controller.
     """
-    return trained.train(load_data(data), form)
+    return trained.train(load_data(data, rig=rig), form)
 
 
 def train_gp_fl(data: DataSpec, *, points: int = 400, seed: int = 0, rig: RigSpec | None = None) -> TrainedGp:

@@ -31,12 +31,15 @@ def koopman_mpc(
         str | None,
         Option(metavar="NAME", help="bilinear (the pendulum's default) or linear, which only balances."),
     ] = None,
+    rig: Annotated[
+        str | None, Option(metavar="NAME|FILE", help="Your own plant, which the data must be of.")
+    ] = None,
     yes: options.Yes = False,
 ) -> None:
     """Fit the Koopman model that the MPC plans with."""
-    check_apart({"--out": out}, data)
-    check_result(out, yes)
-    trained = qube_rt.train_koopman_mpc(data, form)
+    with protecting_inputs({"--out": out}, data):
+        check_result(out, yes)
+        trained = qube_rt.train_koopman_mpc(data, form, rig=rig)
     trained.save(out, overwrite=yes)
     koopman = trained.koopman
     print(
