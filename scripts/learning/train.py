@@ -207,10 +207,5 @@ def _simulated(plant: str) -> str:
     return f"{file}.py:{kind}" if own else f"sim:{plant}"
 
 
-def _simulated(plant: str) -> str:
-    file, own, kind = plant.rpartition(".")
-    return f"{file}.py:{kind}" if own else f"sim:{plant}"
-
-
 def _try_it(out: Path, rig: str = DEFAULT_RIG) -> str:
     return f"Try it with: {shell_words('qube', 'run', out, *([] if rig == DEFAULT_RIG else ['--rig', rig]))}"
