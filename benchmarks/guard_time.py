@@ -20,9 +20,10 @@ def time_to_off(fate: signal.Signals) -> float:
         device = FakeQube.create(folder, real_time=1)
         path = os.pathsep.join(filter(None, [str(SUPPORT), os.environ.get("PYTHONPATH")]))
         environment = os.environ | {"FAKE_QUBE": folder, "QUBE_RT_STATE": folder, "PYTHONPATH": path}
+        Path(folder, "rig.toml").write_text('driver = "qube2"\nhoming = false')
         pipes = {"stdout": subprocess.PIPE, "stderr": subprocess.PIPE}
-        run = subprocess.Popen([*QUBE, "run", "--rig", "qube2"], cwd=folder, env=environment, **pipes)
-        until(lambda: device.written_at)
+        run = subprocess.Popen([*QUBE, "run", "--rig", "rig.toml"], cwd=folder, env=environment, **pipes)
+        until(lambda: device.enabled and device.green and not device.red)  # the start-up is over
         time.sleep(0.3)
         run.send_signal(fate)
         run.communicate()
