@@ -77,9 +77,11 @@ def check_compiles(plant: Plant) -> None:
 
 def _compilable(value: Any, names: tuple[str, ...] = (), outer: tuple[Any, ...] = ()) -> Any:
     """A user's function as one for numba, and so with all that it uses. Of a class or a module, that is `names`."""
-    value = getattr(value, "py_func", value)
+    value = _solve if value is np.linalg.solve else getattr(value, "py_func", value)
     home = value.__name__ if isinstance(value, ModuleType) else getattr(value, "__module__", None)
-    if not home or home.partition(".")[0] in KNOWN_TO_NUMBA or any(value is each for each in outer):
+    holds_solve = "solve" in names and (value is np or value is np.linalg)
+    known = not home or (home.partition(".")[0] in KNOWN_TO_NUMBA and not holds_solve)
+    if known or any(value is each for each in outer):
         return value
     outer = (*outer, value) if isinstance(value, FunctionType | ModuleType) else outer
     if isinstance(value, type | ModuleType):
@@ -101,6 +103,27 @@ def _compilable(value: Any, names: tuple[str, ...] = (), outer: tuple[Any, ...] 
     }
     cells = tuple(CellType(_compilable(cell.cell_contents, names, outer)) for cell in value.__closure__ or ())
     return embedded(FunctionType(code, used, None, value.__defaults__, cells))
+
+
+def _solve(matrix: Array, forces: Array) -> Array:
+    """Gauss-Jordan elimination, for np.linalg.solve. At these sizes it compiles and runs much faster."""
+    a, x, size = matrix * 1.0, forces * 1.0, len(forces)
+    for pivot in range(size):
+        best = pivot
+        for row in range(pivot, size):
+            best = row if abs(a[row, pivot]) > abs(a[best, pivot]) else best
+        sign = 1.0 if a[best, pivot] * a[pivot, pivot] >= 0 else -1.0
+        x[pivot] += sign * x[best]  # adding the best row does what swapping with it would
+        for column in range(size):
+            a[pivot, column] += sign * a[best, column]
+        for row in range(size):
+            factor = a[row, pivot] / a[pivot, pivot] if row != pivot else 0.0
+            x[row] -= factor * x[pivot]
+            for column in range(size):
+                a[row, column] -= factor * a[pivot, column]
+    for row in range(size):
+        x[row] /= a[row, row]
+    return x
 
 
 def input_memory(latency: float, period: float) -> int:

@@ -13,6 +13,7 @@ import plants
 import pytest
 
 import qube_rt
+from qube_rt.models.physics.linear import SmoothModel
 from qube_rt.rt_core.mechanism.own import outline_of, recorded_plant
 from qube_rt.rt_core.registry import PLANTS
 from qube_rt.scripts.monitor.drawing import rig_svg
@@ -82,6 +83,13 @@ def test_a_plant_is_linearised_about_the_input_that_holds_it():
             return 9.81 * (u * p.gap / (p.gap - q[0])) ** 2 - 9.81
 
     assert plant_of(Magnet).time_scale == pytest.approx((2 * 9.81 / 0.05) ** -0.5, rel=1e-3)
+
+
+def test_a_mass_matrix_compiles_to_what_numpy_gives():
+    plant = plant_of(plants.TwoPoles)
+    model = SmoothModel(plant.name, plant.parameters)
+    for *x, u in np.random.default_rng(0).uniform(-3, 3, (50, 7)).tolist():
+        assert model.derivative(x, u)[3:] == pytest.approx(plant.evaluate(x, u, plant.parameters), rel=1e-9)
 
 
 def test_a_change_of_units_changes_no_motion():
