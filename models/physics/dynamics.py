@@ -79,6 +79,8 @@ def _compilable(value: Any, names: tuple[str, ...] = (), outer: tuple[Any, ...] 
     """A user's function as one for numba, and so with all that it uses. Of a class or a module, that is `names`."""
     value = _solve if value is np.linalg.solve else getattr(value, "py_func", value)
     home = value.__name__ if isinstance(value, ModuleType) else getattr(value, "__module__", None)
+    if isinstance(value, FunctionType) and home in (None, "builtins"):  # made by exec, with no module
+        home = __name__
     holds_solve = "solve" in names and (value is np or value is np.linalg)
     known = not home or (home.partition(".")[0] in KNOWN_TO_NUMBA and not holds_solve)
     if known or any(value is each for each in outer):
